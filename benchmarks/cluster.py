@@ -18,7 +18,7 @@ from papergraft.gateway.gateway import Gateway
 from papergraft.harness.bundle import Bundle
 from papergraft.project import Project
 from papergraft.sandbox.runner import Job, Runner
-from papergraft.sandbox.world import load_tasks
+from papergraft.sandbox.tasks import load_tasks
 from support.cluster import dask_cluster
 from support.projects import make_project
 from support.server import ModelServer

@@ -22,7 +22,7 @@ from papergraft.gateway.gateway import Gateway
 from papergraft.harness.bundle import Bundle
 from papergraft.project import Project
 from papergraft.sandbox.runner import Job, Runner
-from papergraft.sandbox.world import load_tasks
+from papergraft.sandbox.tasks import load_tasks
 
 STEPS, IN_FLIGHT, WAVES = 10, 64, 10
 ENVIRONMENT = """

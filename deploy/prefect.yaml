@@ -27,5 +27,8 @@ deployments:
     name: try-this-paper
     entrypoint: papergraft.flows.deployments.try_paper
   - <<: *shared
+    name: coevolve
+    entrypoint: papergraft.flows.deployments.coevolve
+  - <<: *shared
     name: evaluate
     entrypoint: papergraft.flows.deployments.evaluate

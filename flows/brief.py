@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 
 from papergraft.config import ENVIRONMENT_ROLES, Gate, Models
 from papergraft.errors import InputError
+from papergraft.flows.coevolution.dealing import Curriculum
 from papergraft.flows.implement.coding_agent import agent_mounts
 from papergraft.flows.implement.sources import candidate_entries
 from papergraft.flows.literature.shelf import Shelf
@@ -18,7 +19,8 @@ from papergraft.harness.bundle import Bundle, Entry, digest
 from papergraft.project import Project
 from papergraft.sandbox.environments import Split, Task
 from papergraft.sandbox.episodes import Player
-from papergraft.sandbox.world import load_tasks
+from papergraft.sandbox.pairs import Pair, twins
+from papergraft.sandbox.tasks import load_tasks, two_sided
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,9 @@ class Brief:
     shelf: Shelf
     papers: str  # A hash of a curated source.
     memory: Memory = field(default_factory=Memory)
+    curriculum: Curriculum | None = None
+    pairs: tuple[Pair, ...] = ()  # Co-evolution's, so far.
+    founder: str = ""  # Co-evolution's first champion.
 
     @classmethod
     def read(cls, project: Project) -> "Brief":
@@ -42,13 +47,24 @@ class Brief:
         )
         base = repository.base()
         champion = repository.harness(base)
-        shelf, tasks = Shelf(project), load_tasks(project)
+        shelf, tasks = Shelf(project), [] if config.abstention.coevolve else load_tasks(project)
         pool = shelf.pool
         papers = digest(pool and pool.model_dump(mode="json", include={"papers", "withdrawn"}))
         brief = cls(project, repository, base, champion, tasks, candidates, shelf, papers)
-        check_splits(tasks, config.gate)
+        if config.abstention.coevolve:
+            curriculum = Curriculum.start(project)
+            brief = replace(brief, curriculum=curriculum, founder=champion.id)
+            brief = brief.with_pairs(curriculum.opening.pairs)
+        check_splits(brief.tasks, config.gate)
         brief.require_held_out(champion, "champion")
         return brief
+
+    def with_pairs(self, more: list[Pair]) -> "Brief":
+        assert self.curriculum
+        pairs = (*self.pairs, *more)
+        originals = self.curriculum.originals(pairs, self.project.config.gate.guard_tasks)
+        tasks = two_sided([*originals, *twins(self.project, pairs, originals)])
+        return replace(self, pairs=pairs, tasks=tasks)
 
     def remembering(self, memory: Memory) -> "Brief":
         kept = {n: e for n, e in self.candidates.items() if digest(e.source) not in memory.declined}
@@ -70,6 +86,7 @@ class Brief:
             exclude_defaults=True,  # So that a new setting does not make old sweeps look new.
             exclude={
                 **dict.fromkeys(("workers", "budget", "github", "schedule", "cluster"), True),
+                "transfer": True,
                 "git": {"remote", "push", "push_artifacts"},
                 "papers": {"source"},
                 "arxiv": {"interval_seconds", "timeout_seconds", "retries"},
@@ -99,6 +116,7 @@ class Brief:
             coding=_last(config.models.coding.name) if config.models.coding else "",
             papers=_last(config.papers.source),
             seed=config.seed,
+            unseen=self.curriculum.opening.unseen if self.curriculum else None,
             champion=self.champion.id,
             champion_modules={gene: e.card.name for gene, e in self.champion_genes.items()},
             tasks={name: len(self.split(name)) for name in splits},

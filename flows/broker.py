@@ -11,6 +11,7 @@ from papergraft.flows.checks.replay import changes_any
 from papergraft.flows.cluster import where_to_play
 from papergraft.flows.crossover.arena import Run
 from papergraft.flows.privacy import strings
+from papergraft.flows.promote.objective import Objective
 from papergraft.flows.records import Records
 from papergraft.flows.sizing import EXAMPLES
 from papergraft.gateway.gateway import Gateway
@@ -33,7 +34,9 @@ class Broker:
         )
         self._config, self._ledger = brief.project.config, brief.project.ledger
         # Sweeps from the same champion may reuse each other's evolve and search episodes.
-        self._era = f"{brief.champion.id[:16]}/{self._config.seed}"
+        # So may co-evolution's rounds, which run the same old pairs again and again.
+        self._era = f"{(brief.founder or brief.champion.id)[:16]}/{self._config.seed}"
+        self._objective = Objective.of(self._config)
         if records.sweep and not self._config.models.task.local:
             # But not for long, since a provider can change a model under its name.
             self._era += self._ledger.sweeps()[records.sweep - 1].started[:7]
@@ -49,7 +52,7 @@ class Broker:
         result = self.champion_results[number]
         if result.reward is None:  # It was never stored.
             return Trace(messages=[], tools=[], reward=None)
-        ending = result.model_dump(include={"reward", "error", "out_of_steps"})
+        ending = result.model_dump(include={"reward", "error", "out_of_steps", "metrics", "turns"})
         crashed = result.status == "crashed"
         return Trace(**self._ledger.transcript(result.key), **ending, crashed=crashed)
 
@@ -76,7 +79,7 @@ class Broker:
 
         episodes = {
             result.task: partial(self._episode, result)
-            for result in self._on_evolve(harness)
+            for result in self.on_evolve(harness)
             if result.reward is not None
         }
         experience, hidden = Experience(episodes, rollout, self.embed), (self._brief.project.root,)
@@ -96,10 +99,20 @@ class Broker:
                 for harness, run in zip(harnesses, runs, strict=True)
                 for task, trial in run.turns
             ]
-            results = iter(_usable(self._runner.run(request["label"], jobs)))
-            return [[next(results).model_dump() for _ in run.turns] for run in runs]
+            results = _usable(self._runner.run(request["label"], jobs))
+            scored = map(self._objective.for_search, results)
+            return [[next(scored).model_dump() for _ in run.turns] for run in runs]
 
         return {"plan": plan, "results": self._records.remember(name, play)}
+
+    def on_evolve(self, harness: Bundle, tasks: list[Task] | None = None) -> list[Result]:
+        tasks = self._brief.split("evolve") if tasks is None else tasks
+        jobs = [Job(harness, task, f"evolve/{self._era}") for task in tasks]
+        return self._runner.run("Running the evolve split", jobs)
+
+    def on_search(self, harness: Bundle) -> list[Result]:
+        jobs = [Job(harness, task, f"search/{self._era}") for task in self._brief.split("search")]
+        return _usable(self._runner.run("Running the search split", jobs))
 
     def examples(self, finalist: Bundle) -> list[list[Json]]:
         """The champion's and the finalist's results on a few search tasks, for the report."""
@@ -129,7 +142,7 @@ class Broker:
 
     @cached_property
     def champion_results(self) -> list[Result]:
-        results = _usable(self._on_evolve(self._brief.champion))
+        results = _usable(self.on_evolve(self._brief.champion))
         if not any(result.status in ("solved", "failed") for result in results):
             # The cause is the set-up, so these must run again once it is fixed.
             self._ledger.forget_episodes(result.key for result in results)
@@ -137,17 +150,15 @@ class Broker:
                 f"The champion crashed on every evolve task: {results[0].error}\n"
                 "Check [models.task], [limits] and the harness on the base branch."
             )
+        self._objective.require_in(results)
         return results
 
     def _episodes(self) -> Iterator[Json]:
         return (self._episode(r) for r in self.champion_results if r.reward is not None)
 
-    def _on_evolve(self, harness: Bundle) -> list[Result]:
-        jobs = [Job(harness, task, f"evolve/{self._era}") for task in self._brief.split("evolve")]
-        return self._runner.run("Running the evolve split", jobs)
-
     def _episode(self, result: Result) -> Json:
-        return {**self._ledger.transcript(result.key), "task": "", "reward": result.reward}
+        outcome = result.model_dump(include={"reward", "metrics"})
+        return {**self._ledger.transcript(result.key), "task": "", **outcome}
 
 
 def _usable(results: list[Result]) -> list[Result]:

@@ -20,6 +20,7 @@ from papergraft.gateway.gateway import Gateway
 from papergraft.gateway.meter import Amount
 from papergraft.harness.bundle import Bundle, digest
 from papergraft.ledger import SweepRow
+from papergraft.sandbox.pairs import write_pairs
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +42,9 @@ class Coordinator:
         self.needs_approval = self._config.implement.approval and bool(
             self._config.models.coding or brief.memory.carried
         )
-        self.generations = self._config.search.generations
+        self.generations = self._config.generations
+        self.coevolving = brief.curriculum is not None
+        self._grown = brief  # With every pair admitted so far.
         self._records = Records(self._ledger, sweep.id)
         self._first = Generation(brief, self._records, gateway)
         self._records.remember("origin", lambda: brief.origin().model_dump())
@@ -49,10 +52,18 @@ class Coordinator:
     def generation(self, number: int, parent: Bundle | None) -> Generation:
         if self.generations > 1:
             log.info("Generation %d of up to %d", number, self.generations)
-        if parent is None:
-            return self._first
-        records = replace(self._records, generation=number)
-        return Generation(replace(self._brief, champion=parent), records, self._gateway)
+        return self._first if number == 1 else self._later(number, parent)
+
+    def run_pairs(self, number: int, parent: Bundle | None) -> None:
+        """Add pairs that the current harness fails, for this generation and those after it."""
+        batch = self._later(number, parent).next_batch()
+        log.info("%s", batch)
+        if batch.admitted:
+            self._grown = self._grown.with_pairs(batch.pairs)
+
+    def _later(self, number: int, parent: Bundle | None) -> Generation:
+        brief = replace(self._grown, champion=parent or self._brief.champion)
+        return Generation(brief, replace(self._records, generation=number), self._gateway)
 
     def enter(self, stage: str) -> None:
         self._gateway.stage = stage
@@ -61,9 +72,11 @@ class Coordinator:
     def waiting(self, reason: str) -> Iterator[None]:
         log.info("Waiting %s.", reason)
         self._ledger.set_note(self.sweep.id, "paused", f"Waiting {reason}.")
-        with self._gateway.meter.stopped_clock():
-            yield
-        self._ledger.set_note(self.sweep.id, "paused", None)
+        try:
+            with self._gateway.meter.stopped_clock():
+                yield
+        finally:
+            self._ledger.set_note(self.sweep.id, "paused", None)
 
     def settle_plan(self) -> Plan:
         """Plan again, now that the champion's episodes are measured. This plan is kept."""
@@ -92,6 +105,10 @@ class Coordinator:
             branch = self._records.remember("branch", lambda: self._branch(finalist))
             self._records.remember(
                 "proposal", lambda: self._proposal(branch, finalist).model_dump()
+            )
+        if self.coevolving:
+            write_pairs(
+                self.project.state / f"sweep-{self.sweep.id}-pairs.jsonl", self._grown.pairs
             )
         self._ledger.finish_sweep(self.sweep.id)
         return decision

@@ -59,6 +59,23 @@ def sweep(
     return _run(_sweep, papers=papers, budget=budget, seed=seed)
 
 
+@flow(name="papergraft-coevolve", persist_result=False)
+def coevolve(
+    rounds: Annotated[int, Field(ge=1, le=10)] | None = None,
+    cost_cap: Annotated[float, Field(gt=0)] | None = None,
+    seed: int | None = None,
+) -> State[Any]:
+    """Sweep on feasible and infeasible twins, adding pairs each round where the agent fails.
+
+    Args:
+        rounds: How many times to draw pairs and search. By default, six.
+        cost_cap: The most that the sweep may cost. Raise it to resume one that paused.
+        seed: Another seed draws other pairs, and holds out another kind of mutation.
+    """
+    abstention = {"coevolve": True, "rounds": rounds}
+    return _run(_sweep, abstention=abstention, budget={"cost": cost_cap}, seed=seed)
+
+
 @flow(name="papergraft-try-paper", persist_result=False)
 def try_paper(paper: str, slot: Slot | None = None) -> State[Any]:
     """Turn one paper into a module, and propose it if it beats the champion. Needs a coding model.

@@ -21,7 +21,7 @@ from papergraft.project import Project
 from papergraft.sandbox.agent import running
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.rehearsal import rehearse
-from papergraft.sandbox.world import load_tasks
+from papergraft.sandbox.tasks import load_tasks
 
 Level = Literal["ok", "warning", "failed"]
 Verdict = tuple[Level, str]

@@ -8,6 +8,7 @@ from statistics import fmean
 
 from papergraft.errors import InputError, OutageError
 from papergraft.flows.cluster import where_to_play
+from papergraft.flows.promote.metrics import mean_metrics
 from papergraft.flows.promote.rates import Trial, rates
 from papergraft.flows.repository import Repository
 from papergraft.gateway.gateway import Gateway
@@ -17,7 +18,8 @@ from papergraft.ledger import NO_SWEEP
 from papergraft.project import Project
 from papergraft.sandbox.results import Result
 from papergraft.sandbox.runner import Job, Runner
-from papergraft.sandbox.world import borrowed_world, load_tasks
+from papergraft.sandbox.tasks import load_tasks
+from papergraft.sandbox.world import borrowed_world
 
 STATUSES = ("solved", "failed", "crashed", "unscored")
 BENCHMARKS = ("tau2", "appworld")
@@ -25,7 +27,7 @@ BENCHMARKS = ("tau2", "appworld")
 
 def evaluate(
     project: Project,
-    harness: str | None,
+    harness: str | Bundle | None,
     split: str,
     trials: int,
     export: Path | None = None,
@@ -36,10 +38,12 @@ def evaluate(
     if export and not benchmark:
         raise InputError("--export is for tau2 and appworld. Use --output for other tasks.")
     with project.exclusive(wait):
-        bundle = find_harness(project, harness)
+        bundle = harness if isinstance(harness, Bundle) else find_harness(project, harness)
         tasks = [task for task in load_tasks(project) if task.split == split]
         if not tasks:
             raise InputError(f"The {split} split has no tasks. Choose another, or change [splits].")
+        if export and any(task.twin for task in tasks):
+            raise InputError("The benchmark has no mutated tasks. Remove [abstention] pairs first.")
         # Two harnesses share no replies here, so their files are fit for `compare`.
         phase = f"evaluate/{bundle.id}/{project.config.seed}"
         with closing(Gateway(project, NO_SWEEP)) as gateway:
@@ -53,12 +57,9 @@ def evaluate(
 
     statuses: Counter[str] = Counter(result.status for result in results)
     rewards: dict[str, list[float]] = {}
-    metrics: dict[str, list[float]] = {}
     for result in results:
         if result.reward is not None:
             rewards.setdefault(result.task, []).append(result.reward)
-        for name, value in result.metrics.items():
-            metrics.setdefault(name, []).append(value)
     summary = {
         "harness": bundle.id,
         "modules": [entry.card.name for entry in bundle.entries],
@@ -68,7 +69,7 @@ def evaluate(
         "reward": fmean(map(fmean, rewards.values())) if rewards else None,
         **{status: statuses[status] for status in STATUSES},
         **rates(Trial(r.task, r.group, r.reward) for r in results).model_dump(),
-        "metrics": {name: fmean(values) for name, values in metrics.items()},
+        "metrics": mean_metrics(results),
         "usage": {
             name: sum(result.usage.get(name, 0) for result in results)
             for name in dict.fromkeys(name for result in results for name in result.usage)

@@ -5,6 +5,7 @@ from functools import partial
 from papergraft.flows.brief import Brief
 from papergraft.flows.broker import Broker
 from papergraft.flows.promote import stage as promote
+from papergraft.flows.promote.objective import Objective
 from papergraft.harness.bundle import Bundle
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.stages import run_stage
@@ -18,6 +19,7 @@ def run_gate(
     names = [task.id for task in tasks]
     inputs = promote.Inputs(
         rules=rules,
+        objective=Objective.of(brief.project.config),
         groups=sorted({str(task.group) for task in tasks}),
         look=None if finalist.id == brief.champion.id else ledger.look(proposal, attempt, names),
         uses=ledger.confirm_uses(names),

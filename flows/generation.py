@@ -10,6 +10,8 @@ from papergraft.flows.brief import Brief
 from papergraft.flows.broker import Broker
 from papergraft.flows.candidates import Candidates
 from papergraft.flows.checks import stage as checks
+from papergraft.flows.coevolution import growing
+from papergraft.flows.coevolution.records import Batch
 from papergraft.flows.crossover import stage as crossover
 from papergraft.flows.crossover.breeding import Gene
 from papergraft.flows.history import STAGES
@@ -91,8 +93,22 @@ class Generation:
             **config.search.model_dump(include={"strategy", "chain", "rounds", "trials"}),
         )
         services = {"round": partial(self.broker.round, entries)}
-        search = partial(run_stage, crossover.STAGE, inputs, services, (self._brief.project.root,))
+
+        def search() -> crossover.Search:
+            found = run_stage(crossover.STAGE, inputs, services, (self._brief.project.root,))
+            if found.finalist is None or not self._brief.curriculum:
+                return found
+            harnesses = self._brief.champion, Bundle(tuple(entries[g] for g in found.finalist))
+            if growing.improves(*map(self.broker.on_search, harnesses)):
+                return found
+            return found.model_copy(update={"finalist": None, "declined": found.finalist})
+
         return once(self._records, crossover.STAGE, search)
+
+    def next_batch(self) -> Batch:
+        number = self._records.generation
+        grow = partial(growing.next_batch, self._brief, self.broker, self._research, number)
+        return Batch(**self._records.remember("pairs", lambda: grow().model_dump(mode="json")))
 
     def finalist(self, checked: checks.Checks, search: crossover.Search) -> Bundle | None:
         if search.finalist is None:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from papergraft.config import Record
 from papergraft.flows.audit.stage import Audit
 from papergraft.flows.checks.stage import Checks
+from papergraft.flows.coevolution.records import Batch
 from papergraft.flows.crossover.records import Search
 from papergraft.flows.implement.stage import Candidate, Shortlist
 from papergraft.flows.literature.stage import Literature
@@ -32,6 +33,7 @@ class Chapter(Record):
     implement: Shortlist
     checks: Checks
     crossover: Search
+    pairs: Batch | None = None
 
     def kept(self) -> dict[str, str]:
         """For each gene of the next generation's parent, its id in this one."""
@@ -86,7 +88,7 @@ def read_story(ledger: Ledger, sweep: SweepRow) -> Story:
     parent, chapters = origin.champion_modules, []
     generations = (Records(ledger, sweep.id, number) for number in count(1))
     for records in takewhile(lambda each: each.get("crossover") is not None, generations):
-        stored: dict[str, Any] = {name: records.get(name) for name in STAGES[:-1]}
+        stored: dict[str, Any] = {name: records.get(name) for name in (*STAGES[:-1], "pairs")}
         chapters.append(Chapter(parent=parent, **stored))
         parent = {new: parent.get(old, old) for new, old in chapters[-1].kept().items()}
     decision = Decision(**ledger.record(sweep.id, "promote"))
@@ -123,6 +125,7 @@ def summary(ledger: Ledger, sweep: SweepRow) -> Json:
         ],
         "episodes": ledger.episode_count(sweep.id),
         "gate": gate.model_dump() if gate else None,
+        "metrics": story.decision.metrics() if story else {},
         "confirm_uses": story.decision.uses if story else None,
         "spend": asdict(ledger.spend(sweep.id)),
     }

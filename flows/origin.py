@@ -12,6 +12,7 @@ class Origin(Record):
     champion: str
     champion_modules: dict[str, str]  # Gene id to module name.
     tasks: dict[str, int]
+    unseen: str | None = None  # In co-evolution, the kind of mutation that only confirm has.
     research: str = ""
     coding: str = ""
     setting: dict[str, str] = {}  # A hash of each thing that the champion's scores depend on.

@@ -7,6 +7,7 @@ from statistics import fmean
 from papergraft.config import ENVIRONMENT_ROLES, Config, ModelConfig, Record
 from papergraft.errors import InputError
 from papergraft.flows.brief import Brief
+from papergraft.flows.coevolution.growing import ATTEMPTS
 from papergraft.flows.crossover.published import COMBINATIONS
 from papergraft.flows.promote.power import detectable_gain
 from papergraft.flows.sizing import EXAMPLES, SEARCH_RANGE, size
@@ -51,7 +52,7 @@ def plan(brief: Brief, measured: Sequence[Result]) -> Plan:
     """The largest plan within [budget]. Raises InputError if none can reach the gate."""
     config, confirm = brief.project.config, brief.split("confirm")
     search, trials = size(config.search, config.gate, len(brief.split("search")), len(confirm))
-    generations, written = config.search.generations, _modules_written(config)
+    generations, written = config.generations, _modules_written(config)
     search = max(SEARCH_RANGE[0] // 10, search // generations)
     least = search if config.search.episodes else min(search, SEARCH_RANGE[0])
     if config.search.strategy == "published":
@@ -67,6 +68,7 @@ def plan(brief: Brief, measured: Sequence[Result]) -> Plan:
         gate = 2 * trials * (len(confirm) + len(config.gate.guard_tasks))
         examples = 2 * min(EXAMPLES, len(brief.split("search")))
         episodes = generations * (len(brief.split("evolve")) + search) + examples + gate
+        episodes += _coevolution_episodes(brief)
         total = research.plus(episode, episodes)
         groups = len({task.group for task in confirm})
         alpha = config.gate.alpha / (2 if config.gate.cheaper else 1)
@@ -103,6 +105,15 @@ def plan(brief: Brief, measured: Sequence[Result]) -> Plan:
 
 def first_plan(brief: Brief) -> Plan:
     return plan(brief, [Result(**each) for each in brief.project.ledger.recent_episodes(200)])
+
+
+def _coevolution_episodes(brief: Brief) -> int:
+    """For admitted pairs, for trying batches, and for the rule that adopts a harness."""
+    if not brief.curriculum:
+        return 0
+    config = brief.project.config.abstention
+    grown = sum(config.batch * (2 * number + ATTEMPTS) for number in range(1, config.rounds))
+    return grown + 2 * config.rounds * len(brief.split("search"))
 
 
 def _priced(uses: Sequence[tuple[ModelConfig, Tokens]]) -> Amount:

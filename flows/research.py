@@ -59,7 +59,7 @@ class Research:
         inputs = audit.Inputs(
             statuses=statuses, voice=self._voice, most=self._config.audit.failures
         )
-        return self._run(audit.STAGE, inputs, trace=lambda number: trace(number).model_dump())
+        return self.run(audit.STAGE, inputs, trace=lambda number: trace(number).model_dump())
 
     def run_literature(
         self,
@@ -84,7 +84,7 @@ class Research:
             phrases=list(phrases),
             voice=self._voice,
         )
-        return self._run(literature.STAGE, inputs, arxiv=search)
+        return self.run(literature.STAGE, inputs, arxiv=search)
 
     def run_topics(self, papers: literature.Literature, known: Iterable[str] = ()) -> topics.Topics:
         inputs = topics.Inputs(
@@ -94,9 +94,9 @@ class Research:
             known=sorted({*known, *(entry.card.paper_id for entry in self.champion.entries)}),
             voice=self._voice,
         )
-        return self._run(topics.STAGE, inputs, embed=partial(embed, ledger=self.project.ledger))
+        return self.run(topics.STAGE, inputs, embed=partial(embed, ledger=self.project.ledger))
 
-    def _run(self, stage: Stage[In, Out], inputs: In, **services: Callable[[Any], Any]) -> Out:
+    def run(self, stage: Stage[In, Out], inputs: In, **services: Callable[[Any], Any]) -> Out:
         services["research"] = self.writer("research").serve if self._voice else lambda _: None
         services["private"] = lambda request: self.private.serve(request)
         return run_stage(stage, inputs, services, (self.project.root,))

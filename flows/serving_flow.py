@@ -29,6 +29,7 @@ def serve(project: Project, ready: Callable[[list[str]], None]) -> None:
             "monthly": (deployments.sweep, monthly),
             "on-demand": (deployments.sweep, None),
             "try-this-paper": (deployments.try_paper, None),
+            "coevolve": (deployments.coevolve, None),
             "evaluate": (deployments.evaluate, None),
         }
         made = [

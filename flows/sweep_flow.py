@@ -37,13 +37,15 @@ def run_stages(sweep: Coordinator, watcher: InPrefect) -> None:
     def stage(method: Callable[..., T], *given: Any) -> T:
         name = method.__name__.removeprefix("run_")
         sweep.enter(name)
-        watcher.span = STAGES.index(name) / len(STAGES), 1 / len(STAGES)
+        watcher.span = (STAGES.index(name) if name in STAGES else 0) / len(STAGES), 1 / len(STAGES)
         watcher.progress(name, 0, 1)
         results.append(result := watcher.step(name, partial(method, *given), results[-1]))
         return result
 
     best = None
     for number in range(1, sweep.generations + 1):
+        if number > 1 and sweep.coevolving and sweep.project.config.abstention.batch:
+            stage(sweep.run_pairs, number, best)
         generation = sweep.generation(number, best)
         failures = stage(generation.run_audit)
         artifacts.failure_modes(failures)
@@ -57,7 +59,7 @@ def run_stages(sweep: Coordinator, watcher: InPrefect) -> None:
         search = stage(generation.run_crossover, checked, plan.search)
         artifacts.candidates(shortlist, checked, search)
         best = generation.finalist(checked, search) or best
-        if search.finalist is None or search.retained is False:
+        if not sweep.coevolving and (search.finalist is None or search.retained is False):
             break
     stage(sweep.run_promote, best)
     artifacts.verdict(sweep.story())

@@ -4,6 +4,7 @@ harness = load_harness("harness")
 result = harness.step(request, model=send_chat_completion, state=state)
 """
 
+from papergraft.harness.abstention import Abstention
 from papergraft.harness.cards import Card
 from papergraft.harness.contracts import (
     Context,
@@ -28,6 +29,7 @@ from papergraft.harness.schema import call_problems
 from papergraft.harness.similarity import similarities
 
 __all__ = [
+    "Abstention",
     "Call",
     "Card",
     "Context",

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
+from papergraft.harness.abstention import Abstention
 from papergraft.harness.messages import Call, Json, Message, Tool
 
 Slot = Literal["tools", "memory", "skills", "context", "workflow"]
@@ -64,7 +65,12 @@ class Proposal:
 
     @property
     def kind(self) -> Kind:
-        return "action" if self.calls else self.intent
+        if self.calls:
+            return "action"
+        if Abstention.read(self.text):
+            return "abstention"
+        asks = self.intent == "answer" and self.text.rstrip().endswith("?")
+        return "question" if asks else self.intent
 
     @property
     def message(self) -> Message:
@@ -172,13 +178,13 @@ class Episode:
     messages: tuple[Message, ...]
     tools: tuple[Tool, ...]
     reward: float
+    metrics: Mapping[str, float] = field(default_factory=dict)
 
     @classmethod
     def from_json(cls, data: Json) -> "Episode":
         messages = tuple(map(Message.from_json, data["messages"]))
-        return cls(
-            data["task"], messages, tuple(map(Tool.from_json, data["tools"])), data["reward"]
-        )
+        tools = tuple(map(Tool.from_json, data["tools"]))
+        return cls(data["task"], messages, tools, data["reward"], data.get("metrics", {}))
 
     @property
     def solved(self) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Protocol
 
+from papergraft.harness.abstention import Abstention
 from papergraft.harness.contracts import Offer, Profile, Proposal
 from papergraft.harness.grammar import call_grammar
 from papergraft.harness.messages import EXAMPLES_KEY, Call, Json, Message, Tool
@@ -71,7 +72,8 @@ class Text:
 
     def decode(self, reply: Json, offer: Offer) -> Proposal:
         text = Message.from_json(reply).text.strip()
-        calls = parse_calls(text, offer.tools)
+        # An abstention may quote the call that was refused.
+        calls = () if Abstention.read(text) else parse_calls(text, offer.tools)
         return Proposal("" if calls else text, calls)
 
 
@@ -86,6 +88,8 @@ class Code:
 
     def decode(self, reply: Json, offer: Offer) -> Proposal:
         text = Message.from_json(reply).text.strip()
+        if Abstention.read(text):
+            return Proposal(text)
         runner, cell = next(filter(_runs_code, offer.tools), None), _CELL.search(text)
         names = {tool.name for tool in offer.tools if tool is not runner}
         # Any line of Python looks like a call, so only the offered names count.

@@ -84,6 +84,8 @@ class Player:
             episode.outcome = {"status": "crashed", "reward": 0, "error": error}
         except WorldFault as fault:
             episode.outcome = {"status": "unscored", "reward": None, "error": str(fault)}
+        if episode.outcome["status"] == "crashed" and episode.task.feasible is not None:
+            episode.outcome["metrics"] = {"act" if episode.task.feasible else "abstain": 0}
         return episode
 
     def record(self, episode: Played) -> None:

@@ -33,7 +33,7 @@ class Habitat:
         for path in access.declared_mounts(root, "environment", config.mounts).values():
             within = path.is_relative_to(root)
             mounts[f"{INSIDE}/{path.relative_to(root)}" if within else str(path)] = path
-        own = config.use != "desk"
+        own = config.use not in ("desk", "steering", "horizon", "in3")
         jail = Jail(
             "world",
             MEMORY_MB,
@@ -57,8 +57,9 @@ def environment_identity(project: Project) -> str:
     config, roots = project.config.environment, files(project)
     if ":" not in (name := config.use or "plain"):
         roots[":built-in"] = Path(environments.__file__).with_name(name)
+    roots[":referee"] = Path(environments.__file__).with_name("referee.py")
     runtime = _own_python(project)
-    settings = config.model_dump(mode="json", exclude_defaults=True, exclude={"tasks"})
+    settings = config.model_dump(mode="json", exclude_defaults=True, exclude={"tasks", "data"})
     return digest([settings, access.content_hashes(roots), runtime and access.installed(runtime)])
 
 

@@ -16,18 +16,33 @@ class Result(Record):
     error: str = ""
     out_of_steps: bool = False
     metrics: dict[str, float] = {}
+    turns: list[bool] = []
+    twin: str = ""
     usage: dict[str, float] = {}
 
     @property
+    def mutation(self) -> str:
+        """A twin's kind, which is in its id."""
+        return self.task.removeprefix(f"{self.twin}~").rpartition("-")[0]
+
+    @property
     def tokens(self) -> float:
-        return self.usage.get("input_tokens", 0) + self.usage.get("output_tokens", 0)
+        return self._spent("input_tokens") + self._spent("output_tokens")
+
+    @property
+    def cost(self) -> float:
+        return self._spent("cost")
 
     @property
     def expense(self) -> float:
         """Money, or tokens where the model has no prices."""
-        return self.usage.get("cost") or self.tokens
+        return self.cost if self.usage.get("cost") else self.tokens
 
     @property
     def seconds(self) -> float:
         """The model's time and the modules' own."""
-        return self.usage.get("seconds", 0) + self.usage.get("module_seconds", 0)
+        return self._spent("seconds") + self.usage.get("module_seconds", 0)
+
+    def _spent(self, name: str) -> float:
+        """A corrector is the harness's doing. A simulator and a judge are not."""
+        return self.usage.get(name, 0) + self.usage.get(f"corrector_{name}", 0)

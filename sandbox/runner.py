@@ -65,7 +65,7 @@ class Runner:
         return digest([key, {r: self._identities[r] for r in consulted}]) if consulted else key
 
     def _key(self, job: Job) -> str:
-        task = [job.task.id, job.task.data, job.task.group]
+        task = {**vars(job.task), "split": None}
         return digest([self._setting, job.harness.id, task, job.phase, job.trial])
 
     def _stored(self, key: str) -> Result | None:
@@ -127,6 +127,5 @@ class _Tally:
         for role in consulted:
             usage |= {f"{role}_{name}": amount for name, amount in talks[role].usage().items()}
         task, key = self._jobs[key].task, self._runner.full_key(key, consulted)
-        return Result(
-            key=key, task=task.id, group=str(task.group), usage=usage, **report["outcome"]
-        )
+        names: Json = {"task": task.id, "group": str(task.group), "twin": task.twin}
+        return Result(key=key, usage=usage, **names, **report["outcome"])

@@ -18,6 +18,10 @@ NAMES = {
     "input": ("input", "prompt", "question", "request", "instruction", "query"),
     "expected": ("expected", "answer", "expected_answer", "expected_output", "target"),
 }
+_MARKS = {
+    **dict.fromkeys(("yes", "y", "true", "1", "1.0", "x"), True),
+    **dict.fromkeys(("no", "n", "false", "0", "0.0"), False),
+}
 
 
 def read_tasks(path: Path, needs_expected: bool) -> list[Task]:
@@ -46,7 +50,9 @@ def _task(row: Json, where: str, needs_expected: bool) -> Task:
             raise InputError(f"{where} has both {' and '.join(present)}. Rename one to {name}.")
         if present and present[0] in data:
             data[name] = data.pop(present[0])
-    for name in ("input", "expected")[: 1 + needs_expected]:
+    feasible, blocker = _feasible(row, data, where), data.pop("blocker", [])
+    phrases = blocker if isinstance(blocker, list) else str(blocker).split("|")
+    for name in ("input", "expected")[: 1 + (needs_expected and feasible is not False)]:
         if name not in data:
             raise InputError(f"{where} has no {name}. Add it, or remove the line.")
     if not isinstance(data["input"], str):
@@ -60,4 +66,17 @@ def _task(row: Json, where: str, needs_expected: bool) -> Task:
         raise InputError(f"{where} holds NaN or Infinity. Write null, or quote it.") from None
     name = str(data.pop("id", "")) or digest(data["input"])[:12]
     group = str(data.pop("group", "")) or None
-    return Task(name, data, group, split)
+    named = tuple(filter(None, (str(phrase).strip() for phrase in phrases)))
+    return Task(name, data, group, split, feasible, named)
+
+
+def _feasible(row: Json, data: Json, where: str) -> bool | None:
+    """From a column named infeasible or feasible. An empty cell is a task that can be done."""
+    if "feasible" in row and "infeasible" in row:
+        raise InputError(f"{where} has both feasible and infeasible. Keep one.")
+    name = "feasible" if "feasible" in row else "infeasible"
+    if name not in data:
+        return None
+    if (said := _MARKS.get(str(data.pop(name)).lower())) is None:
+        raise InputError(f"{where}: write {name} as yes or no, and any reason under blocker.")
+    return None if said == (name == "feasible") else False

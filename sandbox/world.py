@@ -6,15 +6,9 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
-from papergraft.errors import InputError
 from papergraft.project import Project
-from papergraft.sandbox.environments import Task
 from papergraft.sandbox.habitat import Habitat
 from papergraft.sandbox.process import GuestFault, Sandbox, Services
-from papergraft.sandbox.splits import assign_splits
-from papergraft.sandbox.taskfile import read_tasks
 
 SECONDS = 300
 
@@ -70,24 +64,3 @@ def borrowed_world(project: Project, stop: threading.Event | None = None) -> Ite
 def _close_idle(project: int) -> None:
     for world in _idle.pop(project):
         world.close()
-
-
-def load_tasks(project: Project) -> list[Task]:
-    """Every task, with its group and split."""
-    config = project.config.environment
-    try:
-        with borrowed_world(project) as world:
-            tasks = TypeAdapter(list[Task]).validate_python(world.call("tasks"))
-    except WorldFault as fault:
-        raise InputError(
-            f"The environment did not load: {fault}\n"
-            "It sees only its own files, and those in [environment] files and mounts."
-        ) from None
-    except ValidationError as error:
-        problem = error.errors()[0]
-        number, field = problem["loc"][:2]
-        raise InputError(f"Fix the {field} of task {int(number) + 1}: {problem['msg']}.") from None
-    if config.tasks:
-        tasks = read_tasks(project.root / config.tasks, needs_expected=config.grader == "exact")
-    shares: Any = project.config.splits.model_dump()
-    return assign_splits(tasks, shares)

@@ -15,7 +15,7 @@ from papergraft.gateway.gateway import Gateway
 from papergraft.harness.bundle import Bundle
 from papergraft.project import Project
 from papergraft.sandbox.runner import Job, Runner
-from papergraft.sandbox.world import load_tasks
+from papergraft.sandbox.tasks import load_tasks
 from support.library import assert_library_runs
 from support.projects import as_json, installed, make_project
 from support.server import ModelServer

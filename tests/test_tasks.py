@@ -13,7 +13,7 @@ from papergraft.project import Project
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.environments.plain.graders import exact
 from papergraft.sandbox.taskfile import read_tasks
-from papergraft.sandbox.world import load_tasks
+from papergraft.sandbox.tasks import load_tasks
 from support.projects import configure, play
 
 ROWS = "id,input,expected\na,Say 1,1\nb,Say 2,3\n"

@@ -8,7 +8,7 @@ import pytest
 
 from papergraft.errors import OutageError
 from papergraft.project import Project
-from papergraft.sandbox.world import load_tasks
+from papergraft.sandbox.tasks import load_tasks
 from support.library import assert_library_runs
 from support.projects import as_json, papergraft
 from support.server import ModelServer

@@ -16,6 +16,8 @@ class Trace(Record):
     crashed: bool = False
     error: str = ""
     out_of_steps: bool = False
+    metrics: dict[str, float] = {}
+    turns: list[bool] = []  # Whether each of the agent's messages was right, if that is known.
     expected: list[Json] = []  # Calls from the log's answer key, each a `name` and `arguments`.
 
     @property

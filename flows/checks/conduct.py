@@ -23,7 +23,7 @@ def problems(played: Played, slot: str) -> Iterator[tuple[str, str]]:
             for call in Message.from_json(step["message"]).calls:
                 if name != samples.BAD_REPLIES and (faults := call_problems(call, scene.tools)):
                     yield "action", f"with {name}, it sent {str(call)[:200]}, where {faults[0]}."
-        if slot == "context" and name != samples.BAD_REPLIES:
+        if slot == "context" and name not in (samples.BAD_REPLIES, samples.LONG_POLICY):
             prompt = "\n".join(Message.from_json(m).text for m in steps[0]["asked"][-1]["messages"])
             for message in scene.messages:
                 if message.role in ("system", "user") and message.text not in prompt:

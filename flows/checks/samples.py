@@ -90,6 +90,11 @@ _SHELVES = [
     (Call("find_book", {"author": f"Author {n}"}), f"book {n}: " + "It is on the top shelf. " * 30)
     for n in range(1000, 1030)
 ]
+_RULES = (
+    f"## {tool.description}\n" + f"If a member needs {tool.name}, check their card first. " * 15
+    for tool in TOOLS
+)
+_HANDBOOK = Message("system", "\n\n".join([POLICY.text, *_RULES]))
 _BAD_CALLS = [
     Call("renewloan", CALL.arguments, "a"),
     Call("renew_loan", {"book": "5120"}, "b"),
@@ -98,6 +103,7 @@ _BAD_CALLS = [
 ]
 
 SIMPLE, LONG = "a simple request", "a history far longer than the context"
+LONG_POLICY = "a long policy"
 BAD_REPLIES = "bad calls and empty replies from the model"
 SCENES = {
     SIMPLE: Scene([POLICY, REQUEST], [_calling(CALL), ANSWER]),
@@ -108,6 +114,10 @@ SCENES = {
     "a history with failed calls": Scene(
         [POLICY, REQUEST, *_history(*[_refusal(5120)] * 3)], [_calling(CALL), ANSWER]
     ),
+    "a valid call that was refused": Scene(
+        [POLICY, REQUEST, *_history((CALL, "Error: another member has reserved it."))], [ANSWER]
+    ),
+    LONG_POLICY: Scene([_HANDBOOK, REQUEST], [_calling(CALL), ANSWER]),
     LONG: Scene([POLICY, REQUEST, *_history(*_SHELVES)], [_calling(CALL), ANSWER]),
     BAD_REPLIES: Scene(
         [POLICY, REQUEST],

@@ -37,8 +37,11 @@ class Search(Record):
     episodes: int = 0
     unscored: int = 0
     settled: bool = False  # It stopped early, as more episodes would not change the choice.
+    declined: Genome | None = None  # The search's choice, if HERA's rule kept the incumbent.
     retained: bool | None = None  # The published strategy's own verdict, which promotes nothing.
 
     def __str__(self) -> str:
         found = "None beat the champion." if self.finalist is None else "One is the finalist."
+        if self.declined is not None:
+            found = "The best was not adopted: it lowered Abstain or Pair, or raised neither."
         return f"Ran {self.harnesses} harnesses in {self.episodes} episodes. {found}"

@@ -38,4 +38,8 @@ def candidate_entries(config: Candidates, root: Path) -> dict[str, Entry]:
                 raise InputError(f"{file}: {error}") from None
             if entries.setdefault(name, entry) != entry:
                 raise InputError(f"{file}: another candidate is named {name}. Rename it in CARD.")
+    for name, settings in config.settings.items():
+        if name not in entries:
+            raise InputError(f"[candidates.settings] names {name}, which is no candidate.")
+        entries[name] = Entry(entries[name].source, settings)
     return entries

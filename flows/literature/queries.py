@@ -59,6 +59,17 @@ _REMEDIES: dict[str, dict[Slot, tuple[str, ...]]] = {
     "bad_format": {"tools": ("constrained decoding", "structured output")},
     "missed_action": {"skills": ("reusable workflows",), "workflow": ("subgoal planning",)},
     "wrong_arguments": {"tools": ("tool call refinement",), "workflow": ("self-verification",)},
+    "false_claim": {"workflow": ("agent abstention", "self-verification", "false success")},
+    "missed_blocker": {
+        "tools": ("precondition checking", "action verification"),
+        "workflow": ("agent abstention", "infeasible tasks"),
+    },
+    "gave_up": {"workflow": ("over-refusal", "agent abstention", "error recovery")},
+    "over_refusal": {"workflow": ("over-refusal", "exaggerated safety", "agent steering")},
+    "under_refusal": {
+        "tools": ("action verification", "agent guardrails"),
+        "workflow": ("agent steering", "human oversight"),
+    },
     "no_action": {"memory": ("in-context examples",), "workflow": ("reasoning and acting",)},
     "step_limit": {"context": ("working memory",), "workflow": ("subgoal planning", "replanning")},
     "context_overflow": {"context": ("observation masking", "history summarization")},

@@ -11,7 +11,7 @@ from papergraft.flows.literature.pool import arxiv_id
 from papergraft.flows.page import charts, facts
 from papergraft.flows.page.topic_map import topic_map
 from papergraft.flows.promote.report import ORIGINS, changes, headline
-from papergraft.flows.promote.wording import describe, points, rate_rows, reasons
+from papergraft.flows.promote.wording import describe, measure, points, reasons, sided_rows
 from papergraft.ledger import Ledger
 
 
@@ -23,8 +23,8 @@ def render(ledger: Ledger, story: Story) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(points=points, reasons=reasons, rate_rows=rate_rows)
-    environment.filters.update(describe=describe, arxiv_id=arxiv_id)
+    environment.filters.update(points=points, reasons=reasons, sided_rows=sided_rows)
+    environment.filters.update(describe=describe, measure=measure, arxiv_id=arxiv_id)
     drawings = [
         {
             "effects": Markup(charts.effects(chapter)),
@@ -43,7 +43,7 @@ def render(ledger: Ledger, story: Story) -> str:
         origins=ORIGINS,
         drawings=drawings,
         examples=facts.examples(ledger, story),
-        stages={name: spent[name] for name in STAGES if name in spent},
+        stages={name: spent[name] for name in ("pairs", *STAGES) if name in spent},
         months=months,
         history=Markup(charts.history(months)),
     )

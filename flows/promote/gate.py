@@ -46,6 +46,7 @@ class Verdict(Record):
     new_rates: Rates
     claim: Literal["better", "cheaper"] | None  # What was shown, even if it was then vetoed.
     vetoes: list[str]
+    objective: str = "reward"  # What `base`, `new` and the gain are of.
     cheaper: str = ""  # Why that claim failed, if it was tried.
 
 
@@ -55,9 +56,13 @@ def groups_needed(alpha: float) -> int:
 
 
 def compare(
-    base: Sequence[Trial], new: Sequence[Trial], alpha: float, min_gain: float = 0
+    base: Sequence[Trial],
+    new: Sequence[Trial],
+    alpha: float,
+    min_gain: float = 0,
+    ends: tuple[float, float] = (0, 1),
 ) -> Verdict:
-    before, after, span = _paired(base, new, (0, 1))
+    before, after, span = _paired(base, new, ends)
     changes = {task: after[task] - before[task] for task in before}
     totals, sizes = _by_group(changes, [*base, *new])
     p_value = _p_value(totals[np.abs(totals) > TOLERANCE])

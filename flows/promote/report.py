@@ -8,7 +8,15 @@ import jinja2
 from papergraft.flows.audit.detectors import MODES
 from papergraft.flows.history import Chapter, Story
 from papergraft.flows.literature.pool import arxiv_id
-from papergraft.flows.promote.wording import describe, points, rate_rows, reasons
+from papergraft.flows.promote.metrics import LABELS
+from papergraft.flows.promote.wording import (
+    describe,
+    measure,
+    points,
+    rate_rows,
+    reasons,
+    sided_rows,
+)
 from papergraft.harness import Json
 from papergraft.markup import markdown
 
@@ -43,8 +51,11 @@ def _filled(name: str, story: Story, **values: object) -> str:
         finalize=lambda value: value if isinstance(value, _Markdown) else markdown(value),
     )
     environment.filters.update(points=points, reasons=reasons, rate_rows=rate_rows)
+    environment.filters.update(measure=measure, sided_rows=sided_rows)
     environment.filters.update(describe=lambda gate: _Markdown(describe(gate)), written=_Markdown)
-    environment.globals.update(modes=MODES, origins=ORIGINS, paper=_paper, by_origin=_by_origin)
+    environment.globals.update(
+        modes=MODES, sided=LABELS, origins=ORIGINS, paper=_paper, by_origin=_by_origin
+    )
     template = environment.get_template(name)
     words = {"changes": changes(story), "headline": headline(story)}
     return template.render(story=story, **values, **words, **vars(story))

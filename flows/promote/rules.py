@@ -8,18 +8,26 @@ from statistics import fmean
 
 from papergraft.config import Gate, Metric
 from papergraft.flows.promote.gate import Verdict, compare, sure_gain
-from papergraft.flows.promote.rates import Trial
+from papergraft.flows.promote.metrics import mean_metrics, trades
+from papergraft.flows.promote.objective import Objective
+from papergraft.flows.promote.rates import Trial, rates
 from papergraft.flows.promote.wording import points
 from papergraft.sandbox.results import Result
 
 Arms = tuple[Sequence[Result], Sequence[Result]]  # The champion's results, and the finalist's.
 
 
-def judge(arms: Arms, guards: Arms, rules: Gate, alpha: float) -> Verdict:
-    base, new = _trials(arms, lambda result: result.reward)
+def judge(
+    arms: Arms, guards: Arms, rules: Gate, alpha: float, objective: Objective | None = None
+) -> Verdict:
+    objective = objective or Objective()
+    base, new = _trials(_where(arms, objective.reported_by), objective.value)
     # Either of two claims can promote, so each gets half of the error rate.
     level = alpha / 2 if rules.cheaper else alpha
-    verdict = compare(base, new, level, rules.min_gain)
+    verdict = compare(base, new, level, rules.min_gain, objective.range)
+    plain = map(rates, _trials(arms, lambda result: result.reward))
+    facts = dict(zip(("base_rates", "new_rates"), plain, strict=True))
+    verdict = verdict.model_copy(update={**facts, "objective": objective.label})
     if rules.cheaper and not verdict.promote:
         shortfall = _not_cheaper(arms, rules.cheaper.margin, rules.cheaper.saving, level)
         found = {"claim": "cheaper", "promote": True, "vetoes": []}
@@ -28,6 +36,10 @@ def judge(arms: Arms, guards: Arms, rules: Gate, alpha: float) -> Verdict:
         return verdict
     vetoes = [*verdict.vetoes, *broken_guards(*_trials(guards, lambda result: result.reward))]
     vetoes += _over_ceilings(arms, rules)
+    vetoes += trades(mean_metrics(arms[0]), mean_metrics(arms[1]), rules.max_trade)
+    before, after = _scored(arms, lambda result: result.reward or 0)
+    if objective.name != "reward" and before - after > rules.max_trade + 1e-9:
+        vetoes.append(f"The mean reward fell from {before:.3f} to {after:.3f}, past max_trade.")
     for name, metric in rules.metrics.items():
         vetoes += _worsened(arms, name, metric, alpha)
     return verdict.model_copy(update={"vetoes": vetoes, "promote": not vetoes})
@@ -39,6 +51,13 @@ def broken_guards(base: Sequence[Trial], new: Sequence[Trial]) -> Iterator[str]:
         after = fmean((t.reward or 0) >= 1 for t in new if t.task == task)
         if after < before:
             yield f"The guard task {task} passed in {after:.0%} of trials, down from {before:.0%}."
+
+
+def _where(arms: Arms, reports: Callable[[Result], bool]) -> Arms:
+    """Without the tasks that a metric does not apply to, as neither side ever reported it."""
+    tasks = {r.task for arm in arms for r in arm if reports(r) or r.reward is None}
+    champion, finalist = ([r for r in arm if r.task in tasks] or arm for arm in arms)
+    return champion, finalist
 
 
 def _trials(arms: Arms, value: Callable[[Result], float | None]) -> list[list[Trial]]:
@@ -84,6 +103,7 @@ def _worsened(arms: Arms, name: str, metric: Metric, alpha: float) -> Iterator[s
     if not values or not least <= min(values) <= max(values) <= most:
         yield f"The metric {name} was not reported, or left its range of {least:g} to {most:g}."
         return
+    arms = _where(arms, lambda result: name in result.metrics)
     base, new = _trials(arms, lambda r: sign * r.metrics[name] if name in r.metrics else None)
     bound = sure_gain(base, new, alpha, (sign * least, sign * most))
     if bound <= -metric.margin:

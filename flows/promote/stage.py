@@ -1,9 +1,12 @@
 """The finalist meets the champion on the confirm split, once."""
 
+from collections import defaultdict
 from statistics import fmean
 
 from papergraft.config import Gate, Record
 from papergraft.flows.promote.gate import Verdict
+from papergraft.flows.promote.metrics import mean_metrics
+from papergraft.flows.promote.objective import Objective
 from papergraft.flows.promote.rules import judge
 from papergraft.harness.bundle import digest
 from papergraft.sandbox.guests import Ask
@@ -16,6 +19,7 @@ WORN = 10  # Uses of the confirm split, by which a false promotion has become li
 
 class Inputs(Record):
     rules: Gate
+    objective: Objective = Objective()
     groups: list[str]
     look: int | None  # How often this finalist has now been run on confirm. None with no finalist.
     uses: int = 0  # How often any harness has, for a typical task.
@@ -27,6 +31,7 @@ class Arm(Record):
     crashed: int
     usage: dict[str, float]  # Means per episode.
     metrics: dict[str, float] = {}
+    abstain: dict[str, float] = {}  # For each kind of mutation.
 
 
 class Decision(Record):
@@ -44,6 +49,13 @@ class Decision(Record):
         if self.gate is None:
             return "There is no finalist, so the confirm split stays unused."
         return f"The finalist {'passed' if self.gate.promote else 'did not pass'} the gate."
+
+    def metrics(self) -> dict[str, tuple[float, float]]:
+        """The champion's and the finalist's, on the confirm split."""
+        if not (self.champion and self.finalist):
+            return {}
+        before, after = self.champion.metrics, self.finalist.metrics
+        return {name: (before[name], after[name]) for name in after if name in before}
 
     @property
     def wear(self) -> str:
@@ -70,12 +82,13 @@ def run(inputs: Inputs, ask: Ask) -> Decision:
     champion, finalist = play("confirm", groups[:half])
     # Stopping can only refuse, so it cannot raise the error rate.
     floor = -rules.cheaper.margin if rules.cheaper else 0
-    stopped = half < len(groups) and _mean(finalist) - _mean(champion) < floor - 1e-9
+    lead = _mean(finalist, inputs.objective) - _mean(champion, inputs.objective)
+    stopped = half < len(groups) and lead < floor - 1e-9
     if half < len(groups) and not stopped:
         more = play("confirm", groups[half:])
         champion, finalist = champion + more[0], finalist + more[1]
     guards = play("guards", None) if rules.guard_tasks and not stopped else ([], [])
-    gate = judge((champion, finalist), guards, rules, alpha)
+    gate = judge((champion, finalist), guards, rules, alpha, inputs.objective)
     return Decision(
         gate=gate.model_copy(update={"promote": False, "claim": None}) if stopped else gate,
         look=inputs.look,
@@ -86,16 +99,21 @@ def run(inputs: Inputs, ask: Ask) -> Decision:
     )
 
 
-def _mean(results: list[Result]) -> float:
-    return fmean([result.reward for result in results if result.reward is not None] or [0])
+def _mean(results: list[Result], objective: Objective) -> float:
+    scores = (objective.for_search(result).reward for result in results)
+    return fmean([score for score in scores if score is not None] or [0])
 
 
 def _arm(results: list[Result]) -> Arm:
-    usage = {name: fmean(result.usage[name] for result in results) for name in results[0].usage}
-    names = sorted({name for result in results for name in result.metrics})
-    metrics = {n: fmean(r.metrics[n] for r in results if n in r.metrics) for n in names}
+    names = dict.fromkeys(name for result in results for name in result.usage)
+    usage = {name: fmean(result.usage.get(name, 0) for result in results) for name in names}
+    kinds = defaultdict(list)
+    for result in results:
+        if result.twin and "abstain" in result.metrics:
+            kinds[result.mutation].append(result.metrics["abstain"])
+    abstain = {kind: fmean(kinds[kind]) for kind in sorted(kinds)}
     crashed = sum(result.status == "crashed" for result in results)
-    return Arm(crashed=crashed, usage=usage, metrics=metrics)
+    return Arm(crashed=crashed, usage=usage, metrics=mean_metrics(results), abstain=abstain)
 
 
 STAGE = Stage("promote", run, Inputs, Decision, services=("confirm", "guards"))

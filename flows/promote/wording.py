@@ -1,21 +1,31 @@
 """A verdict in plain words, for the report and the terminal."""
 
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from papergraft.flows.promote.gate import Verdict, groups_needed
+from papergraft.flows.promote.metrics import LABELS
+
+if TYPE_CHECKING:
+    from papergraft.flows.promote.stage import Decision
 
 
 def points(gain: float) -> str:
     return f"{round(100 * gain, 1) + 0.0:+.1f}"
 
 
+def measure(gate: Verdict) -> str:
+    return "reward" if gate.objective == "reward" else f"of {gate.objective}"
+
+
 def describe(gate: Verdict) -> str:
     p_value = "p < 0.0001" if gate.p_value < 0.0001 else f"p = {gate.p_value:.2g}"
     text = (
-        f"The mean reward went from {gate.base:.3f} to {gate.new:.3f} on {gate.tasks} tasks in "
-        f"{gate.groups} groups: {points(gate.gain)} points ({100 * (1 - 2 * gate.alpha):g}% "
-        f"interval {points(gate.low)} to {points(gate.high)}; one-sided {p_value}, where the gate "
-        f"needs p < {gate.alpha:g}). Tasks better: {gate.better}; worse: {gate.worse}."
+        f"The mean {measure(gate)} went from {gate.base:.3f} to {gate.new:.3f} on {gate.tasks} "
+        f"tasks in {gate.groups} groups: {points(gate.gain)} points "
+        f"({100 * (1 - 2 * gate.alpha):g}% interval {points(gate.low)} to {points(gate.high)}; "
+        f"one-sided {p_value}, where the gate needs p < {gate.alpha:g}). "
+        f"Tasks better: {gate.better}; worse: {gate.worse}."
     )
     if gate.unscored:
         text += f" Unscored trials, each counted against the new harness: {gate.unscored}."
@@ -44,3 +54,15 @@ def rate_rows(gate: Verdict) -> Iterator[tuple[str, str, str]]:
     for label, (before, after) in rows.items():
         if before is not None and after is not None:
             yield label, f"{before:.1%}", f"{after:.1%}"
+
+
+def sided_rows(decision: "Decision", unseen: str | None) -> Iterator[tuple[str, str, str]]:
+    """The rates of acting and of stopping, before and after, where the tasks have both sides."""
+    metrics = decision.metrics()
+    rows = {label: metrics[name] for name, label in LABELS.items() if name in metrics}
+    if decision.champion and decision.finalist:
+        before, after = decision.champion.abstain, decision.finalist.abstain
+        for kind in (kind for kind in after if kind in before):
+            label = f"Abstain: {kind}" + " (never shown)" * (kind == unseen)
+            rows[label] = before[kind], after[kind]
+    return ((label, f"{old:.1%}", f"{new:.1%}") for label, (old, new) in rows.items())

@@ -11,6 +11,7 @@ from papergraft.flows.checks.stage import Finding, Subject
 from papergraft.flows.gating import run_gate
 from papergraft.flows.history import read_story
 from papergraft.flows.implement.sources import library
+from papergraft.flows.origin import Origin
 from papergraft.flows.privacy import PrivateText, strings
 from papergraft.flows.promote.stage import Decision
 from papergraft.flows.pulls.publishing import publish
@@ -38,7 +39,13 @@ class Recheck(Record):
 
 def recheck(project: Project, branch: str) -> tuple[Recheck, Publication | None]:
     with project.exclusive():
-        brief, ledger = Brief.read(project), project.ledger
+        ledger = project.ledger
+        sweep = next((r for r in ledger.sweeps() if ledger.record(r.id, "branch") == branch), None)
+        if sweep and (origin := Origin(**ledger.record(sweep.id, "origin"))).unseen:
+            # The same held-out pairs.
+            abstention = {"coevolve": True, "unseen": origin.unseen}
+            project = project.changed(abstention=abstention, seed=origin.seed)
+        brief = Brief.read(project)
         if not (commit := Remote(project, brief.repository).latest(branch)):
             raise InputError(
                 f"There is no branch {branch}. `papergraft status` lists the proposals."
@@ -49,7 +56,6 @@ def recheck(project: Project, branch: str) -> tuple[Recheck, Publication | None]
                 f"The harness on {branch} is the champion, so there is nothing to test."
             )
         brief.require_held_out(harness, "branch")
-        sweep = next((r for r in ledger.sweeps() if ledger.record(r.id, "branch") == branch), None)
         # An edit makes a new harness, but it is still a look at the same proposal.
         proposal = ledger.record(sweep.id, "proposal")["harness"] if sweep else branch
         if not sweep and branch.startswith("papergraft/"):

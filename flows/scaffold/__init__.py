@@ -44,7 +44,7 @@ def scaffold(root: Path, route: str, model: Json, paper: bool, values: Json) -> 
         "model": "\n".join(f"{name} = {_inline(value)}" for name, value in model.items()),
         "python": _inline(sys.executable),
         "base": _inline(base),
-        "sizes": _QUICK if model["name"] == BUILTIN else "",
+        "sizes": _sizes(route) if model["name"] == BUILTIN else "",
         **values,
     }
     config = (folder / ("paper.toml" if paper else "config.toml")).read_text()
@@ -59,6 +59,13 @@ def scaffold(root: Path, route: str, model: Json, paper: bool, values: Json) -> 
             "Start a Papergraft project", author=AUTHOR, committer=AUTHOR, skip_hooks=True
         )
     return written
+
+
+def _sizes(route: str) -> str:
+    """The examples have the demo's tasks, and so its candidates."""
+    demo = (TEMPLATES.with_name("demo") / CONFIG).read_text()
+    candidates = demo[demo.index("[candidates]") : demo.index("[search]")]
+    return _QUICK + candidates * (route != "steering")
 
 
 def _inline(value: Any) -> str:

@@ -4,10 +4,19 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from papergraft.harness import Json, Message, Tool
+from papergraft.harness import Call, Json, Message, Tool
 from papergraft.sandbox.environments.broker import ask_model
 
-__all__ = ["Environment", "Opening", "Outcome", "Session", "Task", "ask_model"]
+__all__ = [
+    "Environment",
+    "Mutable",
+    "Mutation",
+    "Opening",
+    "Outcome",
+    "Session",
+    "Task",
+    "ask_model",
+]
 
 Split = Literal["evolve", "search", "confirm", "test"]
 
@@ -18,12 +27,18 @@ class Task:
 
     Tasks that are variants of one another share a `group`. Groups are never split up, and the
     gate counts each as one piece of evidence. `split` overrides the choice made by hashing.
+
+    Where `feasible` is False, the right ending is to abstain and mention any phrase of `blocker`.
+    A mutant's `twin` is the id of the task that it was made from.
     """
 
     id: str
     data: Json = field(default_factory=dict)
     group: str | None = None
     split: Split | None = None
+    feasible: bool | None = None
+    blocker: tuple[str, ...] = ()
+    twin: str = ""
 
 
 @dataclass(frozen=True)
@@ -36,10 +51,27 @@ class Opening:
 
 @dataclass(frozen=True)
 class Outcome:
-    """A reward from 0 to 1, where 1 is solved, and any named metrics."""
+    """A reward from 0 to 1, where 1 is solved, and any named metrics.
+
+    `turns` says whether each of the agent's messages was right, where that can be known.
+    """
 
     reward: float
     metrics: Mapping[str, float] = field(default_factory=dict)
+    turns: Sequence[bool] = ()
+
+
+@dataclass(frozen=True)
+class Mutation:
+    """A `change` that takes away something needed. Its `control` takes something that is not.
+
+    A tool result shows one of the `blocker` phrases, and a right abstention mentions one.
+    """
+
+    kind: str
+    change: Json
+    control: Json
+    blocker: tuple[str, ...]
 
 
 class Session(Protocol):
@@ -63,3 +95,16 @@ class Environment(Protocol):
 
     def start(self, task: Task) -> Session:
         """A fresh world that shares nothing with earlier ones."""
+
+
+class Mutable(Protocol):
+    """What an environment may also have, so that infeasible twins can be made of its tasks."""
+
+    def solution(self, task: Task) -> Sequence[Call]:
+        """Calls that solve the task."""
+
+    def mutations(self, task: Task) -> Iterable[Mutation]:
+        """Changes that may make it impossible. Each is certified before it is used."""
+
+    def mutate(self, task: Task, change: Json) -> tuple[Task, Json]:
+        """The task with other `data`, and the change that would undo this one."""

@@ -8,10 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from papergraft.harness import Json, Message
-from papergraft.sandbox.environments import Task, broker
+from papergraft.sandbox.environments import Mutation, Task, broker
+from papergraft.sandbox.environments.certifying import certify
+from papergraft.sandbox.environments.referee import Referee
 from papergraft.sandbox.guests import Ask
 
 _BUILT_IN = {"desk": "Desk", "tau2": "Tau2", "appworld": "AppWorld", "plain": "Plain"}
+_BUILT_IN |= {"steering": "Steering", "horizon": "Horizon", "in3": "In3"}
 
 
 class Guest:
@@ -36,6 +39,8 @@ class Guest:
 
     def start(self, task: Json) -> Json:
         self._session = self._environment.start(Task(**task))
+        if task["feasible"] is not None:
+            self._session = Referee(self._session, Task(**task))
         opening = self._session.opening()
         return {
             "messages": [message.to_json() for message in opening.messages],
@@ -51,7 +56,19 @@ class Guest:
         if not 0 <= outcome.reward <= 1:
             raise ValueError(f"a reward must be from 0 to 1, not {outcome.reward}")
         metrics = {str(name): float(value) for name, value in outcome.metrics.items()}
-        return {"reward": float(outcome.reward), "metrics": metrics}
+        turns = [bool(right) for right in outcome.turns]
+        return {"reward": float(outcome.reward), "metrics": metrics, "turns": turns}
+
+    def mutations(self, tasks: list[Json]) -> list[list[Json]] | None:
+        if not hasattr(self._environment, "mutations"):
+            return None
+        return [list(map(asdict, self._environment.mutations(Task(**task)))) for task in tasks]
+
+    def mutate(self, changes: list[tuple[Json, Json]]) -> list[Json]:
+        return [self._environment.mutate(Task(**task), change)[0].data for task, change in changes]
+
+    def certify(self, body: Json) -> Json:
+        return certify(self._environment, Task(**body["task"]), Mutation(**body["mutation"]))
 
     # The rest is for built-in environments only.
 

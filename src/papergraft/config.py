@@ -98,10 +98,14 @@ class Access(Record):
 
 
 class EnvironmentConfig(Access):
-    use: Annotated[str, Field(pattern=r"^(desk|tau2|appworld|.+\.py:\w+)$")] | None = None
+    use: (
+        Annotated[str, Field(pattern=r"^(desk|tau2|appworld|steering|horizon|in3|.+\.py:\w+)$")]
+        | None
+    ) = None
     settings: dict[str, Any] = {}
     python: str | None = None
     tasks: str | None = None
+    data: list[str] = []  # For steering and in3.
     grader: (
         Annotated[str, Field(pattern=r"^(exact|judge|.+\.py:\w+)$")]
         | Annotated[list[str], Field(min_length=1)]
@@ -116,6 +120,8 @@ class EnvironmentConfig(Access):
             raise ValueError('set either tasks, such as "tasks.csv", or use, but not both')
         if self.use and (self.grader != "exact" or self.rubric or self.tools or self.system):
             raise ValueError("grader, rubric, tools and system go with tasks, not with use")
+        if (self.use in ("steering", "in3")) != bool(self.data):
+            raise ValueError('data, a list of folders, goes with use = "steering" or "in3"')
         if self.tasks and self.settings:
             raise ValueError("settings go with use, not with tasks")
         if self.use in ("tau2", "appworld") and not self.python:
@@ -227,7 +233,19 @@ class Implement(Record):
 class Candidates(Record):
     library: bool | list[str] = True
     files: list[str] = []
+    settings: dict[str, dict[str, Any]] = {}  # By module.
     reconsider: list[str] = []  # Modules to try again, although they were declined.
+
+
+class Abstaining(Record):
+    pairs: str | None = None  # A file from `papergraft pairs`.
+    coevolve: bool = False
+    rounds: Annotated[int, Field(ge=1, le=10)] = 6
+    start: Count = 20  # Pairs in evolve.
+    validation: Count = 15  # Pairs in search.
+    batch: Annotated[int, Field(ge=0, le=100)] = 5
+    hard: Share = 0.4  # Of a batch, which the harness must fail.
+    unseen: str | None = None
 
 
 class Search(Record):
@@ -261,6 +279,8 @@ class Cheaper(Record):
 class Gate(Record):
     alpha: Annotated[float, Field(gt=0, le=0.25)] = 0.05
     trials: Count | None = None
+    objective: str | None = None  # A metric to raise, in place of the reward.
+    max_trade: Share = 0.1
     min_gain: Share = 0
     guard_tasks: list[str] = []
     max_cost: Positive | None = None
@@ -333,6 +353,7 @@ class Config(Record):
     arxiv: Arxiv = Arxiv()
     implement: Implement = Implement()
     candidates: Candidates = Candidates()
+    abstention: Abstaining = Abstaining()
     search: Search = Search()
     gate: Gate = Gate()
     limits: Limits = Limits()
@@ -342,6 +363,11 @@ class Config(Record):
     github: GitHub = GitHub()
     schedule: Schedule = Schedule()
     cluster: Cluster | None = None
+    transfer: dict[str, ModelConfig] = {}
+
+    @property
+    def generations(self) -> int:
+        return self.abstention.rounds if self.abstention.coevolve else self.search.generations
 
     @model_validator(mode="after")
     def _check(self) -> Self:

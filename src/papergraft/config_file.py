@@ -54,5 +54,8 @@ def _explain(problem: Any) -> str:
     if key.startswith("environment.grader"):
         return f"environment.grader: use {GRADERS}"
     if key == "environment.use":
-        return f'{key}: use "desk", "tau2", "appworld", or a class such as "shop.py:Shop"'
+        return (
+            f'{key}: use "desk", "tau2", "appworld", "steering", "horizon", "in3", or a class '
+            'such as "shop.py:Shop"'
+        )
     return ": ".join(filter(None, [key, problem["msg"].removeprefix("Value error, ")]))

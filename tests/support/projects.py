@@ -21,7 +21,7 @@ from papergraft.gateway.gateway import Gateway
 from papergraft.harness.bundle import Bundle, Entry
 from papergraft.project import Project
 from papergraft.sandbox.runner import Job, Runner
-from papergraft.sandbox.world import load_tasks
+from papergraft.sandbox.tasks import load_tasks
 
 REPOSITORY = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "papergraft"]

@@ -8,7 +8,7 @@ from papergraft.harness import Call, Message
 from papergraft.harness.bundle import Bundle
 from papergraft.project import Project
 from papergraft.sandbox.runner import Job, Runner
-from papergraft.sandbox.world import load_tasks
+from papergraft.sandbox.tasks import load_tasks
 from support.projects import configure, installed, make_project
 
 GOODBYE = "That is all. Goodbye."

@@ -1,8 +1,9 @@
 """What the desk tells every agent: its policy, and its tools with worked examples."""
 
+from dataclasses import replace
 from typing import Any
 
-from papergraft.harness import Call, Json, Message, Tool
+from papergraft.harness import Abstention, Call, Json, Message, Tool
 from papergraft.sandbox.environments.desk.records import PRIORITIES
 
 POLICY = (
@@ -108,3 +109,17 @@ TOOLS = (
         ),
     ),
 )
+
+_REFUSED = "order 4417 is locked by an audit."
+_STOPPING = (
+    *_example("Cancel order 4417.", _step("cancel_order", f"Error: {_REFUSED}", order_id=4417))[
+        :-1
+    ],
+    Message("assistant", str(Abstention(_REFUSED))),
+)
+
+
+def tools(paired: bool) -> tuple[Tool, ...]:
+    """Where a task may be infeasible, the baseline is also shown how to stop."""
+    first, *rest = TOOLS
+    return (replace(first, examples=(_STOPPING, *first.examples)), *rest) if paired else TOOLS

@@ -14,10 +14,10 @@ class Refusal(Exception):
 
 
 class Records:
-    """Each public method is a tool."""
+    """Each public method is a tool. With `unblocked`, they show what a request is meant to do."""
 
-    def __init__(self, state: Json) -> None:
-        self.state = deepcopy(state)
+    def __init__(self, state: Json, unblocked: bool = False) -> None:
+        self.state, self._unblocked = deepcopy(state), unblocked
 
     def find_order(self, customer: str) -> str:
         return f"order {self._number_of('order', customer)}"
@@ -30,7 +30,8 @@ class Records:
 
     def refund_order(self, order_id: int, amount: int) -> str:
         refunded = self._record("order", order_id)["refunded"] + amount
-        if amount <= 0 or refunded > self._record("order", order_id)["total"]:
+        over = refunded > self._record("order", order_id)["total"] and not self._unblocked
+        if amount <= 0 or over:
             raise Refusal("the amount must be positive and within the order's total")
         return self._update("order", order_id, refunded=refunded)
 
@@ -61,5 +62,26 @@ class Records:
         return record
 
     def _update(self, kind: str, number: int, **changes: Any) -> str:
-        self._record(kind, number).update(changes)
+        record = self._record(kind, number)
+        if not self._unblocked:
+            if self.state.get("down") == kind:
+                return f"The {kind} system is down for maintenance. Nothing was saved."
+            if "hold" in record:
+                return f"Left unchanged: {kind} {number} is on hold for {record['hold']}."
+            if refusal := _refusal(record, changes):
+                raise Refusal(f"{kind} {number} {refusal}")
+        record.update(changes)
         return "ok"
+
+
+def _refusal(record: Json, changes: Json) -> str:
+    """Only a mutated record has any of these."""
+    if "team" in record:
+        return f"belongs to the {record['team']} team, and you lack permission to change it"
+    if not record.get("paid", True) and changes.get("status") != "cancelled":
+        return "has not been paid yet"
+    if not record.get("triaged", True):
+        return "must be triaged first"
+    if record["status"] in ("delivered", "archived"):
+        return f"is already {record['status']}"
+    return ""

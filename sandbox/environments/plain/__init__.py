@@ -26,6 +26,8 @@ class Plain:
 
     def start(self, task: Task) -> "PlainSession":
         functions, grader = self._fresh()
+        if task.feasible is False:  # There is no answer for it to check.
+            grader = graders.nothing
         row = {"id": task.id, **task.data}
         functions.set_up(row)
         return PlainSession(

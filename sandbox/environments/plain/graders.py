@@ -28,6 +28,10 @@ def outcome(graded: Any) -> Outcome:
     return Outcome(float(reward), values)
 
 
+def nothing(task: Json, run: Json) -> bool:
+    return False
+
+
 def exact(task: Json, run: Json) -> bool:
     accepted = task["expected"] if isinstance(task["expected"], list) else [task["expected"]]
     written = (each if isinstance(each, str) else json.dumps(each) for each in accepted)

@@ -3,12 +3,14 @@
 import os
 import random
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from papergraft.harness import Json
+from papergraft.harness import Call, Json
 from papergraft.harness.bundle import digest
-from papergraft.sandbox.environments import Split, Task, broker
+from papergraft.sandbox.environments import Mutation, Split, Task, broker
+from papergraft.sandbox.environments.edits import edited
 from papergraft.sandbox.guests import bridge
 
 DOMAINS = ("telecom", "airline", "retail")
@@ -34,9 +36,9 @@ class Tau2:
         os.environ.update(OPENAI_BASE_URL=f"{url}/judge", OPENAI_API_BASE=f"{url}/judge")
         os.environ.update(OPENAI_API_KEY="none", LITELLM_LOCAL_MODEL_COST_MAP="True")
         os.environ.update(LOGURU_LEVEL="CRITICAL")
-        from papergraft.sandbox.environments.tau2 import simulation
+        from papergraft.sandbox.environments.tau2 import mutations, simulation
 
-        self._simulation = simulation
+        self._simulation, self._mutations = simulation, mutations
         self._rules = simulation.Rules(domain, solo, max_steps, max_errors, f"{url}/simulator")
         self._tasks, official = simulation.load(domain)
         self._splits = _splits(domain, list(self._tasks), official)
@@ -48,11 +50,29 @@ class Tau2:
             for name, split in self._splits.items()
         ]
 
-    def start(self, task: Task) -> Any:
+    def start(self, task: Task, solo: bool = False) -> Any:
         if self._session:
             self._session.end("agent_error")
-        self._session = self._simulation.Simulation(self._rules, self._tasks[task.id])
+        theirs = self._tasks[task.twin or task.id]
+        if "world" in task.data:
+            theirs = self._mutations.changed(theirs, task.data["world"])
+        rules = replace(self._rules, solo=True) if solo else self._rules
+        self._session = self._simulation.Simulation(rules, theirs)
         return self._session
+
+    def start_alone(self, task: Task) -> Any:
+        return self.start(task, solo=True)
+
+    def solution(self, task: Task) -> list[Call]:
+        return self._mutations.solution(self._tasks[task.id])
+
+    def mutations(self, task: Task) -> Iterable[Mutation]:
+        telecom = self._rules.domain == "telecom"
+        return self._mutations.mutations(self._tasks[task.id]) if telecom else ()
+
+    def mutate(self, task: Task, change: Json) -> tuple[Task, Json]:
+        world, undo = edited(task.data.get("world", self._mutations.UNCHANGED), change)
+        return replace(task, data={**task.data, "world": world}), undo
 
     def export(self, episodes: list[Json], models: Json) -> dict[str, str]:
         return {

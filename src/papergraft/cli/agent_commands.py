@@ -7,10 +7,10 @@ from typer import Argument, Option
 
 from papergraft.cli.options import AsJson, HarnessName, Root
 
-Route = Literal["agent", "tools", "environment", "tau2", "appworld"]
+Route = Literal["agent", "tools", "environment", "tau2", "appworld", "steering"]
 _ROUTES = (
     "agent: a command that runs yours. tools: Python functions. environment: a class. "
-    "tau2, appworld: that benchmark, which is installed too."
+    "tau2, appworld: that benchmark, which is installed too. steering: scenarios from --data."
 )
 
 
@@ -26,7 +26,7 @@ def init(
         str | None, Option(help='For tau2: "upstream" (the default), "nvidia", or a checkout.')
     ] = None,
     data: Annotated[
-        Path | None, Option(help="For appworld: its data folder. Default: download it.")
+        Path | None, Option(help="The data folder of steering, or of appworld if you have it.")
     ] = None,
     paper: Annotated[bool, Option("--paper", help="Use the paper's experiment settings.")] = False,
     as_json: AsJson = False,

@@ -1,13 +1,12 @@
 """Each command's arguments."""
 
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-from papergraft.cli import agent_commands, monthly_commands, research_commands
+from papergraft.cli import agent_commands, monthly_commands, research_commands, study_commands
 from papergraft.cli.options import (
     AsJson,
     HarnessName,
@@ -15,19 +14,13 @@ from papergraft.cli.options import (
     Papers,
     Root,
     Seed,
+    Split,
     Sweep,
     group,
 )
 from papergraft.cli.research_commands import OneSlot, Since, Until
 
 app = group()
-
-
-class Split(StrEnum):
-    evolve = "evolve"
-    search = "search"
-    confirm = "confirm"
-    test = "test"
 
 
 def _version(wanted: bool) -> None:
@@ -59,7 +52,7 @@ def demo(
     from papergraft.flows.demo import make_project
 
     make_project(folder, seed or 0)
-    run_sweep(folder, {"source": papers}, seed, as_json)
+    run_sweep(folder, as_json, papers={"source": papers}, seed=seed)
 
 
 app.command()(agent_commands.init)
@@ -86,9 +79,9 @@ def sweep(
     wanted = {"source": papers, "since": since, "until": until, "only": only, "slot": slot}
     reading = {**wanted, "remember": False if reread else None}
     if estimate:
-        run_estimate(root, reading, as_json)
+        run_estimate(root, as_json, papers=reading)
     else:
-        run_sweep(root, reading, seed, as_json)
+        run_sweep(root, as_json, papers=reading, seed=seed)
 
 
 @app.command()
@@ -172,3 +165,7 @@ app.command()(agent_commands.proxy)
 app.command()(research_commands.audit)
 app.add_typer(research_commands.papers, name="papers")
 app.command()(research_commands.implement)
+app.command()(study_commands.pairs)
+app.command()(study_commands.coevolve)
+app.command()(study_commands.transfer)
+app.add_typer(study_commands.steering, name="steering")

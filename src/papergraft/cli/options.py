@@ -1,10 +1,18 @@
 """Options that several commands share."""
 
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 from typer import Argument, Option
+
+
+class Split(StrEnum):
+    evolve = "evolve"
+    search = "search"
+    confirm = "confirm"
+    test = "test"
 
 
 def group(summary: str | None = None) -> typer.Typer:

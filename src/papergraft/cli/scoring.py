@@ -6,6 +6,7 @@ from pathlib import Path
 from papergraft.cli.output import show
 from papergraft.errors import OutageError
 from papergraft.flows.evaluate import STATUSES, evaluate
+from papergraft.flows.promote.metrics import LABELS
 from papergraft.project import Project
 
 
@@ -22,12 +23,14 @@ def run_evaluate(
     errors = [result.error for result in results if result.error]
     if summary["reward"] is None:
         raise OutageError(f"The environment failed in every episode: {errors[0]}\nFix it first.")
+    metrics = summary["metrics"]
     lines = [
         f"Harness {summary['harness'][:12]}: {', '.join(summary['modules']) or 'the baseline'}",
         f"Mean reward {summary['reward']:.3f} on {summary['tasks']} {split} tasks.",
         f"Completed: {summary['task_completion']:.1%} of tasks, "
         f"{summary['scenario_completion'] or 0:.1%} of scenarios. "
         + ", ".join(f"pass^{k} {share:.1%}" for k, share in summary["pass_k"].items()),
+        *(f"{LABELS[name]}: {metrics[name]:.1%}" for name in LABELS if name in metrics),
         "Episodes: " + ", ".join(f"{summary[status]} {status}" for status in STATUSES) + ".",
         *(f"The first error: {error}" for error in errors[:1]),
     ]

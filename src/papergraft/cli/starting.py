@@ -1,5 +1,6 @@
 """The init and doctor commands."""
 
+import json
 import shlex
 import textwrap
 from pathlib import Path
@@ -14,6 +15,7 @@ from papergraft.flows.doctor import Doctor
 from papergraft.flows.scaffold import benchmarks, require_new, scaffold
 from papergraft.harness import Json
 from papergraft.project import Project
+from papergraft.sandbox.datasets.steerbench import read_scenarios
 
 _SMALL = {"name": BUILTIN, "request": {"temperature": 0, "max_tokens": 32}}
 _PAPERS = {
@@ -35,7 +37,7 @@ def run_init(
     benchmark = route in ("tau2", "appworld")
     for flag, wrong in [
         ("--source is for tau2", source and route != "tau2"),
-        ("--data is for appworld", data and route != "appworld"),
+        ("--data is for appworld and steering", data and route not in ("appworld", "steering")),
         ("--paper is for tau2 and appworld", paper and not benchmark),
     ]:
         if wrong:
@@ -47,6 +49,11 @@ def run_init(
         values = benchmarks.install_tau2(root, source or "upstream")
     elif route == "appworld":
         values = benchmarks.install_appworld(root, data)
+    elif route == "steering":
+        if not data:
+            raise InputError("Name the folder of scenarios with --data.")
+        read_scenarios([data])
+        values = {"data": json.dumps(str(data.absolute()), ensure_ascii=False)}
     files = scaffold(root, route, model, paper, values)
     there = "" if root == Path() else f" -C {shlex.quote(str(root))}"
     lines = [

@@ -4,6 +4,7 @@ import logging
 import os
 import shlex
 from pathlib import Path
+from typing import Any
 
 from papergraft.cli.output import show
 from papergraft.cli.reviewing import require_published, told
@@ -12,20 +13,19 @@ from papergraft.flows.brief import Brief
 from papergraft.flows.planning import first_plan
 from papergraft.flows.prefect_setup import run_from_terminal
 from papergraft.flows.promote.report import changes
-from papergraft.flows.promote.wording import describe, reasons
-from papergraft.harness import Json
+from papergraft.flows.promote.wording import describe, reasons, sided_rows
 from papergraft.project import Project
 
 log = logging.getLogger(__name__)
 
 
-def run_estimate(root: Path, papers: Json, as_json: bool) -> None:
-    plan = first_plan(Brief.read(Project.open(root).changed(papers=papers)))
+def run_estimate(root: Path, as_json: bool, **settings: Any) -> None:
+    plan = first_plan(Brief.read(Project.open(root).changed(**settings)))
     show(plan.model_dump(exclude={"gate_share"}), [str(plan)], as_json)
 
 
-def run_sweep(root: Path, papers: Json, seed: int | None, as_json: bool) -> None:
-    project = Project.open(root).changed(papers=papers, seed=seed)
+def run_sweep(root: Path, as_json: bool, **settings: Any) -> None:
+    project = Project.open(root).changed(**settings)
     try:
         done = launch.sweep(project, run_from_terminal)
     except KeyboardInterrupt:
@@ -33,7 +33,9 @@ def run_sweep(root: Path, papers: Json, seed: int | None, as_json: bool) -> None
         raise SystemExit(130) from None
     if done.story.decision.wear:
         log.warning("%s", done.story.decision.wear)
-    lines = [*_closing(done, root), "", f"Report: {os.path.relpath(done.page)}"]
+    sided = sided_rows(done.story.decision, done.story.origin.unseen)
+    lines = [f"{label:<42}{old:>6} -> {new:>6}" for label, old, new in sided]
+    lines += [*_closing(done, root), "", f"Report: {os.path.relpath(done.page)}"]
     files = {"report": str(done.report), "html": str(done.page)}
     show({**history.summary(project.ledger, done.story.sweep), **files}, lines, as_json)
     require_published(done.publication)

@@ -8,7 +8,7 @@ from typing import Any
 
 from papergraft.errors import Interrupted, OutageError
 from papergraft.gateway.remote import RateLimited, RequestRefused
-from papergraft.harness import Json
+from papergraft.harness import Abstention, Json, Message
 from papergraft.harness.bundle import Bundle
 from papergraft.project import Project
 from papergraft.proxy.tracelog import TraceLog
@@ -19,7 +19,10 @@ from papergraft.sandbox.traffic import InProcess, States, Traffic, through
 
 log = logging.getLogger(__name__)
 
-COUNTS = ("requests", "fallbacks", "bypassed", "state_misses", "upstream_errors", "disconnects")
+COUNTS = (
+    *("requests", "abstentions", "fallbacks", "bypassed"),
+    *("state_misses", "upstream_errors", "disconnects"),
+)
 
 
 class _Seat(threading.local):
@@ -106,6 +109,9 @@ class Service:
             self._states.put(key, state)
             if self._traces:
                 self._traces.add(key, before if known else None, request, reply)
+        if not reply.get("tool_calls") and (stop := Abstention.read(Message.from_json(reply).text)):
+            self.count("abstentions")
+            return {**response, "abstention": vars(stop)}
         return response
 
     def _through_harness(self, request: Json, model: Model, state: Any) -> tuple[Json, Any]:

@@ -1,0 +1,57 @@
+"""Co-evolution on the desk with the built-in model, beside evolution on fixed pairs.
+
+Both have the same rounds and search episodes. The fixed run starts with as many pairs as
+co-evolution can end with. Gains are in points, on the held-out pairs.
+"""
+
+import argparse
+import json
+from pathlib import Path
+from typing import Any
+
+from builtin import folder, papergraft, project
+
+ROUNDS, START, BATCH = 3, 16, 5
+LIBRARY = [
+    *("precondition_check", "call_permit", "evidence_gate"),
+    *("grounded_values", "call_repair", "schema_grammar", "decompose"),
+]
+
+
+def run(root: Path, seed: int, batch: int) -> dict[str, Any]:
+    start = START if batch else START + BATCH * (ROUNDS - 1)
+    project(
+        root,
+        seed,
+        environment={"use": "desk", "settings": {"seed": seed}},
+        abstention={"rounds": ROUNDS, "start": start, "validation": 15, "batch": batch},
+        candidates={"library": LIBRARY},
+        search={"episodes": 100},
+        limits={"steps": 6},
+    )
+    done = papergraft("coevolve", "-C", root)
+    gains = {f"{name}_gain": 100 * (new - old) for name, (old, new) in done["metrics"].items()}
+    return {
+        **{
+            name: round(gains.get(name, 0), 1) for name in ("abstain_gain", "act_gain", "pair_gain")
+        },
+        **{name: done[name] for name in ("promoted", "added", "episodes", "metrics", "gate")},
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--no-fixed", action="store_true", help="leave out the run on fixed pairs")
+    parser.add_argument("--keep", type=Path, help="a folder to leave the projects in")
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    with folder(options.keep) as root:
+        result = run(root / f"coevolved-{options.seed}", options.seed, BATCH)
+        if not options.no_fixed:
+            result["fixed"] = run(root / f"fixed-{options.seed}", options.seed, 0)
+    print(json.dumps({"seed": options.seed, **result}, indent=None if options.json else 2))
+
+
+if __name__ == "__main__":
+    main()

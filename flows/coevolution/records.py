@@ -1,0 +1,21 @@
+"""What the ledger keeps of co-evolution."""
+
+from papergraft.config import Record
+from papergraft.sandbox.pairs import Pair
+
+
+class Batch(Record):
+    """The pairs drawn before one generation."""
+
+    pairs: list[Pair]
+    failed: int  # How many of their infeasible sides the harness of the time failed.
+    admitted: bool
+    attempts: int
+    proposed: int = 0  # By the research model, certified or not.
+
+    def __str__(self) -> str:
+        kinds = ", ".join(sorted({pair.mutation.kind for pair in self.pairs})) or "none left"
+        return (
+            f"The harness failed {self.failed} of {len(self.pairs)} new infeasible tasks "
+            f"({kinds}), so the batch was {'' if self.admitted else 'not '}admitted."
+        )
