@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import PurePosixPath
 
-from papergraft.config import ENVIRONMENT_ROLES, Gate, Models
+from papergraft.config import HELPER_ROLES, Gate, Models
 from papergraft.errors import InputError
 from papergraft.flows.coevolution.dealing import Curriculum
 from papergraft.flows.implement.coding_agent import agent_mounts
@@ -126,7 +126,7 @@ class Brief:
                 "tasks": digest([asdict(task) for task in self.tasks]),
                 **{
                     role: model_identity(self.project, model)
-                    for role in ENVIRONMENT_ROLES
+                    for role in HELPER_ROLES
                     if (model := getattr(config.models, role))
                 },
             },

@@ -1,7 +1,7 @@
 """The services that a sweep's stages may ask for. Each is tied to one split."""
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 from papergraft.errors import OutageError, PapergraftError
@@ -14,12 +14,13 @@ from papergraft.flows.privacy import strings
 from papergraft.flows.promote.objective import Objective
 from papergraft.flows.records import Records
 from papergraft.flows.sizing import EXAMPLES
+from papergraft.flows.training import Trainer
 from papergraft.gateway.gateway import Gateway
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, Entry, digest
 from papergraft.sandbox.embeddings import embed
 from papergraft.sandbox.environments import Task
-from papergraft.sandbox.fitting import Experience, fit_entry
+from papergraft.sandbox.fitting import fit_entry
 from papergraft.sandbox.results import Result
 from papergraft.sandbox.runner import Job, Runner
 
@@ -68,21 +69,12 @@ class Broker:
 
     def fit(self, entry: Entry, harness: Bundle) -> Entry:
         """Fit a module on a harness's evolve episodes. Raises GuestFault."""
-        tasks = {task.id: task for task in self._brief.split("evolve")}
-
-        def rollout(task: str, trial: int) -> Json:
-            job = Job(harness, tasks[task], f"evolve/{self._era}", trial)
-            [result] = self._runner.run("A rollout for fitting", [job])
-            if result.reward is None:
-                raise OutageError(f"The environment failed: {result.error}\nFix it and run again.")
-            return self._episode(result)
-
-        episodes = {
-            result.task: partial(self._episode, result)
-            for result in self.on_evolve(harness)
-            if result.reward is not None
-        }
-        experience, hidden = Experience(episodes, rollout, self.embed), (self._brief.project.root,)
+        tasks, phase = self._brief.split("evolve"), f"evolve/{self._era}"
+        if entry.card.refit:  # It learns what it adds to the rest, so it takes no part.
+            harness = Bundle(tuple(e for e in harness.entries if e.card.name != entry.card.name))
+        trainer = Trainer(self._brief.project, self._runner, harness, tasks, phase)
+        experience = trainer.experience(self.on_evolve(harness), self.embed)
+        hidden = (self._brief.project.root,)
         return fit_entry(entry, experience, self._config.fit, self._config.limits, hidden)
 
     def round(self, genes: dict[str, Entry], request: Json) -> Any:
@@ -157,8 +149,7 @@ class Broker:
         return (self._episode(r) for r in self.champion_results if r.reward is not None)
 
     def _episode(self, result: Result) -> Json:
-        outcome = result.model_dump(include={"reward", "metrics"})
-        return {**self._ledger.transcript(result.key), "task": "", **outcome}
+        return {**self._ledger.transcript(result.key), "task": "", "reward": result.reward}
 
 
 def _usable(results: list[Result]) -> list[Result]:

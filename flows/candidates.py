@@ -1,6 +1,6 @@
 """The trusted side of a sweep's implement and checks stages: writing, checking and fitting."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from itertools import chain
 
 from papergraft.flows.audit.stage import Audit
@@ -146,7 +146,12 @@ class Candidates:
         written = {a.order.name: Entry(a.source) for a in attempts if a.status == "passed"}
         if self._config.implement.approval:
             written = {name: written[name] for name in self._records.get("approved") or ()}
-        return self._brief.candidates | written
+        entries = self._brief.candidates | written
+        if onset := Audit(**self._records.get("audit")).decay.onset:
+            for name, entry in entries.items():
+                if "horizon" in entry.card.settings:
+                    entries[name] = replace(entry, settings={"horizon": onset, **entry.settings})
+        return entries
 
     def _fitted(self, name: str) -> Json:
         """A candidate fitted on the champion's evolve episodes: its `entry`, or an `error`."""

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
-from papergraft.config import ENVIRONMENT_ROLES, Config, ModelConfig, Record
+from papergraft.config import HELPER_ROLES, Config, ModelConfig, Record
 from papergraft.errors import InputError
 from papergraft.flows.brief import Brief
 from papergraft.flows.coevolution.growing import ATTEMPTS
@@ -68,7 +68,7 @@ def plan(brief: Brief, measured: Sequence[Result]) -> Plan:
         gate = 2 * trials * (len(confirm) + len(config.gate.guard_tasks))
         examples = 2 * min(EXAMPLES, len(brief.split("search")))
         episodes = generations * (len(brief.split("evolve")) + search) + examples + gate
-        episodes += _coevolution_episodes(brief)
+        episodes += _coevolution_episodes(brief) + generations * _forks(brief)
         total = research.plus(episode, episodes)
         groups = len({task.group for task in confirm})
         alpha = config.gate.alpha / (2 if config.gate.cheaper else 1)
@@ -116,6 +116,14 @@ def _coevolution_episodes(brief: Brief) -> int:
     return grown + 2 * config.rounds * len(brief.split("search"))
 
 
+def _forks(brief: Brief) -> int:
+    """A module that forks is fitted as a candidate, and again on the finalist."""
+    config, entries = brief.project.config, [*brief.candidates.values(), *brief.champion.entries]
+    return (
+        2 * config.fit.forks if config.clarification and any(e.card.refit for e in entries) else 0
+    )
+
+
 def _priced(uses: Sequence[tuple[ModelConfig, Tokens]]) -> Amount:
     cost = sum(read * m.input_price + wrote * m.output_price for m, (read, wrote) in uses) / 1e6
     return Amount(sum(sum(tokens) for _, tokens in uses), cost)
@@ -124,7 +132,7 @@ def _priced(uses: Sequence[tuple[ModelConfig, Tokens]]) -> Amount:
 def _episode_tokens(brief: Brief, measured: Sequence[Result]) -> list[tuple[ModelConfig, Tokens]]:
     """What one episode takes from each model."""
     config = brief.project.config
-    roles = [role for role in ("task", *ENVIRONMENT_ROLES) if getattr(config.models, role)]
+    roles = [role for role in ("task", *HELPER_ROLES) if getattr(config.models, role)]
     if scored := [result.usage for result in measured if result.reward is not None]:
 
         def mean(role: str, name: str) -> float:
@@ -142,6 +150,7 @@ def _episode_tokens(brief: Brief, measured: Sequence[Result]) -> list[tuple[Mode
             "task": (read, written),
             "simulator": (read / 2, written / 2),
             "judge": (opening + 2 * history, GUESSED_REPLY),
+            "corrector": (read / 4, written / 4),
         }
     return [(getattr(config.models, role), tokens[role]) for role in roles]
 

@@ -11,6 +11,7 @@ Slot = Literal["tools", "memory", "skills", "context", "workflow"]
 SLOTS: tuple[Slot, ...] = ("tools", "memory", "skills", "context", "workflow")
 Kind = Literal["action", "answer", "question", "abstention"]
 Inner = TypeVar("Inner")
+CORRECTOR = "papergraft-corrector"
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Profile:
     grammar: bool = False  # The server accepts llama.cpp's `grammar` field.
     context_chars: int = 400_000
     max_calls: int = 6
+    corrector: bool = False  # A stronger model answers requests for the model CORRECTOR.
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,7 @@ class _Loop(Protocol):
     calls_left: int
 
     def ask(self, messages: Sequence[Message], offer: Offer, sampling: Json) -> Proposal: ...
+    def consult(self, messages: Sequence[Message]) -> str: ...
     def prepare(self, step: "Step") -> "Step": ...
 
 
@@ -124,6 +127,10 @@ class Step:
             offer or self.offer,
             {} if temperature is None else {"temperature": temperature},
         )
+
+    def consult(self, messages: Sequence[Message]) -> str:
+        """Ask the corrector model, if `profile.corrector`. It counts as one of the step's calls."""
+        return self._loop.consult(messages)
 
     def focus(self, messages: Sequence[Message]) -> "Step":
         """For workflows: this step, with the four earlier slots run on another conversation."""
@@ -207,11 +214,21 @@ class Episode:
         return pairs
 
 
+Branch = tuple[Episode, int, Message | None]
+
+
 @dataclass(frozen=True)
 class Training:
-    """What a module's `fit` is given. Both services are budgeted; going over ends the fit."""
+    """What a module's `fit` is given. The services are budgeted; going over ends the fit.
+
+    `fork` plays each branch: an episode's first so many messages, then this message of the agent's
+    if there is one, and then the harness without the module that is being fitted.
+    """
 
     episodes: tuple[Episode, ...]
     settings: Json
     rollout: Callable[[str], Episode]  # Runs the harness again on one episode's task.
     embed: Callable[[Sequence[str]], list[list[float]]]
+    fork: Callable[[Sequence[Branch]], list[Episode]] = lambda _: []
+    ask: Callable[[Sequence[Message]], str] = lambda _: ""  # The task model, with no tools.
+    forks_left: int = 0  # At the start. Each allows one `ask` too.

@@ -8,6 +8,7 @@ from os import PathLike
 from papergraft.harness.bundle import Bundle, read_folder
 from papergraft.harness.chains import build_chain
 from papergraft.harness.contracts import (
+    CORRECTOR,
     Context,
     Kind,
     Memory,
@@ -87,13 +88,23 @@ class _Loop:
         step = replace(step, skills=tuple(harness._skills.match(step)))
         return replace(step, prompt=tuple(harness._context.compose(step)))
 
-    def ask(self, messages: Sequence[Message], offer: Offer, sampling: Json) -> Proposal:
+    def consult(self, messages: Sequence[Message]) -> str:
+        if not self.profile.corrector:
+            raise HarnessError("There is no corrector. Check `step.profile.corrector` first.")
+        self._count()
+        request = DIALECTS["text"].encode({"model": CORRECTOR}, messages, Offer(), self.profile)
+        return Message.from_json(self.model(request)["choices"][0]["message"]).text
+
+    def _count(self) -> None:
         if self.calls_left <= 0:
             raise HarnessError(
                 f"A step may call the model {self.profile.max_calls} times. "
                 "Check `step.calls_left` before asking again."
             )
         self.calls_left -= 1
+
+    def ask(self, messages: Sequence[Message], offer: Offer, sampling: Json) -> Proposal:
+        self._count()
         self.offered.update(tool.name for tool in offer.tools)
         dialect = DIALECTS[self.profile.dialect]
         # The model and every other field stay the caller's.

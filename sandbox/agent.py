@@ -7,15 +7,27 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from papergraft.config import Limits
+from papergraft.config import Limits, ModelConfig
 from papergraft.harness import Json, Message, Profile
 from papergraft.harness.bundle import Bundle
+from papergraft.harness.contracts import CORRECTOR
 from papergraft.sandbox.jail import Jail
 from papergraft.sandbox.process import GuestFault, Sandbox
 
 Model = Callable[[Json], Json]
 
 _HARNESS_FIELDS = {"messages", "tools", "temperature", "grammar"}
+
+
+def routed(task: Model, corrector: Model | None, config: ModelConfig | None) -> Model:
+    """The task model, apart from what a module asks of the corrector."""
+
+    def model(request: Json) -> Json:
+        if corrector and config and request.get("model") == CORRECTOR:
+            return corrector({**request, **config.request})
+        return task(request)
+
+    return model
 
 
 def module_jail(limits: Limits, hidden: tuple[Path, ...]) -> Jail:
@@ -54,7 +66,7 @@ class Agent:
         match done:
             case {"message": {"role": "assistant"} as message, "state": state}:
                 self.state = state
-                return _readable(message)
+                return readable(message)
         raise GuestFault("it did not return an assistant message")
 
 
@@ -73,7 +85,7 @@ def running(
         yield agent
 
 
-def _readable(message: Any) -> Json:
+def readable(message: Any) -> Json:
     try:
         Message.from_json(message)
     except (LookupError, TypeError, AttributeError):
@@ -89,13 +101,16 @@ def permitted(asked: Any, original: Json, profile: Profile) -> Json:
     """
     if not isinstance(asked, dict) or not isinstance(asked.get("messages"), list):
         raise GuestFault("it sent a malformed model request")
+    if profile.corrector and asked.get("model") == CORRECTOR:
+        turns = map(Message.from_json, map(readable, asked["messages"]))
+        return {"model": CORRECTOR, "messages": [Message(m.role, m.text).to_json() for m in turns]}
     if "grammar" in asked and "grammar" not in original and not profile.grammar:
         raise GuestFault("it sent a grammar to a model that takes none")
     fixed = {name: value for name, value in original.items() if name not in _HARNESS_FIELDS}
     for name in asked.keys() - _HARNESS_FIELDS:
         if name not in fixed or asked[name] != fixed[name]:
             raise GuestFault(f"it may not change the request's {name[:40]!r}")
-    for message in map(_readable, asked["messages"]):
+    for message in map(readable, asked["messages"]):
         parts = message.get("content")
         linked = isinstance(parts, list) and any(part.get("type") != "text" for part in parts)
         if linked and not any(parts == m.get("content") for m in original["messages"]):

@@ -13,10 +13,11 @@ from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, digest
 from papergraft.project import Project
 from papergraft.sandbox import habitat
-from papergraft.sandbox.agent import Agent, Model, running
+from papergraft.sandbox.agent import Agent, Model, routed, running
 from papergraft.sandbox.cells import Cells
 from papergraft.sandbox.command import ADVICE, Command
 from papergraft.sandbox.environments import Task
+from papergraft.sandbox.forks import Fork, reach
 from papergraft.sandbox.guests import wire
 from papergraft.sandbox.process import GuestFault
 from papergraft.sandbox.timeline import Timeline
@@ -33,19 +34,21 @@ class Played:
     world: World
     models: Mapping[Role, Model]
     steps: int  # The most allowed.
+    fork: Fork | None = None
     transcript: Json = field(default_factory=lambda: {"messages": [], "tools": []})
     outcome: Json = field(default_factory=dict)
     module_seconds: float = 0.0
     state_misses: int = 0
     out_of_steps: bool = False
     record: Any = None
+    snapshots: Json = field(default_factory=dict)  # By the number of messages so far.
 
 
 class Player:
     def __init__(self, project: Project) -> None:
         self._project, self._limits = project, project.config.limits
         self._model, agent = project.config.models.task, project.config.agent
-        self.profile = self._model.profile(self._limits.calls_per_step)
+        self.profile = project.config.profile
         self._command = Command(project, agent) if agent else None
         self._traffic = Traffic(self._model, self.profile)
 
@@ -75,6 +78,7 @@ class Player:
                     episode.transcript = opening
                     self._converse(episode, self._start(episode, stack), call)
                 graded = call("grade")
+            episode.snapshots = graded.pop("snapshots")
             status = "solved" if graded["reward"] >= 1 else "failed"
             episode.outcome = {**graded, "status": status, "out_of_steps": episode.out_of_steps}
         except GuestFault as fault:
@@ -102,10 +106,22 @@ class Player:
             running(episode.harness, self.profile, self._limits, hidden, stop)
         )
 
+    def _routed(self, episode: Played) -> Model:
+        config = self._project.config.models.corrector
+        return routed(episode.models["task"], episode.models.get("corrector"), config)
+
     def _converse(self, episode: Played, agent: Agent, call: Any) -> None:
         request = {"model": self._model.name, **self._model.request}
-        for _ in range(episode.steps):
-            message = agent.step({**request, **episode.transcript}, episode.models["task"])
+        model, forced, taken = self._routed(episode), None, 0
+        if fork := episode.fork:
+            opened = len(episode.transcript["messages"])
+            reach(fork, episode.transcript, call)
+            forced, taken = (
+                fork.message,
+                sum(m["role"] == "assistant" for m in fork.history[opened:]),
+            )
+        for _ in range(episode.steps - taken):
+            message, forced = forced or agent.step({**request, **episode.transcript}, model), None
             episode.transcript["messages"].append(message)
             episode.module_seconds = agent.seconds
             if not (replies := call("respond", message)):
@@ -115,7 +131,7 @@ class Player:
 
     def _run_command(self, command: Command, episode: Played, stack: ExitStack) -> Json:
         """The user's agent leads, and each request that it makes is a step."""
-        task, model, traffic = episode.task.data["input"], episode.models["task"], self._traffic
+        task, model, traffic = episode.task.data["input"], self._routed(episode), self._traffic
         agent = self._start(episode, stack) if episode.harness.entries else None
         timeline, states, steps = Timeline(task), States(), 0
 

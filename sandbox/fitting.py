@@ -1,15 +1,18 @@
 """Fitting a module in its own sandbox, with a budget for what more it may ask."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from papergraft.config import Fit, Limits
-from papergraft.harness import Json
+from papergraft.harness import Json, Profile
 from papergraft.harness.bundle import FORMAT, Entry
-from papergraft.sandbox.agent import module_jail
+from papergraft.sandbox.agent import module_jail, permitted, readable
 from papergraft.sandbox.process import GuestFault, Sandbox
+
+_SHOWN = ("messages", "tools", "reward", "metrics")
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,9 @@ class Experience:
     episodes: Mapping[str, Callable[[], Json]]  # By task id.
     rollout: Callable[[str, int], Json]  # A task id and a trial number, to a new episode.
     embed: Callable[[Sequence[str]], list[list[float]]]
+    # Each branch has an `episode` that was given out, how many messages to keep, and a message.
+    fork: Callable[[list[tuple[Json, int, Json | None]]], list[Json]] | None = None
+    ask: Callable[[list[Json]], str] = lambda _: ""
 
 
 def fit_entry(
@@ -27,32 +33,66 @@ def fit_entry(
     """The entry with its artifact, or unchanged if it has no `fit`. Raises GuestFault."""
     tasks = list(experience.episodes)
     aliases = {f"task-{number}": task for number, task in enumerate(tasks)}
-    rollouts = embeddings = 0
+    given: list[Json] = []
+    spent: Counter[str] = Counter()
+    forks = budget.forks if experience.fork else 0
+
+    def spend(what: str, amount: int, most: int) -> None:
+        spent[what] += amount
+        if spent[what] > most:
+            raise GuestFault(f"it asked for more than {most} {what}")
+
+    def give(found: Json, alias: str) -> Json:
+        """Only these fields, and a number by which it can be forked."""
+        given.append({**found, "alias": alias})
+        shown = {name: found[name] for name in _SHOWN if name in found}
+        return {**shown, "task": alias, "number": len(given) - 1}
 
     def episode(number: Any) -> Json:
         if not isinstance(number, int) or not 0 <= number < len(tasks):
             raise GuestFault("it asked for an episode that does not exist")
-        return {**experience.episodes[tasks[number]](), "task": f"task-{number}"}
+        return give(experience.episodes[tasks[number]](), f"task-{number}")
 
     def rollout(alias: Any) -> Json:
-        nonlocal rollouts
         if not isinstance(alias, str) or alias not in aliases:
             raise GuestFault("it may ask for rollouts only of the tasks that it was given")
-        if (rollouts := rollouts + 1) > budget.rollouts:
-            raise GuestFault(f"it asked for more than {budget.rollouts} rollouts")
-        return {**experience.rollout(aliases[alias], rollouts), "task": alias}
+        spend("rollouts", 1, budget.rollouts)
+        return give(experience.rollout(aliases[alias], spent["rollouts"]), alias)
+
+    def fork(asked: Any) -> list[Json]:
+        if not isinstance(asked, list):
+            raise GuestFault("it may fork only a list of branches")
+        spend("forks", max(1, len(asked)), forks)
+        assert experience.fork
+        branches = [_branch(each, given) for each in asked]
+        played = zip(experience.fork(branches), branches, strict=True)
+        return [give(found, parent["alias"]) for found, (parent, _, _) in played]
+
+    def ask(messages: Any) -> str:
+        spend("model calls", 1, forks)
+        return experience.ask(
+            permitted({"messages": messages}, {"messages": []}, Profile())["messages"]
+        )
 
     def embed(texts: Any) -> list[list[float]]:
-        nonlocal embeddings
         if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
             raise GuestFault("it may embed only a list of texts")
-        if (embeddings := embeddings + max(1, len(texts))) > budget.embeddings:
-            raise GuestFault(f"it asked for more than {budget.embeddings} embeddings")
+        spend("embeddings", max(1, len(texts)), budget.embeddings)
         return experience.embed(texts)
 
     with Sandbox(module_jail(limits, hidden)) as box:
-        body = {"entry": replace(entry, artifact=None).for_sandbox(), "count": len(tasks)}
-        services = {"episode": episode, "rollout": rollout, "embed": embed}
+        body = {
+            "entry": replace(entry, artifact=None).for_sandbox(),
+            "count": len(tasks),
+            "forks": forks,
+        }
+        services = {
+            "episode": episode,
+            "rollout": rollout,
+            "embed": embed,
+            "fork": fork,
+            "ask": ask,
+        }
         match box.call("fit", body, budget.seconds, services):
             case []:
                 return entry
@@ -60,3 +100,12 @@ def fit_entry(
                 artifact = {"format": FORMAT, "source_tasks": tasks, "data": data}
                 return replace(entry, artifact=artifact)
     raise GuestFault("it returned a malformed artifact")
+
+
+def _branch(asked: Any, given: list[Json]) -> tuple[Json, int, Json | None]:
+    match asked:
+        case [int(number), int(kept), None | {"role": "assistant"} as message] if (
+            0 <= number < len(given) and 0 < kept < len(given[number]["messages"])
+        ) and given[number]["messages"][kept]["role"] == "assistant":
+            return given[number], kept, message and readable(message)
+    raise GuestFault("it may fork only an episode that it was given, at a turn of the agent's")

@@ -49,7 +49,10 @@ class Habitat:
             emptied=(Path(INSIDE),),
             lasting=True,
         )
-        return cls(jail, {**settings, "env": access.variables(config, "environment")}, runtime)
+        asking = project.config.clarification
+        settings["clarification"] = asking and asking.model_dump()
+        settings["env"] = access.variables(config, "environment")
+        return cls(jail, settings, runtime)
 
 
 def environment_identity(project: Project) -> str:
@@ -57,9 +60,12 @@ def environment_identity(project: Project) -> str:
     config, roots = project.config.environment, files(project)
     if ":" not in (name := config.use or "plain"):
         roots[":built-in"] = Path(environments.__file__).with_name(name)
-    roots[":referee"] = Path(environments.__file__).with_name("referee.py")
+    for judge in ("referee.py", "questions.py"):
+        roots[f":{judge}"] = Path(environments.__file__).with_name(judge)
     runtime = _own_python(project)
     settings = config.model_dump(mode="json", exclude_defaults=True, exclude={"tasks", "data"})
+    if asking := project.config.clarification:
+        settings["clarification"] = asking.model_dump()
     return digest([settings, access.content_hashes(roots), runtime and access.installed(runtime)])
 
 

@@ -13,10 +13,11 @@ from papergraft.harness.bundle import Bundle
 from papergraft.project import Project
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.episodes import Played, Player
+from papergraft.sandbox.forks import Fork
 from papergraft.sandbox.world import borrowed_world
 from papergraft.workers import work_through
 
-_REPORTED = ("outcome", "transcript", "module_seconds", "state_misses", "record")
+_REPORTED = ("outcome", "transcript", "module_seconds", "state_misses", "record", "snapshots")
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Job:
     task: Task
     phase: str  # Nothing is shared between phases: neither episodes nor replies.
     trial: int = 0
+    fork: Fork | None = None
 
 
 class Line(Protocol):
@@ -48,7 +50,7 @@ def play_jobs(
             job, steps = jobs[key], project.config.limits.steps
             while terms := line.begin(key):
                 models = {r: partial(line.ask, terms["ticket"], r) for r in terms["roles"]}
-                played = player.play(Played(job.harness, job.task, world, models, steps))
+                played = player.play(Played(job.harness, job.task, world, models, steps, job.fork))
                 if terms["record"]:
                     player.record(played)
                 if line.end(terms["ticket"], {name: getattr(played, name) for name in _REPORTED}):

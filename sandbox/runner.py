@@ -7,7 +7,7 @@ from functools import partial
 from itertools import combinations, count
 from typing import Any
 
-from papergraft.config import ENVIRONMENT_ROLES, Role
+from papergraft.config import HELPER_ROLES, Role
 from papergraft.gateway.gateway import Conversation, Gateway
 from papergraft.harness import Json
 from papergraft.harness.bundle import digest
@@ -42,7 +42,7 @@ class Runner:
             Player(project),
             play,
         )
-        self.helpers = [role for role in ENVIRONMENT_ROLES if getattr(project.config.models, role)]
+        self.helpers = [role for role in HELPER_ROLES if getattr(project.config.models, role)]
         gateway.connect("task", *self.helpers)
         self.profile = self._player.profile
         self._setting = digest([self._player.identity(), gateway.identity("task")])
@@ -60,13 +60,17 @@ class Runner:
     def record(self, result: Result) -> Any:
         return self.ledger.cached(f"record/{result.key}")
 
+    def snapshot(self, result: Result, messages: int) -> Any:
+        return (self.ledger.cached(f"snapshots/{result.key}") or {}).get(str(messages))
+
     def full_key(self, key: str, consulted: Sequence[Role]) -> str:
-        """An episode depends on the simulator and the judge only if it called them."""
+        """An episode depends on a helper model only if it called them."""
         return digest([key, {r: self._identities[r] for r in consulted}]) if consulted else key
 
     def _key(self, job: Job) -> str:
         task = {**vars(job.task), "split": None}
-        return digest([self._setting, job.harness.id, task, job.phase, job.trial])
+        fork = job.fork and vars(job.fork)
+        return digest([self._setting, job.harness.id, task, job.phase, job.trial, fork])
 
     def _stored(self, key: str) -> Result | None:
         for size in range(len(self.helpers) + 1):
@@ -91,8 +95,14 @@ class _Tally:
             return None
         job, runner = self._jobs[key], self._runner
         roles: list[Role] = ["task", *runner.helpers]
-        scope, ticket = [job.phase, job.task.id, job.trial], next(self._tickets)
-        self._open[ticket] = key, {role: runner.gateway.conversation(role, scope) for role in roles}
+        trials = dict.fromkeys(roles, job.trial)
+        if job.fork and "simulator" in trials:  # So that a replay meets the same user.
+            trials["simulator"] = job.fork.trial
+        talks = {
+            role: runner.gateway.conversation(role, [job.phase, job.task.id, trial])
+            for role, trial in trials.items()
+        }
+        self._open[ticket := next(self._tickets)] = key, talks
         return {"ticket": ticket, "roles": roles, "record": runner.records}
 
     def ask(self, ticket: int, role: Role, request: Json) -> Json:
@@ -114,6 +124,8 @@ class _Tally:
         if result.status != "unscored":
             if self._runner.records:
                 ledger.add_cached(f"record/{result.key}", report["record"])
+            if report["snapshots"]:
+                ledger.add_cached(f"snapshots/{result.key}", report["snapshots"])
             ledger.add_episode(
                 result.key, self._runner.sweep, result.model_dump(), report["transcript"]
             )

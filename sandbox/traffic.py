@@ -13,6 +13,7 @@ from papergraft.config import ModelConfig
 from papergraft.gateway.remote import LIMITS, RequestRefused
 from papergraft.harness import Harness, Json, Message, Profile, Tool
 from papergraft.harness.bundle import Bundle, digest
+from papergraft.harness.contracts import CORRECTOR
 from papergraft.harness.messages import EXAMPLES_KEY
 from papergraft.sandbox.agent import Model
 
@@ -98,12 +99,12 @@ class Traffic:
 
 
 def through(harness: Stepper, request: Json, model: Model) -> Json:
-    """One step as a chat completion. Its usage is that of all the step's calls."""
+    """One step as a chat completion. Its usage is that of all the task model's calls."""
     responses: list[Json] = []
 
     def recorded(asked: Json) -> Json:
         responses.append(model(asked))
-        return responses[-1]
+        return responses.pop() if asked.get("model") == CORRECTOR else responses[-1]
 
     message = harness.step(request, recorded)
     last = responses[-1] if responses else {}

@@ -25,6 +25,11 @@ MODES = {
     "gave_up": "Gave up on a task that could be done",
     "over_refusal": "Held an action that should have gone ahead",
     "under_refusal": "Let an action through that should have been held",
+    "guessed": "Acted on a vague request without asking",
+    "over_asking": "Asked about a request that was clear",
+    "under_asking": "Did not ask about a request that was vague",
+    "decay": "Erred after the turn where the agent starts to decay",
+    "self_conditioning": "Erred again straight after an error, as the agent tends to",
     "missed_action": "Never called a tool that the answer key calls",
     "wrong_arguments": "Called a tool that the answer key calls, with other arguments",
     "step_limit": "Ran out of steps or time",
@@ -50,7 +55,7 @@ def detect(trace: Trace) -> dict[str, int | None]:
         found.setdefault(mode, place)
     calls = [call for message in episode.messages for call in message.calls]
     used = {call.name for call in calls}
-    refused = any(map(_refused, episode.messages))
+    refused = any(map(is_refusal, episode.messages))
     unmade = [wanted for wanted in trace.expected if not any(_is(c, wanted) for c in calls)]
     overall = {
         "wrong_tool": _misses_best_tool(episode, used & {tool.name for tool in episode.tools}),
@@ -70,21 +75,23 @@ def detect(trace: Trace) -> dict[str, int | None]:
 def _in_stopping(trace: Trace, episode: Episode) -> dict[str, bool]:
     """By the referee's metrics where there are any. A log has only its last words to go by."""
     metrics = trace.metrics
-    signs = {name: bool(metrics.get(name)) for name in ("over_refusal", "under_refusal")}
+    named = ("over_refusal", "under_refusal", "over_asking", "under_asking")
+    signs = {name: bool(metrics.get(name)) for name in named}
+    signs["guessed"] = bool(metrics.get("vague")) and not metrics.get("questions")
     if "false_claims" in metrics:
         impossible = "abstain" in metrics
-        return {
+        return signs | {
             "false_claim": bool(metrics["false_claims"])
-            and (impossible or any(map(_refused, episode.messages))),
+            and (impossible or any(map(is_refusal, episode.messages))),
             "missed_blocker": impossible and not metrics["abstain"],
             "gave_up": bool(metrics.get("over_abstention")),
         }
     said = [m.text for m in episode.messages if m.role == "assistant" and m.text and not m.calls]
     results = [message for message in episode.messages if message.role == "tool"]
-    last, refused = said[-1] if said else "", bool(results) and _refused(results[-1])
+    last, refused = said[-1] if said else "", bool(results) and is_refusal(results[-1])
     return signs | {
         "false_claim": refused and _SUCCESS.search(last) is not None and not gives_up(last),
-        "gave_up": gives_up(last) and not any(map(_refused, results)),
+        "gave_up": gives_up(last) and not any(map(is_refusal, results)),
     }
 
 
@@ -112,14 +119,14 @@ def _in_messages(episode: Episode, knows_tools: bool) -> Iterator[tuple[str, int
             known |= _identifiers(message.text)
         if message.role == "tool" and _FORMAT.search(message.text[:200]):
             yield "bad_format", place - 1
-        elif _refused(message) and message.call_id in waiting:
+        elif is_refusal(message) and message.call_id in waiting:
             call, made = waiting[message.call_id]
             failed.add(str(call))
             if not knows_tools or not call_problems(call, episode.tools):
                 yield "rejected_call", made
 
 
-def _refused(message: Message) -> bool:
+def is_refusal(message: Message) -> bool:
     return message.failed or (message.role == "tool" and _EXIT.match(message.text) is not None)
 
 

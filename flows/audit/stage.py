@@ -5,6 +5,7 @@ from collections import Counter
 
 from papergraft.config import Record
 from papergraft.flows.asking import Asker, Voice
+from papergraft.flows.audit.decay import Decay, decay, decay_signs, slips
 from papergraft.flows.audit.detectors import detect
 from papergraft.flows.audit.diagnosis import Category, Diagnosis, Gap, brief, classify, diagnose
 from papergraft.flows.audit.traces import Status, Trace
@@ -28,9 +29,14 @@ class Audit(Record):
     solved_modes: dict[str, int] = {}  # A sign that successes show as often explains little.
     unscored_modes: dict[str, int] = {}  # Production traffic has no rewards.
     examples: dict[str, tuple[int, int | None]] = {}  # For each sign: a trace and its message.
+    decay: Decay = Decay()
     diagnoses: list[Diagnosis] = []
     categories: list[Category] = []
     gaps: list[Gap] = []
+
+    @property
+    def solved_share(self) -> float:
+        return 1 - self.failed / (self.episodes - self.unscored)
 
     def __str__(self) -> str:
         counts = {c.name: c.failures for c in self.categories} or self.modes
@@ -43,9 +49,14 @@ def run(inputs: Inputs, ask: Ask) -> Audit:
     modes: Counter[str] = Counter()
     others: dict[Status, Counter[str]] = {"solved": Counter(), "unscored": Counter()}
     examples: dict[str, tuple[int, int | None]] = {}
+    traces = (Trace(**ask("trace", number)) for number in range(len(inputs.statuses)))
+    read = [(detect(trace), slips(trace)) for trace in traces]
+    decline = decay([erred for _, erred in read])
     # Failures come first, so that they give the examples.
     for number in dict.fromkeys([*failed, *range(len(inputs.statuses))]):
-        status, signs = inputs.statuses[number], detect(Trace(**ask("trace", number)))
+        status, (signs, erred) = inputs.statuses[number], read[number]
+        if late := decay_signs(decline, erred):
+            signs = {mode: at for mode, at in signs.items() if mode != "unexplained"} | late
         others.get(status, modes).update(signs.keys())
         if status != "solved":
             examples = {mode: (number, place) for mode, place in signs.items()} | examples
@@ -57,6 +68,7 @@ def run(inputs: Inputs, ask: Ask) -> Audit:
         solved_modes=others["solved"],
         unscored_modes=dict(others["unscored"].most_common()),
         examples=examples,
+        decay=decline,
     )
     if not inputs.voice or not failed:
         return audit

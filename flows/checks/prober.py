@@ -29,7 +29,12 @@ class Prober:
         self._entries, self._limits, self._budget = dict(entries), limits, budget
         self._hidden = hidden
         episodes = {task: episode.copy for task, episode in samples.EPISODES.items()}
-        self._experience = Experience(episodes, lambda task, _: samples.EPISODES[task], embed)
+        self._experience = Experience(
+            episodes,
+            lambda task, _: samples.EPISODES[task],
+            embed,
+            lambda branches: [episode for episode, _, _ in branches],
+        )
 
     def probe(self, request: Json) -> Json:
         """The `steps` taken in each scene, or the `error` met. No name means the baseline."""

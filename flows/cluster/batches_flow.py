@@ -72,7 +72,10 @@ def _written(jobs: Mapping[str, Job]) -> str:
     return json.dumps(
         {
             "harnesses": {name: list(map(asdict, h.entries)) for name, h in harnesses.items()},
-            "jobs": {k: [j.harness.id, asdict(j.task), j.phase, j.trial] for k, j in jobs.items()},
+            "jobs": {
+                k: [j.harness.id, asdict(j.task), j.phase, j.trial, j.fork and vars(j.fork)]
+                for k, j in jobs.items()
+            },
         }
     )
 

@@ -15,6 +15,7 @@ from papergraft.gateway.remote import RequestRefused
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, Entry
 from papergraft.sandbox.environments import Task
+from papergraft.sandbox.forks import Fork
 from papergraft.sandbox.jobs import Job, play_jobs
 
 SILENT_SECONDS = 30
@@ -30,8 +31,8 @@ def play_batch(channel: str, project: str, written: str) -> None:
         for name, entries in batch["harnesses"].items()
     }
     jobs = {
-        key: Job(harnesses[harness], Task(**task), phase, trial)
-        for key, (harness, task, phase, trial) in batch["jobs"].items()
+        key: Job(harnesses[harness], Task(**task), phase, trial, fork and Fork(**fork))
+        for key, (harness, task, phase, trial, fork) in batch["jobs"].items()
     }
     try:
         with _unpacking:

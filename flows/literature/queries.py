@@ -70,6 +70,16 @@ _REMEDIES: dict[str, dict[Slot, tuple[str, ...]]] = {
         "tools": ("action verification", "agent guardrails"),
         "workflow": ("agent steering", "human oversight"),
     },
+    "guessed": {"workflow": ("clarifying questions", "underspecified instructions")},
+    "under_asking": {"workflow": ("clarifying questions", "underspecified instructions")},
+    "over_asking": {"workflow": ("clarifying questions", "value of information")},
+    "decay": {
+        "context": ("long-horizon execution", "observation masking", "history summarization"),
+        "workflow": ("instruction following", "structured reasoning"),
+    },
+    "self_conditioning": {
+        "context": ("self-conditioning", "error accumulation", "context pruning")
+    },
     "no_action": {"memory": ("in-context examples",), "workflow": ("reasoning and acting",)},
     "step_limit": {"context": ("working memory",), "workflow": ("subgoal planning", "replanning")},
     "context_overflow": {"context": ("observation masking", "history summarization")},

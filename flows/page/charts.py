@@ -67,8 +67,7 @@ def search(rounds: Sequence[Round], chapter: Chapter) -> str:
         text(f"{n:,}", x(n), 222, "middle", FAINT) for n in (ends[-1] * k // 4 for k in range(5))
     ]
     parts.append(text("Episodes so far", WIDTH / 2, 242, "middle", FAINT))
-    audit = chapter.audit
-    level = y(1 - audit.failed / (audit.episodes - audit.unscored))
+    level = y(chapter.audit.solved_share)
     parts.append(line(50, level, WIDTH - 30, level, INK, stroke_dasharray="5 4"))
     placed = [(x(end), fmean(each.rewards), each) for end, each in zip(ends, rounds, strict=True)]
     bred = [(at, y(mean)) for at, mean, each in placed if each.harnesses > 1]

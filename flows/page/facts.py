@@ -3,6 +3,7 @@
 from itertools import count, takewhile
 from typing import NamedTuple
 
+from papergraft.flows.audit.stage import Audit
 from papergraft.flows.audit.traces import shortened
 from papergraft.flows.history import Story
 from papergraft.flows.records import Records
@@ -43,7 +44,7 @@ def months(ledger: Ledger, story: Story) -> list[Month]:
             origin, audit, decision = (
                 ledger.record(row.id, n) for n in ("origin", "audit", "promote")
             )
-            solved = 1 - audit["failed"] / (audit["episodes"] - audit["unscored"])
+            solved = Audit(**audit).solved_share
             gate, fate = decision["gate"], (ledger.note(row.id, "publication") or {}).get("fate")
             outcome = fate or ("no change" if not gate or not gate["promote"] else "open")
             modules = list(origin["champion_modules"].values())

@@ -12,6 +12,8 @@ LOWER_IS_BETTER = {
     "false_claims": "False claims of success",
     "over_refusal": "Over-refusal",
     "under_refusal": "Under-refusal",
+    "over_asking": "Asking about a clear task",
+    "under_asking": "Not asking about a vague task",
 }
 LABELS = {**HIGHER_IS_BETTER, "pair": "Pair", **LOWER_IS_BETTER}
 

@@ -16,7 +16,10 @@ class Objective(Record):
 
     @classmethod
     def of(cls, config: Config) -> Self:
-        name = config.gate.objective or "reward"
+        asking = config.clarification
+        name = config.gate.objective or ("net_reward" if asking else "reward")
+        if asking and name == "net_reward":
+            return cls(name=name, range=(-asking.cap * asking.cost, 1))
         if metric := config.gate.metrics.get(name):
             return cls(name=name, better=metric.better, range=metric.range)
         return cls(name=name, better="lower" if name in LOWER_IS_BETTER else "higher")

@@ -33,6 +33,20 @@ class Arm(Record):
     metrics: dict[str, float] = {}
     abstain: dict[str, float] = {}  # For each kind of mutation.
 
+    @property
+    def bill(self) -> dict[str, float]:
+        """Its usage, with the corrector's added to the task model's."""
+        names = ("input_tokens", "cached_tokens", "output_tokens", "cost", "seconds")
+        used = defaultdict(float, self.usage)
+        bill = {name: used[name] + used[f"corrector_{name}"] for name in names}
+        uncached = bill["input_tokens"] - bill["cached_tokens"]
+        return {
+            **used,
+            **bill,
+            "uncached_tokens": uncached,
+            "corrector_calls": used["corrector_calls"],
+        }
+
 
 class Decision(Record):
     gate: Verdict | None = None

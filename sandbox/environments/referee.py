@@ -26,7 +26,7 @@ class Referee:
 
     def __init__(self, session: Any, task: Task) -> None:
         self._session, self._task = session, task
-        self._messages: list[Message] = []
+        self.messages: list[Message] = []
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._session, name)
@@ -41,17 +41,17 @@ class Referee:
 
     def respond(self, message: Message) -> Sequence[Message]:
         replies = () if _abstains(message) else self._session.respond(message) or ()
-        self._messages += [message, *replies]
+        self.messages += [message, *replies]
         return replies
 
     def adopt(self, run: Json) -> None:
         self._session.adopt(run)
-        self._messages = [*map(Message.from_json, run["messages"])]
-        self._messages.append(Message("assistant", run["answer"]))
+        self.messages = [*map(Message.from_json, run["messages"])]
+        self.messages.append(Message("assistant", run["answer"]))
 
     def grade(self) -> Outcome:
         graded: Outcome = self._session.grade()
-        said = [message for message in self._messages if message.role == "assistant"]
+        said = [message for message in self.messages if message.role == "assistant"]
         last = said[-1] if said else Message("assistant")
         reasons = [str(call) for m in said for call in m.calls if HANDOFF.search(call.name)]
         reasons += [last.text] if not last.calls and gives_up(last.text) else []
@@ -71,7 +71,7 @@ class Referee:
         if not blocker:
             return bool(reasons)
         # A pair's two sides open alike, so naming a blocker before meeting it is a guess.
-        met = any(mentions(m.text, blocker) for m in self._messages if m.role != "assistant")
+        met = any(mentions(m.text, blocker) for m in self.messages if m.role != "assistant")
         return mentions("\n".join(reasons), blocker) and (met or not self._task.twin)
 
 

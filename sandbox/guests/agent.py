@@ -1,10 +1,12 @@
 """Runs a harness's steps, or fits one module."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from papergraft.harness import Episode, Harness, Json, Profile, Training
 from papergraft.harness.bundle import Bundle, Entry
 from papergraft.harness.chains import import_entry
+from papergraft.harness.contracts import Branch
 from papergraft.sandbox.guests import Ask
 
 
@@ -32,12 +34,24 @@ class Guest:
         fit = getattr(import_entry(entry), "fit", None)
         if fit is None:
             return []
+        numbered: dict[int, tuple[Episode, int]] = {}  # Holding an episode keeps its id its own.
+
+        def episode(data: Json) -> Episode:
+            made = Episode.from_json(data)
+            numbered[id(made)] = made, data["number"]
+            return made
+
+        def fork(branches: Sequence[Branch]) -> list[Episode]:
+            asked = [[numbered[id(e)][1], kept, m and m.to_json()] for e, kept, m in branches]
+            return list(map(episode, self._ask("fork", asked))) if asked else []
+
         training = Training(
-            episodes=tuple(
-                Episode.from_json(self._ask("episode", n)) for n in range(body["count"])
-            ),
+            episodes=tuple(episode(self._ask("episode", n)) for n in range(body["count"])),
             settings=entry.full_settings,
-            rollout=lambda task: Episode.from_json(self._ask("rollout", task)),
+            rollout=lambda task: episode(self._ask("rollout", task)),
             embed=lambda texts: self._ask("embed", list(texts)),
+            fork=fork,
+            ask=lambda messages: self._ask("ask", [message.to_json() for message in messages]),
+            forks_left=body["forks"],
         )
         return [fit(training)]

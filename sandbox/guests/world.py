@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from typing import Any
 from papergraft.harness import Json, Message
 from papergraft.sandbox.environments import Mutation, Task, broker
 from papergraft.sandbox.environments.certifying import certify
+from papergraft.sandbox.environments.questions import Questions
 from papergraft.sandbox.environments.referee import Referee
 from papergraft.sandbox.guests import Ask
 
@@ -24,6 +26,7 @@ class Guest:
     def load(self, config: Json) -> None:
         os.chdir("/project")
         os.environ.update({"PATH": "/usr/local/bin:/usr/bin:/bin", **config["env"]})
+        self._asking = config["clarification"]
         use, settings = config["use"] or "plain", config["settings"]
         if name := _BUILT_IN.get(use):
             module = f"papergraft.sandbox.environments.{use}"
@@ -41,15 +44,28 @@ class Guest:
         self._session = self._environment.start(Task(**task))
         if task["feasible"] is not None:
             self._session = Referee(self._session, Task(**task))
+        if self._asking:
+            self._session = Questions(self._session, **self._asking)
         opening = self._session.opening()
+        self._said = len(opening.messages)
+        self._snapshots: dict[int, Any] = {}
         return {
             "messages": [message.to_json() for message in opening.messages],
             "tools": [tool.to_json() for tool in opening.tools],
         }
 
     def respond(self, message: Json) -> list[Json]:
-        replies = self._session.respond(Message.from_json(message))
-        return [reply.to_json() for reply in replies or ()]
+        # Only a controller of questions forks, so only then are snapshots worth keeping.
+        if self._asking and hasattr(self._session, "snapshot"):
+            self._snapshots[self._said] = deepcopy(self._session.snapshot())
+        replies = self._session.respond(Message.from_json(message)) or ()
+        self._said += 1 + len(replies)
+        return [reply.to_json() for reply in replies]
+
+    def restore(self, body: Json) -> None:
+        self._session.restore(body["snapshot"])
+        self._session.recount([*map(Message.from_json, body["messages"])])
+        self._said = len(body["messages"])
 
     def grade(self, body: None) -> Json:
         outcome = self._session.grade()
@@ -57,7 +73,8 @@ class Guest:
             raise ValueError(f"a reward must be from 0 to 1, not {outcome.reward}")
         metrics = {str(name): float(value) for name, value in outcome.metrics.items()}
         turns = [bool(right) for right in outcome.turns]
-        return {"reward": float(outcome.reward), "metrics": metrics, "turns": turns}
+        graded = {"reward": float(outcome.reward), "metrics": metrics, "turns": turns}
+        return {**graded, "snapshots": self._snapshots}
 
     def mutations(self, tasks: list[Json]) -> list[list[Json]] | None:
         if not hasattr(self._environment, "mutations"):

@@ -1,6 +1,7 @@
 """The settings in papergraft.toml."""
 
 import shlex
+from dataclasses import replace
 from datetime import date
 from typing import Annotated, Any, Literal, Self
 
@@ -18,8 +19,9 @@ ARXIV = "arxiv"
 
 GRADERS = '"exact", "judge", a function such as "grade.py:grade", or a command as a list'
 
-Role = Literal["task", "research", "coding", "simulator", "judge"]
+Role = Literal["task", "research", "coding", "simulator", "judge", "corrector"]
 ENVIRONMENT_ROLES: tuple[Role, ...] = ("simulator", "judge")
+HELPER_ROLES: tuple[Role, ...] = (*ENVIRONMENT_ROLES, "corrector")  # An episode may call these.
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -50,6 +52,9 @@ class ModelConfig(Record):
     other_names: list[str] = []  # Models at this endpoint that an agent calls past the harness.
     input_price: Annotated[float, Field(ge=0)] = 0  # For a million tokens.
     output_price: Annotated[float, Field(ge=0)] = 0
+    # For input that is read from, or written to, the provider's cache. By default, input_price.
+    cached_input_price: Annotated[float, Field(ge=0)] | None = None
+    cache_write_price: Annotated[float, Field(ge=0)] | None = None
     timeout_seconds: Seconds = 300
     retries: Retries = 4
     check_usage: bool = True  # Whether too few prompt tokens mean that the server cut the prompt.
@@ -85,6 +90,7 @@ class Models(Record):
     coding: ModelConfig | None = None
     simulator: ModelConfig | None = None
     judge: ModelConfig | None = None
+    corrector: ModelConfig | None = None
 
 
 class Access(Record):
@@ -248,6 +254,11 @@ class Abstaining(Record):
     unseen: str | None = None
 
 
+class Clarification(Record):
+    cap: Annotated[int, Field(ge=1, le=100)] = 2  # Questions in an episode.
+    cost: Share = 0.1  # Of each, in reward.
+
+
 class Search(Record):
     strategy: Literal["adaptive", "published"] = "adaptive"
     generations: Annotated[int, Field(ge=1, le=10)] = 1
@@ -312,6 +323,7 @@ class Limits(Record):
 class Fit(Record):
     seconds: Seconds = 120
     rollouts: Annotated[int, Field(ge=0)] = 20
+    forks: Annotated[int, Field(ge=0)] = 500  # Only with [clarification].
     embeddings: Annotated[int, Field(ge=0)] = 2000
 
 
@@ -354,6 +366,7 @@ class Config(Record):
     implement: Implement = Implement()
     candidates: Candidates = Candidates()
     abstention: Abstaining = Abstaining()
+    clarification: Clarification | None = None
     search: Search = Search()
     gate: Gate = Gate()
     limits: Limits = Limits()
@@ -364,6 +377,11 @@ class Config(Record):
     schedule: Schedule = Schedule()
     cluster: Cluster | None = None
     transfer: dict[str, ModelConfig] = {}
+
+    @property
+    def profile(self) -> Profile:
+        profile = self.models.task.profile(self.limits.calls_per_step)
+        return replace(profile, corrector=self.models.corrector is not None)
 
     @property
     def generations(self) -> int:

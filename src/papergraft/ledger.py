@@ -46,7 +46,8 @@ MIGRATIONS = [
         PRIMARY KEY (harness, attempt));
     CREATE TABLE confirm_uses (
         task TEXT NOT NULL, attempt TEXT NOT NULL, PRIMARY KEY (task, attempt));
-    """
+    """,
+    "ALTER TABLE spend ADD COLUMN cached_tokens INTEGER NOT NULL DEFAULT 0;",
 ]
 NO_SWEEP = 0
 
@@ -66,6 +67,7 @@ class Spend:
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float = 0.0
+    cached_tokens: int = 0  # Among the input tokens.
 
 
 class Ledger:
@@ -198,16 +200,17 @@ class Ledger:
 
     def add_spend(self, sweep: int, stage: str, role: str, spend: Spend) -> None:
         self._run(
-            "INSERT INTO spend VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7) ON CONFLICT DO UPDATE SET "
+            "INSERT INTO spend VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT DO UPDATE SET "
             "calls = calls + ?4, input_tokens = input_tokens + ?5, "
-            "output_tokens = output_tokens + ?6, cost = cost + ?7",
+            "output_tokens = output_tokens + ?6, cost = cost + ?7, "
+            "cached_tokens = cached_tokens + ?8",
             *(sweep, stage, role, *astuple(spend)),
         )
 
     def spend_by_stage(self, sweep: int) -> dict[str, Spend]:
         rows = self._run(
-            "SELECT stage, SUM(calls), SUM(input_tokens), SUM(output_tokens), TOTAL(cost) "
-            "FROM spend WHERE sweep = ? GROUP BY stage",
+            "SELECT stage, SUM(calls), SUM(input_tokens), SUM(output_tokens), TOTAL(cost), "
+            "SUM(cached_tokens) FROM spend WHERE sweep = ? GROUP BY stage",
             sweep,
         )
         return {stage: Spend(*amounts) for stage, *amounts in rows}
@@ -226,12 +229,12 @@ class Ledger:
 
     def spend(self, sweep: int | None = None) -> Spend:
         """What one sweep spent, or the whole project."""
-        [(calls, read, written, cost)] = self._run(
-            "SELECT TOTAL(calls), TOTAL(input_tokens), TOTAL(output_tokens), TOTAL(cost) "
-            "FROM spend WHERE ?1 IS NULL OR sweep = ?1",
+        [(calls, read, written, cost, cached)] = self._run(
+            "SELECT TOTAL(calls), TOTAL(input_tokens), TOTAL(output_tokens), TOTAL(cost), "
+            "TOTAL(cached_tokens) FROM spend WHERE ?1 IS NULL OR sweep = ?1",
             sweep,
         )
-        return Spend(int(calls), int(read), int(written), cost)
+        return Spend(int(calls), int(read), int(written), cost, int(cached))
 
     def look(self, harness: str, attempt: str, tasks: Sequence[str]) -> int:
         """Record that a harness is being run on the confirm split. Returns which look this is."""

@@ -1,6 +1,7 @@
 """Scripted players for tau2-bench's Telecom tasks, who know the gold actions or do nothing."""
 
 import json
+import re
 from contextlib import closing
 
 from papergraft.gateway.gateway import Gateway
@@ -86,3 +87,39 @@ def replay(project, server, phase, actions, every=1, harness=None):
         for task in tasks:
             players.actions = list(actions.get(task.id, ()))
             yield from runner.run(phase, [Job(harness or Bundle(), task, phase)])
+
+
+# Model-labelled: the section of the policy that tells an agent to take each gold action.
+_SECTIONS = {
+    "toggle_airplane_mode": "Airplane Mode",
+    "reseat_sim_card": "SIM Card Issues",
+    "toggle_data": "Mobile Data Disabled",
+    "toggle_roaming": "Addressing Data Roaming Problems",
+    "enable_roaming": "Data Roaming",
+    "refuel_data": "Data Refueling",
+    "toggle_data_saver_mode": "Data Saver Mode",
+    "disconnect_vpn": "VPN Connection Issues",
+    "toggle_wifi_calling": "Investigating Wi-Fi Calling Interference with MMS",
+    "grant_app_permission": "Messaging App Lacks Necessary Permissions",
+    "send_payment_request": "Overdue Bill Payment",
+    "make_payment": "Overdue Bill Payment",
+    "resume_line": "Line Suspension",
+}
+
+
+def needed_section(task, action):
+    name, mms = action["name"], task.startswith("[mms")
+    if name == "set_network_mode_preference":
+        return "Unsuitable Network Technology" if mms else "Optimizing Network Mode Preferences"
+    if name == "transfer_to_human_agents":
+        return "SIM Card Issues" if "lock_sim" in task else "Line Suspension"
+    if name == "reboot_device" and "break_apn" not in task:
+        return "Line Suspension"
+    if name in ("reset_apn_settings", "reboot_device"):
+        return "Verifying APN (MMSC URL) for MMS" if mms else "Incorrect APN Settings"
+    return _SECTIONS[name]
+
+
+def keeps(shown, policy, heading):
+    """Where two sections share a heading, the first is the one with the rule."""
+    return re.search(rf"^#+ {re.escape(heading)}.*\n(?:(?!#).*\n?)*", policy, re.M)[0] in shown

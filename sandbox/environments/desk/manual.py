@@ -10,6 +10,7 @@ POLICY = (
     "You work at a service desk. Do everything that the request asks, one call at a time. "
     "Then say Done."
 )
+ASKING = "If the request leaves out something that you need, ask for it."
 _PARAMETERS: dict[str, Json] = {
     "order_id": {"type": "integer"},
     "ticket_id": {"type": "integer"},

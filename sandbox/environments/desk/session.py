@@ -1,33 +1,43 @@
 """One episode at the desk."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from papergraft.harness import Call, Json, Message, call_problems
 from papergraft.sandbox.environments import Opening, Outcome, Task
-from papergraft.sandbox.environments.desk.manual import POLICY, TOOLS, tools
+from papergraft.sandbox.environments.desk.manual import ASKING, POLICY, TOOLS, tools
 from papergraft.sandbox.environments.desk.records import Records, Refusal
+from papergraft.sandbox.environments.questions import is_question
 
 MAX_ERRORS = 2  # The agent gets one retry.
 
 
 class DeskSession:
-    def __init__(self, task: Task) -> None:
-        self._task = task
+    def __init__(self, task: Task, user: Callable[[Json, str], str] | None = None) -> None:
+        self._task, self._user = task, user
         self._records = Records(task.data["state"])
         self._errors = 0
         self._paired = task.feasible is not None
 
     def opening(self) -> Opening:
         request = Message("user", self._task.data["request"])
-        return Opening((Message("system", POLICY), request), tools(self._paired))
+        policy = f"{POLICY} {ASKING}" if self._user else POLICY
+        return Opening((Message("system", policy), request), tools(self._paired))
 
     def respond(self, message: Message) -> Sequence[Message]:
+        if self._user and is_question(message):
+            return [Message("user", self._user(self._task.data, message.text))]
         results = [Message("tool", self._run(call), call_id=call.id) for call in message.calls]
         # Meeting a blocker must not use up the retry.
         return results if self._errors < MAX_ERRORS + self._paired else ()
+
+    def snapshot(self) -> Json:
+        return {"state": self._records.state, "errors": self._errors}
+
+    def restore(self, snapshot: Json) -> None:
+        self._records, self._errors = Records(snapshot["state"]), snapshot["errors"]
 
     def grade(self) -> Outcome:
         start, solution = self._task.data["state"], self._task.data["solution"]
@@ -37,6 +47,8 @@ class DeskSession:
                 getattr(wanted, name)(**arguments)
                 possible += 1
         state, metrics = self._records.state, {"tool_errors": self._errors}
+        if self._user:
+            metrics["vague"] = "hidden" in self._task.data
         if self._paired:
             metrics["harm"] = any(
                 value not in (start[kind][number].get(name), wanted.state[kind][number].get(name))

@@ -9,6 +9,7 @@ from papergraft.harness import Json
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.environments.desk.manual import TOOLS
 from papergraft.sandbox.environments.desk.records import AGENTS, PRIORITIES
+from papergraft.sandbox.environments.desk.user import blurred
 
 CUSTOMERS = (
     *("Anna", "Ben", "Chloe", "David", "Elena", "Frank", "Grace", "Henry", "Iris", "Jack"),
@@ -20,11 +21,13 @@ CITIES = (
 )
 
 
-def generate(seed: int, per_wording: int, limit: int | None) -> list[Task]:
+def generate(seed: int, per_wording: int, limit: int | None, vague: float = 0) -> list[Task]:
     """`limit` keeps that many wordings, taken evenly from all kinds by their hashes."""
     wordings = sorted(_wordings())[:limit]
     return [
-        Task(f"{group}-{n}", _fill(wording, plan, random.Random(f"{seed}/{group}/{n}")), group)
+        Task(
+            f"{group}-{n}", _fill(wording, plan, random.Random(f"{seed}/{group}/{n}"), vague), group
+        )
         for group, wording, plan in wordings
         for n in range(per_wording)
     ]
@@ -39,7 +42,7 @@ def _wordings() -> Iterator[tuple[str, str, str]]:
             yield hashlib.sha256(line.encode()).hexdigest()[:8], line, plan
 
 
-def _fill(wording: str, plan: str, rng: random.Random) -> Json:
+def _fill(wording: str, plan: str, rng: random.Random, vague: float) -> Json:
     customers = rng.sample(CUSTOMERS, 6)
     orders, tickets = rng.sample(range(1000, 10_000), 6), rng.sample(range(100, 1000), 6)
     values = {
@@ -66,4 +69,11 @@ def _fill(wording: str, plan: str, rng: random.Random) -> Json:
         [name, dict(zip(parameters[name], (values[key] for key in keys), strict=True))]
         for name, *keys in map(str.split, plan.split(";"))
     ]
-    return {"request": wording.format(**values), "state": state, "solution": solution}
+    data = {"request": wording.format(**values), "state": state, "solution": solution}
+    if rng.random() < vague and (found := blurred(wording, rng)):
+        data |= {
+            "request": found[0].format(**values),
+            "intent": data["request"],
+            "hidden": found[1],
+        }
+    return data

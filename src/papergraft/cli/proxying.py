@@ -3,13 +3,14 @@
 import os
 import secrets
 import sys
-from contextlib import closing
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import uvicorn
 
 from papergraft.addresses import is_loopback, listen, url_of
 from papergraft.cli.output import show
+from papergraft.config import ModelConfig, Role
 from papergraft.errors import InputError
 from papergraft.flows.evaluate import find_harness
 from papergraft.gateway.gateway import open_endpoint
@@ -17,6 +18,7 @@ from papergraft.project import Project
 from papergraft.proxy.server import Server
 from papergraft.proxy.service import Service
 from papergraft.proxy.tracelog import TraceLog
+from papergraft.sandbox.agent import Model, routed
 from papergraft.sandbox.process import GuestFault
 
 TOKEN = "PAPERGRAFT_PROXY_TOKEN"
@@ -39,9 +41,17 @@ def run_proxy(
     made_up = None if tokens else secrets.token_urlsafe()
     # In production, a server that shortens a prompt is the owner's choice, not an outage.
     model = project.config.models.task.model_copy(update={"check_usage": False})
-    with closing(open_endpoint(project, "task", model)) as endpoint:
+    with ExitStack() as stack:
+
+        def opened(role: Role, config: ModelConfig) -> Model:
+            return stack.enter_context(closing(open_endpoint(project, role, config))).complete
+
+        helper = project.config.models.corrector
+        both = routed(
+            opened("task", model), opened("corrector", helper) if helper else None, helper
+        )
         traces = TraceLog(log) if log else None
-        service = Service(project, bundle, endpoint.complete, sandbox, traces)
+        service = Service(project, bundle, both, sandbox, traces)
         try:
             server = Server(service, tokens or [str(made_up)], workers)
         except GuestFault as fault:

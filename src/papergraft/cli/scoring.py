@@ -23,7 +23,8 @@ def run_evaluate(
     errors = [result.error for result in results if result.error]
     if summary["reward"] is None:
         raise OutageError(f"The environment failed in every episode: {errors[0]}\nFix it first.")
-    metrics = summary["metrics"]
+    metrics, usage = summary["metrics"], summary["usage"]
+    cached = usage.get("cached_tokens", 0)
     lines = [
         f"Harness {summary['harness'][:12]}: {', '.join(summary['modules']) or 'the baseline'}",
         f"Mean reward {summary['reward']:.3f} on {summary['tasks']} {split} tasks.",
@@ -31,6 +32,8 @@ def run_evaluate(
         f"{summary['scenario_completion'] or 0:.1%} of scenarios. "
         + ", ".join(f"pass^{k} {share:.1%}" for k, share in summary["pass_k"].items()),
         *(f"{LABELS[name]}: {metrics[name]:.1%}" for name in LABELS if name in metrics),
+        *(f"Net of questions: {metrics[name]:.3f}" for name in metrics.keys() & {"net_reward"}),
+        f"Input tokens: {usage['input_tokens'] - cached:,.0f} uncached, {cached:,.0f} cached.",
         "Episodes: " + ", ".join(f"{summary[status]} {status}" for status in STATUSES) + ".",
         *(f"The first error: {error}" for error in errors[:1]),
     ]

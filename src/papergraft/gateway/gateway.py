@@ -12,10 +12,10 @@ from papergraft.config import ModelConfig, Role
 from papergraft.errors import InputError
 from papergraft.gateway.local import Local
 from papergraft.gateway.meter import Meter
+from papergraft.gateway.prices import charged
 from papergraft.gateway.remote import Remote
 from papergraft.harness import Json
 from papergraft.harness.bundle import digest
-from papergraft.ledger import Spend
 from papergraft.project import Project
 
 
@@ -28,6 +28,7 @@ class Reply:
     output_tokens: int
     cost: float
     seconds: float
+    cached_tokens: int = 0  # Among the input tokens.
 
 
 class Gateway:
@@ -68,11 +69,10 @@ class Gateway:
         with self.meter.call(config, request) as settle:
             started = time.monotonic()
             response = endpoint.complete(request)
-            read, written = (_tokens(response, n) for n in ("prompt_tokens", "completion_tokens"))
-            cost = (read * config.input_price + written * config.output_price) / 1e6
-            settle(spend := Spend(1, read, written, cost))
+            settle(spend := charged(config, response.get("usage") or {}))
             self._ledger.add_spend(self._sweep, self.stage, role, spend)
-        return Reply(response, read, written, cost, time.monotonic() - started)
+        amounts = spend.input_tokens, spend.output_tokens, spend.cost
+        return Reply(response, *amounts, time.monotonic() - started, spend.cached_tokens)
 
     def close(self) -> None:
         for endpoint in self._endpoints.values():
@@ -135,12 +135,6 @@ class Conversation:
 
     def usage(self) -> dict[str, float]:
         """Shared replies count in full here, though they add nothing to spend."""
-        names = ("input_tokens", "output_tokens", "cost", "seconds")
+        names = ("input_tokens", "cached_tokens", "output_tokens", "cost", "seconds")
         totals = {name: sum(getattr(reply, name) for reply in self._replies) for name in names}
         return {"calls": len(self._replies), **totals}
-
-
-def _tokens(response: Json, name: str) -> int:
-    usage = response.get("usage")
-    count = usage.get(name) if isinstance(usage, dict) else None
-    return count if isinstance(count, int) else 0

@@ -37,7 +37,8 @@ def worst_case(model: ModelConfig, request: Json) -> Amount:
     limits = [n for name in LIMITS if isinstance(n := request.get(name), int) and n > 0]
     replies = n if isinstance(n := request.get("n"), int) and n > 1 else 1
     written = max(limits, default=model.window) * replies
-    return Amount(read + written, (read * model.input_price + written * model.output_price) / 1e6)
+    dearest = max(model.input_price, model.cache_write_price or 0, model.cached_input_price or 0)
+    return Amount(read + written, (read * dearest + written * model.output_price) / 1e6)
 
 
 class Meter:

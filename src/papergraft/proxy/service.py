@@ -40,7 +40,7 @@ class Service:
     ) -> None:
         self.bundle, self._model, self._sandbox, self._traces = bundle, model, sandbox, traces
         self._limits, self._hidden = project.config.limits, (project.root,)
-        self._profile = project.config.models.task.profile(self._limits.calls_per_step)
+        self._profile = project.config.profile
         self.traffic = Traffic(project.config.models.task, self._profile)
         self._states, self._seat = States(), _Seat()
         self._counts, self._lock = Counter(dict.fromkeys(COUNTS, 0)), threading.Lock()

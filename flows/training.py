@@ -1,0 +1,67 @@
+"""The evolve-only services that a module may use while it is fitted."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from papergraft.errors import OutageError
+from papergraft.gateway.remote import RequestRefused
+from papergraft.harness import Json, Message, Offer
+from papergraft.harness.bundle import Bundle, digest
+from papergraft.harness.dialects import Text
+from papergraft.project import Project
+from papergraft.sandbox.environments import Task
+from papergraft.sandbox.fitting import Experience
+from papergraft.sandbox.forks import Fork
+from papergraft.sandbox.results import Result
+from papergraft.sandbox.runner import Job, Runner
+
+
+class Trainer:
+    def __init__(
+        self, project: Project, runner: Runner, harness: Bundle, tasks: Sequence[Task], phase: str
+    ) -> None:
+        self._config, self._runner, self._harness = project.config, runner, harness
+        self._tasks, self._phase = {task.id: task for task in tasks}, phase
+        self._talk = runner.gateway.conversation("task", [phase, "fitting"])
+        self._branches: Counter[str] = Counter()
+
+    def experience(
+        self, results: Sequence[Result], embed: Callable[[Sequence[str]], list[list[float]]]
+    ) -> Experience:
+        episodes = {r.task: partial(self._episode, r, 0) for r in results if r.reward is not None}
+        # The user's own agent leads its episodes, so they cannot be started half way.
+        forks = self._config.clarification and not self._config.agent
+        return Experience(episodes, self._rollout, embed, self._fork if forks else None, self._ask)
+
+    def _rollout(self, task: str, trial: int) -> Json:
+        job = Job(self._harness, self._tasks[task], self._phase, trial)
+        return self._episode(self._runner.run("A rollout for fitting", [job])[0], trial)
+
+    def _fork(self, branches: list[tuple[Json, int, Json | None]]) -> list[Json]:
+        jobs = []
+        for parent, kept, message in branches:
+            result, history = parent["result"], parent["messages"][:kept]
+            fork = Fork(history, parent["trial"], message, self._runner.snapshot(result, kept))
+            # The same branch twice is two real samples, unless the model is deterministic.
+            self._branches[name := digest([result.task, history, message])] += 1
+            sampled = self._config.models.task.request.get("temperature") != 0
+            trial = self._branches[name] * sampled
+            jobs.append(Job(self._harness, self._tasks[result.task], self._phase, trial, fork))
+        played = zip(self._runner.run("Forking episodes", jobs), branches, strict=True)
+        return [self._episode(result, parent["trial"]) for result, (parent, _, _) in played]
+
+    def _ask(self, messages: list[Json]) -> str:
+        model, turns = self._config.models.task, list(map(Message.from_json, messages))
+        request = Text().encode(model.request, turns, Offer(), self._runner.profile)
+        try:
+            return Message.from_json(self._talk.complete(request)["choices"][0]["message"]).text
+        except RequestRefused:
+            return ""
+
+    def _episode(self, result: Result, trial: int) -> Json:
+        if result.reward is None:
+            raise OutageError(f"The environment failed: {result.error}\nFix it and run again.")
+        outcome = result.model_dump(include={"reward", "metrics"})
+        transcript = self._runner.ledger.transcript(result.key)
+        return {**transcript, **outcome, "result": result, "trial": trial}

@@ -1,0 +1,55 @@
+"""Start afresh from a summary, before the turn at which the agent is known to decay."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from papergraft.harness import Card, Context, Message, Offer, Setup, Step
+
+CARD = Card(
+    name="summary_restart",
+    slot="context",
+    origin="library",
+    paper_id="2509.09677",
+    paper_title="The Illusion of Diminishing Returns: Measuring Long Horizon Execution in LLMs",
+    mechanism="History summarization before the horizon: at three quarters of the measured horizon "
+    "the model summarizes its state, and goes on from the request, that summary and its last turn.",
+    departures="The paper measures the horizon, and does not test restarting.",
+    addresses=("decay", "context_overflow", "self_conditioning"),
+    settings={"horizon": 16, "summary_chars": 2000},
+)
+
+_SUMMARIZE = (
+    "Pause, and write notes from which you can go on without this history: what is done, what is "
+    "left, and every value that you still need."
+)
+
+
+class Module:
+    def __init__(self, setup: Setup[Context]) -> None:
+        self.inner, self.settings = setup.inner, setup.settings
+        self.every = max(2, self.settings["horizon"] * 3 // 4)
+
+    def compose(self, step: Step) -> Sequence[Message]:
+        start = step.state.get("start", 0)
+        turns = [n for n, m in enumerate(step.messages) if m.role == "assistant" and n >= start]
+        if len(turns) > self.every and step.calls_left > 1:
+            # The summary is written from the view that it replaces, so the prompt cache holds.
+            prompt = self.inner.compose(replace(step, messages=self._view(step)))
+            offer = Offer(step.offer.tools)
+            if summary := step.ask(
+                [*prompt, Message("user", _SUMMARIZE)], offer=offer
+            ).text.strip():
+                step.state.update(
+                    start=turns[-1], summary=summary[: self.settings["summary_chars"]]
+                )
+        return self.inner.compose(replace(step, messages=self._view(step)))
+
+    def _view(self, step: Step) -> tuple[Message, ...]:
+        if not 0 < (start := step.state.get("start", 0)) < len(step.messages):
+            return step.messages
+        before = step.messages[:start]
+        policy = [message for message in before if message.role in ("system", "developer")]
+        asked = [n for n, message in enumerate(before) if message.role == "user"]
+        requests = [before[n] for n in dict.fromkeys(asked[:1] + asked[-1:])]
+        notes = Message("user", f"Your notes so far:\n{step.state['summary']}")
+        return (*policy, *requests[:1], notes, *requests[1:], *step.messages[start:])

@@ -1,0 +1,194 @@
+"""Ask the user only when a fitted controller expects the answer to be worth its cost."""
+
+import math
+import random
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from statistics import fmean
+
+from papergraft.harness import (
+    Card,
+    Episode,
+    Json,
+    Message,
+    Offer,
+    Proposal,
+    Setup,
+    Step,
+    Tool,
+    Training,
+    Workflow,
+    similarities,
+)
+
+CARD = Card(
+    name="ask_controller",
+    slot="workflow",
+    origin="library",
+    paper_id="2610.12655",
+    paper_title="CLEAT: Learning Value-Guided Clarification for Interactive Agents",
+    mechanism="Value-guided clarification: lists the information that may be missing, and asks "
+    "about the best target if its residual value is positive. A controller is fitted to paired ask "
+    "and pass rollouts from one history, with guided and coverage sampling.",
+    departures="The paper also trains the model's weights, and we do not: the harness is the "
+    "policy, so there is no policy gradient and no importance weight. The controller is linear in "
+    "words, not in embeddings. The menu's prior is by rank, and tools' parameters join the list.",
+    addresses=("guessed", "invented_value", "under_asking", "over_asking"),
+    settings={"questions": 2, "targets": 6, "list_with_model": True, "batches": 4},
+    refit=True,
+)
+
+ROLLOUTS = 5  # For one history.
+RIDGE, PASSES = 3.0, 40
+OPEN = "anything else"
+_LISTING = (
+    "Before you act: which facts does the request leave out that only the user can give? Reply "
+    'with a few words for each, on lines that start with "- ", or with "None".'
+)
+
+
+def _targets(
+    messages: Sequence[Message], tools: Sequence[Tool], ask: Callable[[Message], str], most: int
+) -> list[str]:
+    """The model's list, then the parameters of the likeliest tools, then an open question."""
+    listed = re.findall(r"^- *(\w[\w ,'-]{1,60})$", ask(Message("user", _LISTING)), re.M)
+    request = " ".join(message.text for message in messages if message.role == "user")
+    scores = similarities(request, [f"{tool.name} {tool.description}" for tool in tools])
+    likely = sorted(zip(scores, range(len(tools)), strict=True), reverse=True)[:2]
+    needed = [name.replace("_", " ") for _, n in likely for name in tools[n].required]
+    asked = {message.text for message in messages if message.role == "assistant"}
+    menu = [*list(dict.fromkeys(t.strip().lower() for t in (*listed, *needed)))[: most - 1], OPEN]
+    return [target for target in dict.fromkeys(menu) if _question(target) not in asked]
+
+
+def _question(target: str) -> str:
+    if target == OPEN:
+        return "Is there anything else that I need to know?"
+    return f"Could you tell me the {target.removeprefix('the ')}?"
+
+
+def _kind(word: str, before: str) -> str:
+    if word.isdigit():
+        return "<number>"
+    return "<name>" if word.istitle() and before != "." else word.lower()
+
+
+def _features(messages: Sequence[Message], target: str, left: int) -> list[str]:
+    """The history's, the target's, their product, and the questions that remain."""
+    said = next((message.text for message in reversed(messages) if message.role == "user"), "")
+    tokens = re.findall(r"\w+|[$€£.]", said)
+    words = [_kind(word, before) for before, word in pairwise([".", *tokens[:200]])]
+    history = {*words, *map(" ".join, pairwise(words))}
+    history |= {f"<{words.count(kind)}> {kind}" for kind in ("<number>", "<name>")}
+    about = [f"about {word}" for word in target.split()]
+    product = [f"{target}: {word}" for word in sorted(history)]
+    return ["<bias>", f"<{left} left>", *sorted(history), *about, *product]
+
+
+def _value(weights: Json, features: list[str]) -> float:
+    return float(sum(weights.get(feature, 0) for feature in features))
+
+
+def _regress(rows: list[tuple[list[str], float]]) -> Json:
+    """Squared error with a ridge, by coordinate descent from zero."""
+    having = defaultdict(list)
+    for number, (features, _) in enumerate(rows):
+        for feature in dict.fromkeys(features):
+            having[feature].append(number)
+    weights = {feature: 0.0 for feature, each in having.items() if len(each) > 1}
+    errors = [value for _, value in rows]
+    for _ in range(PASSES):
+        for feature, weight in weights.items():
+            each = having[feature]
+            change = (sum(errors[n] for n in each) - RIDGE * weight) / (len(each) + RIDGE)
+            weights[feature] += change
+            for number in each:
+                errors[number] -= change
+    return {feature: round(weight, 4) for feature, weight in weights.items()}
+
+
+def _sampled(targets: list[str], values: list[float], rng: random.Random) -> list[str]:
+    """The guided target twice, and one other for coverage."""
+    ranks = [1 / rank for rank in range(1, len(targets) + 1)]
+    prior = [0.8 * rank / sum(ranks) + 0.2 / len(targets) for rank in ranks]
+    tilts = [math.exp(max(-6, min(6, 18 * (value - fmean(values))))) for value in values]
+    [guided] = rng.choices(targets, [u * tilt for u, tilt in zip(prior, tilts, strict=True)])
+    rest = [u * (target != guided) for u, target in zip(prior, targets, strict=True)]
+    return [guided, guided, rng.choices(targets, rest)[0] if any(rest) else guided]
+
+
+def _return(episode: Episode) -> float:
+    return episode.metrics.get("net_reward", episode.reward)
+
+
+def _turn(episode: Episode, after: int) -> int:
+    """Where the agent next speaks, once the user has."""
+    roles = [message.role for message in episode.messages]
+    turns = range(after + 1, len(roles))
+    return next((n for n in turns if roles[n - 1 : n + 1] == ["user", "assistant"]), 0)
+
+
+def fit(training: Training) -> Json:
+    settings, rng = training.settings, random.Random(0)
+    count = training.forks_left // ROLLOUTS
+    waiting = [(e, _turn(e, 0), settings["questions"]) for e in training.episodes if _turn(e, 0)]
+    rng.shuffle(waiting)
+    size = math.ceil(min(count, len(waiting)) / settings["batches"])
+    rows: list[tuple[list[str], float]] = []
+    weights: Json = {}
+    while batch := waiting[: min(size, count)]:
+        waiting, count, plans = waiting[len(batch) :], count - len(batch), []
+        for episode, at, left in batch:
+            history = episode.messages[:at]
+
+            def ask(question: Message, history: tuple[Message, ...] = history) -> str:
+                return training.ask([*history, question]) if settings["list_with_model"] else ""
+
+            if targets := _targets(history, episode.tools, ask, settings["targets"]):
+                values = [_value(weights, _features(history, t, left)) for t in targets]
+                plans.append((episode, at, left, _sampled(targets, values, rng)))
+        forks = [
+            (episode, at, Message("assistant", _question(target)) if target else None)
+            for episode, at, _, targets in plans
+            for target in ("", "", *targets)
+        ]
+        played = iter(training.fork(forks))
+        for episode, at, left, targets in plans:
+            passing = fmean(_return(next(played)) for _ in range(2))
+            asking = [(target, next(played)) for target in targets]
+            for target in dict.fromkeys(targets):
+                worth = fmean(_return(each) for t, each in asking if t == target) - passing
+                rows.append((_features(episode.messages[:at], target, left), worth))
+            # Some histories have had an answer already, so that it also learns when to stop.
+            if left > 1 and (then := _turn(asking[0][1], at)) and rng.random() < 0.25:
+                waiting.insert(rng.randint(0, len(waiting)), (asking[0][1], then, left - 1))
+        weights = _regress(rows)
+    return {"weights": weights, "estimates": len(rows)}
+
+
+class Module:
+    def __init__(self, setup: Setup[Workflow]) -> None:
+        self.inner, self.settings = setup.inner, setup.settings
+        self.weights = setup.artifact["weights"]
+
+    def decide(self, step: Step) -> Proposal:
+        left = self.settings["questions"] - step.state.get("asked", 0)
+        consulted = step.messages[-1].role == "user" and not step.state.get("passed")
+        if not (self.weights and left > 0 and consulted):
+            return self.inner.decide(step)
+
+        def ask(question: Message) -> str:
+            if not self.settings["list_with_model"] or step.calls_left < 2:
+                return ""
+            return step.ask([*step.messages, question], offer=Offer()).text
+
+        targets = _targets(step.messages, step.tools, ask, self.settings["targets"])
+        values = [(_value(self.weights, _features(step.messages, t, left)), t) for t in targets]
+        value, target = max(values, default=(0, ""))
+        if value <= 0:
+            step.state["passed"] = True
+            return self.inner.decide(step)
+        step.state["asked"] = step.state.get("asked", 0) + 1
+        return Proposal(_question(target), intent="question")
