@@ -26,7 +26,7 @@ def run(root: Path, seed: int, batch: int) -> dict[str, Any]:
         environment={"use": "desk", "settings": {"seed": seed}},
         abstention={"rounds": ROUNDS, "start": start, "validation": 15, "batch": batch},
         candidates={"library": LIBRARY},
-        search={"episodes": 100},
+        search={"episodes": 100 * ROUNDS},
         limits={"steps": 6},
     )
     done = papergraft("coevolve", "-C", root)

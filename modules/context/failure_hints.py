@@ -13,7 +13,7 @@ CARD = Card(
     paper_title="The Illusion of Diminishing Returns: Measuring Long Horizon Execution in LLMs",
     mechanism="Against self-conditioning: every failed call and its error leave the history, and a "
     "one-line hint takes their place. Where a corrector model is set, it writes the hint.",
-    departures="The paper measures self-conditioning, and does not test this remedy or a corrector.",
+    departures="The paper measures self-conditioning, and tests neither hints nor a corrector.",
     addresses=("self_conditioning", "repeated_call", "rejected_call", "invalid_arguments"),
     settings={"hint_chars": 240, "corrections": 4},
 )

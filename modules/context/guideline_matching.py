@@ -13,9 +13,9 @@ CARD = Card(
     paper_id="2503.03669",
     paper_title="Attentive Reasoning Queries: A Systematic Method for Optimizing "
     "Instruction-Following in Large Language Models",
-    mechanism="Parlant-style guideline matching: a long policy becomes condition-action guidelines, "
-    "and each step shows the standing rules and those whose condition fits the conversation, with "
-    "the guidelines that they refer to.",
+    mechanism="Parlant-style guideline matching: a long policy becomes condition-action "
+    "guidelines, and each step shows the standing rules and those whose condition fits the "
+    "conversation, with the guidelines that they refer to.",
     departures="Parlant's guidelines are written by hand and judged by a model in batches. Ours "
     "are the policy's own sections, ranked by words. With `judge`, one call also rates them all.",
     addresses=("decay", "context_overflow", "missed_action"),
@@ -47,7 +47,8 @@ def guidelines(policy: str) -> list[Guideline]:
     headings = list(_HEADING.finditer(policy))
     if len(headings) < 3:
         return [Guideline((), f"{part}\n\n") for part in policy.split("\n\n")]
-    found, path = [Guideline((), policy[: headings[0].start()])], {}
+    found = [Guideline((), policy[: headings[0].start()])]
+    path: dict[int, str] = {}
     for heading, end in zip(headings, [*(h.start() for h in headings[1:]), None], strict=True):
         level = len(heading[1])
         path = {**{n: title for n, title in path.items() if n < level}, level: heading[2].strip()}

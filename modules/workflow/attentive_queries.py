@@ -16,7 +16,7 @@ CARD = Card(
     "restate the request, the rules that apply and the facts so far. It then acts with those "
     "answers last in view.",
     departures="The paper writes questions for each use, and takes the decision from the same "
-    "reply. These are general, can be set, and take a call of their own, so tool calls stay native.",
+    "reply. These are general, can be set, and take a call of their own.",
     addresses=("decay", "missed_action", "wrong_arguments", "incomplete"),
     settings={
         "queries": {

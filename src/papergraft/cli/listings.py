@@ -36,6 +36,7 @@ def audit(found: Audit, names: Sequence[str], skipped: Sequence[str]) -> Iterato
     for mode, count in found.unscored_modes.items():
         yield f"{count / found.unscored:>9.0%}       {MODES[mode]} ({count})"
         yield example(mode)
+    yield from (f"\n{line}" if not n else line for n, line in enumerate(found.decay.lines()))
     if found.diagnoses:
         blames = Counter(each.blame for each in found.diagnoses).most_common()
         yield f"\nThe research model blames: {', '.join(f'{who} {n}' for who, n in blames)}."
