@@ -9,7 +9,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from builtin import folder, papergraft, project
+from builtin import folder, papergraft, project, share_replies
 
 ROUNDS, START, BATCH = 3, 16, 5
 LIBRARY = [
@@ -29,6 +29,8 @@ def run(root: Path, seed: int, batch: int) -> dict[str, Any]:
         search={"episodes": 100 * ROUNDS},
         limits={"steps": 6},
     )
+    if not batch:
+        share_replies(root.with_name(f"coevolved-{seed}"), root)
     done = papergraft("coevolve", "-C", root)
     gains = {f"{name}_gain": 100 * (new - old) for name, (old, new) in done["metrics"].items()}
     return {

@@ -1,17 +1,21 @@
 """Projects around the built-in model, for the benchmarks that run it."""
 
 import json
+import sqlite3
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
 from papergraft.flows.demo import make_project
+from papergraft.project import Project
+
+LEDGER = ".papergraft/ledger.sqlite"
 
 
 @contextmanager
@@ -35,6 +39,14 @@ def project(root: Path, seed: int, tokens: int = 32, **sections: Any) -> Path:
     }
     (root / "papergraft.toml").write_text(tomli_w.dumps(config | sections))
     return root
+
+
+def share_replies(source: Path, target: Path) -> None:
+    """The model is deterministic, so a request that was answered once need not be run again."""
+    Project.open(target).ledger.close()
+    with closing(sqlite3.connect(target / LEDGER)) as ledger, ledger:
+        ledger.execute("ATTACH ? AS other", [str(source / LEDGER)])
+        ledger.execute("INSERT OR IGNORE INTO cache SELECT * FROM other.cache")
 
 
 def papergraft(*arguments: object) -> Any:

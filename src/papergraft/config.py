@@ -407,6 +407,9 @@ class Config(Record):
                 "[agent] has its own tools and prompt, so [environment] must have tasks, and no "
                 "use, tools or system"
             )
+        turns = environment.settings.get("turns")
+        if environment.use == "horizon" and isinstance(turns, int) and turns > self.limits.steps:
+            raise ValueError(f"raise [limits] steps to {turns}, the horizon's turns")
         if environment.grader == "judge" and not self.models.judge:
             raise ValueError('grader = "judge" needs [models.judge]')
         return self

@@ -1,7 +1,7 @@
 """The arguments of the commands on stopping, lasting and asking."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -88,3 +88,40 @@ def mirror(
     from papergraft.cli.steering import run_mirror
 
     run_mirror(file, cleared, signer, output, as_json)
+
+
+def horizon(
+    harness: HarnessName = None,
+    task: Annotated[Literal["sum", "word"] | None, Option(help="Default: sum.")] = None,
+    words: Annotated[
+        int | None, Option(min=2, max=10_000, help="The dictionary's size: 100.")
+    ] = None,
+    values: Annotated[tuple[int, int] | None, Option(help="Lowest and highest: -99 99.")] = None,
+    keys: Annotated[int | None, Option(min=1, max=4096, help="In each turn: 1.")] = None,
+    turns: Annotated[int | None, Option(min=1, max=2000, help="In each sequence: 30.")] = None,
+    sequences: Annotated[int | None, Option(min=1, max=10_000, help="Default: 100.")] = None,
+    seed: Annotated[int | None, Option(help="Draws other sequences.")] = None,
+    thinking: Annotated[bool | None, Option(help="Default: as the model is set.")] = None,
+    experiments: Annotated[bool, Option(help="Capacity and self-conditioning.")] = True,
+    plot: Annotated[Path, Option(help="An SVG file to write.")] = Path("horizon.svg"),
+    root: OptionalRoot = None,
+    as_json: AsJson = False,
+) -> None:
+    """Measure how many steps the model lasts, and whether its errors breed errors."""
+    from papergraft.cli.lasting import run_horizon
+
+    given = {"task": task, "words": words, "values": values and list(values), "keys": keys}
+    given |= {"turns": turns, "sequences": sequences, "seed": seed}
+    run_horizon(root, harness, given, thinking, experiments, plot, as_json)
+
+
+def in3(
+    harness: HarnessName = None,
+    data: Annotated[Path | None, Option(help="IN3's folder, or its test.jsonl.")] = None,
+    root: OptionalRoot = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score whether the agent asks about vague tasks, and only about those."""
+    from papergraft.cli.judging_vagueness import run_in3
+
+    run_in3(root, harness, [data] if data else [], as_json)

@@ -1,0 +1,113 @@
+"""The controller against never and always asking, with the built-in model on the vague desk.
+
+Each harness is scored on the held-out tasks, net of questions. The controller is fitted on the
+baseline, then used on a changed harness both as it is and refitted. Always asking puts one open
+question, which the user answers in full, so it never asks about the wrong thing.
+"""
+
+import argparse
+import json
+from contextlib import closing
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from builtin import folder, project
+
+from papergraft.flows.brief import Brief
+from papergraft.flows.broker import Broker
+from papergraft.flows.implement.sources import library
+from papergraft.flows.promote.gate import compare
+from papergraft.flows.promote.rates import Trial
+from papergraft.flows.records import Records
+from papergraft.gateway.gateway import Gateway
+from papergraft.harness.bundle import Bundle, Entry
+from papergraft.ledger import NO_SWEEP
+from papergraft.project import Project
+from papergraft.sandbox.runner import Job, Runner
+
+COST = 0.2
+_RULE = """
+from papergraft.harness import Card, Proposal
+CARD = Card(name="rule", slot="workflow", mechanism="Asks once at the start, or never.")
+class Module:
+    def __init__(self, setup):
+        self.inner = setup.inner
+    def decide(self, step):
+        if {always} and step.messages[-1].role == "user" and len(step.messages) == 2:
+            return Proposal("Is there anything else that I need to know?")
+        proposal = self.inner.decide(step)
+        return Proposal("Done.") if "?" in proposal.text else proposal
+"""
+NEVER, ALWAYS = (Entry(_RULE.format(always=always)) for always in (False, True))
+
+
+def measure(root: Path, seed: int, split: Any) -> dict[str, Any]:
+    settings = {"seed": seed, "vague": 0.5, "per_wording": 2}
+    sections = {"clarification": {"cap": 2, "cost": COST}, "limits": {"steps": 6}}
+    project(root, seed, environment={"use": "desk", "settings": settings}, **sections)
+    opened = Project.open(root)
+    brief = Brief.read(opened)
+    with closing(Gateway(opened, NO_SWEEP)) as gateway:
+        broker = Broker(brief, gateway, Records(opened.ledger, NO_SWEEP))
+        runner = Runner(opened, gateway, NO_SWEEP)
+        # The built-in model cannot list what is missing, so it is not asked to.
+        unfitted = Entry(library()["ask_controller"].source, {"list_with_model": False})
+        change = broker.fit(library()["grounded_values"], Bundle())
+        first, refitted = (broker.fit(unfitted, Bundle(base)) for base in ((), (change,)))
+        harnesses = {
+            "never": (NEVER,),
+            "always": (ALWAYS,),
+            "controller": (first,),
+            "changed_never": (change, NEVER),
+            "changed_always": (change, ALWAYS),
+            "changed_stale": (change, first),
+            "changed_refitted": (change, refitted),
+        }
+        results = {
+            name: runner.run(
+                name, [Job(Bundle(entries), t, "held out") for t in brief.split(split)]
+            )
+            for name, entries in harnesses.items()
+        }
+    nets = {
+        name: [Trial(r.task, r.group, r.metrics.get("net_reward", 0)) for r in each]
+        for name, each in results.items()
+    }
+    contrasts = {
+        "over_never": ("never", "controller"),
+        "over_always": ("always", "controller"),
+        "refitted_over_never": ("changed_never", "changed_refitted"),
+        "refitted_over_always": ("changed_always", "changed_refitted"),
+        "refitted_over_stale": ("changed_stale", "changed_refitted"),
+    }
+    verdicts = {name: compare(nets[a], nets[b], 0.05) for name, (a, b) in contrasts.items()}
+    return {
+        **{name: round(100 * verdict.gain, 1) for name, verdict in verdicts.items()},
+        "p_values": {name: round(verdict.p_value, 4) for name, verdict in verdicts.items()},
+        "tasks": len(brief.split(split)),
+        "rows": {
+            name: {
+                "solved": round(100 * fmean(r.reward or 0 for r in each), 1),
+                "questions": round(fmean(r.metrics.get("questions", 0) for r in each), 2),
+                "net": round(100 * fmean(trial.reward or 0 for trial in nets[name]), 1),
+            }
+            for name, each in results.items()
+        },
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--split", choices=["confirm", "search"], default="confirm")
+    parser.add_argument("--keep", type=Path, help="a folder to leave the project in")
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    with folder(options.keep) as root:
+        result = measure(root / f"asking-{options.seed}", options.seed, options.split)
+    print(json.dumps({"seed": options.seed, **result}, indent=None if options.json else 2))
+
+
+if __name__ == "__main__":
+    main()

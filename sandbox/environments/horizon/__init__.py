@@ -1,0 +1,93 @@
+"""How many turns a model lasts. The reward is the share of turns before its first error."""
+
+import random
+from collections.abc import Iterable, Sequence
+
+from papergraft.harness import Json, Message
+from papergraft.sandbox.environments import Opening, Outcome, Task
+from papergraft.sandbox.environments.horizon.puzzles import (
+    MAX_WORDS,
+    LatestWord,
+    RunningSum,
+    vocabulary,
+)
+
+Puzzle = RunningSum | LatestWord
+PUZZLES: dict[str, type[Puzzle]] = {"sum": RunningSum, "word": LatestWord}
+MAX_TURNS, MAX_KEYS = 2000, 4096
+
+
+class Horizon:
+    """With `stop`, an episode ends at its first error, which saves the rest."""
+
+    def __init__(
+        self,
+        task: str = "sum",
+        words: int = 100,
+        values: Sequence[int] = (-99, 99),
+        keys: int = 1,
+        turns: int = 30,
+        sequences: int = 100,
+        examples: int = 6,
+        stop: bool = False,
+        seed: int = 0,
+    ) -> None:
+        low, high = values
+        limits = {"words": (words, 2, MAX_WORDS), "keys": (keys, 1, MAX_KEYS)}
+        limits |= {"turns": (turns, 1, MAX_TURNS), "sequences": (sequences, 1, 10_000)}
+        for name, (value, least, most) in limits.items():
+            if not least <= value <= most:
+                raise ValueError(f"set {name} from {least} to {most}")
+        if task not in PUZZLES or low > high:
+            raise ValueError('set task to "sum" or "word", and values as [lowest, highest]')
+        self._puzzle = PUZZLES[task](vocabulary(words), (low, high), random.Random(seed))
+        self._data = {"keys": keys, "turns": turns, "examples": examples, "stop": stop}
+        self._names = [f"{seed}-{number}" for number in range(sequences)]
+
+    def tasks(self) -> Iterable[Task]:
+        return [Task(name, {**self._data, "sequence": name}) for name in self._names]
+
+    def start(self, task: Task) -> "HorizonSession":
+        return HorizonSession(self._puzzle, task.data)
+
+
+class HorizonSession:
+    """With `injected`, all turns but the last are already answered, that share of them wrongly."""
+
+    def __init__(self, puzzle: Puzzle, data: Json) -> None:
+        self._puzzle, self._data, self._rng = puzzle, data, random.Random(data["sequence"])
+        self._true = self._own = puzzle.start
+        self._turns = 1 if "injected" in data else data["turns"]
+        self._right: list[bool] = []
+
+    def opening(self) -> Opening:
+        messages, examples = [Message("system", self._puzzle.policy)], self._data["examples"]
+        history = self._data["turns"] - self._turns
+        # The last answer stays true, or the right next one would be a matter of opinion.
+        rng, places = random.Random(f"errors/{self._data['sequence']}"), range(max(0, history - 1))
+        wrong = set(rng.sample(places, round(self._data.get("injected", 0) * len(places))))
+        for number in range(-examples, history):
+            asked = self._next(min(self._data["keys"], 4) if number < 0 else self._data["keys"])
+            self._own = self._true
+            shown = self._puzzle.spoil(self._true, rng) if number in wrong else self._true
+            messages += [asked, Message("assistant", self._puzzle.write(shown))]
+        return Opening([*messages, self._next(self._data["keys"])])
+
+    def respond(self, message: Message) -> Sequence[Message]:
+        """A turn is right if it follows from the model's own last answer."""
+        wanted = self._puzzle.after(self._own, self._change)
+        answer = self._puzzle.read(message.text.rpartition("</think>")[2])
+        self._right.append(answer == wanted)
+        self._own = wanted if answer is None else answer
+        if len(self._right) == self._turns or (self._data["stop"] and answer != wanted):
+            return ()
+        return [self._next(self._data["keys"])]
+
+    def grade(self) -> Outcome:
+        lasted = [*self._right, False].index(False)
+        return Outcome(lasted / self._turns, {"lasted": lasted}, self._right)
+
+    def _next(self, keys: int) -> Message:
+        text, self._change = self._puzzle.turn(self._true, keys, self._rng)
+        self._true = self._puzzle.after(self._true, self._change)
+        return Message("user", text)
