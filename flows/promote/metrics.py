@@ -43,10 +43,6 @@ def _pairs(results: Sequence[Result]) -> Iterator[float]:
 
 def trades(before: dict[str, float], after: dict[str, float], most: float) -> Iterator[str]:
     for name, label in (HIGHER_IS_BETTER | LOWER_IS_BETTER).items():
-        if name in before and name in after:
-            loss = (after[name] - before[name]) * (1 if name in LOWER_IS_BETTER else -1)
-            if loss > most + 1e-9:
-                yield (
-                    f"{label} went from {before[name]:.1%} to {after[name]:.1%}, past the "
-                    f"max_trade of {100 * most:g} points."
-                )
+        old, new = before.get(name, 0), after.get(name, 0)
+        if (new - old if name in LOWER_IS_BETTER else old - new) > most + 1e-9:
+            yield f"{label} went from {old:.1%} to {new:.1%}, past the max_trade of {most:g}."

@@ -1,0 +1,52 @@
+"""One library module at a time, in process, over a model that replies from a list."""
+
+import json
+from dataclasses import replace
+
+from papergraft.flows.checks import samples
+from papergraft.flows.implement.sources import library
+from papergraft.harness import Call, Episode, Harness, Message, Training
+from papergraft.harness.bundle import Bundle
+from papergraft.harness.chains import import_entry
+
+LIBRARY = library()
+EPISODES = tuple(Episode.from_json({**e, "task": task}) for task, e in samples.EPISODES.items())
+RENEW = Call("renew_loan", {"book": 5120, "days": 14}, "r")
+
+
+def says(*calls, text=""):
+    return Message("assistant", text, calls)
+
+
+class Agent:
+    """One module, fitted on the sample episodes, over a model that replies from a list."""
+
+    def __init__(
+        self, name, *replies, tools=samples.TOOLS, profile=None, episodes=EPISODES, **settings
+    ):
+        entry = replace(LIBRARY[name], settings=settings)
+        if fit := getattr(import_entry(entry), "fit", None):
+            data = fit(Training(episodes, entry.full_settings, None, None))
+            entry = replace(entry, artifact={"data": json.loads(json.dumps(data))})
+        self.harness, self.tools, self.profile = Harness(Bundle((entry,))), tools, profile
+        self.replies, self.sent, self.state = list(replies), [], {}
+
+    def model(self, request):
+        self.sent.append(request)
+        reply = self.replies.pop(0) if self.replies else says(text="Done.")
+        return {"choices": [{"message": reply.to_json()}]}
+
+    def step(self, request, *history, policy=samples.POLICY):
+        messages = [m.to_json() for m in (policy, Message("user", request), *history)]
+        body = {"messages": messages, "tools": [tool.to_json() for tool in self.tools]}
+        result = self.harness.step(body, self.model, self.state, self.profile)
+        self.state = result.state
+        return Message.from_json(result.message)
+
+    @property
+    def texts(self):
+        return [message["content"] for message in self.sent[-1]["messages"]]
+
+    @property
+    def offered(self):
+        return {t["function"]["name"]: t["function"] for t in self.sent[-1].get("tools", ())}
