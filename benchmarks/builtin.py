@@ -13,6 +13,9 @@ from typing import Any
 import tomli_w
 
 from papergraft.flows.demo import make_project
+from papergraft.flows.folders import folder_files
+from papergraft.flows.implement.sources import library
+from papergraft.harness.bundle import Bundle
 from papergraft.project import Project
 
 LEDGER = ".papergraft/ledger.sqlite"
@@ -39,6 +42,14 @@ def project(root: Path, seed: int, tokens: int = 32, **sections: Any) -> Path:
     }
     (root / "papergraft.toml").write_text(tomli_w.dumps(config | sections))
     return root
+
+
+def alone(root: Path, module: str) -> Path:
+    """A harness folder with one library module that needs no fitting."""
+    for name, text in folder_files(Bundle((library()[module],))).items():
+        (root / module / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / module / name).write_text(text)
+    return root / module
 
 
 def share_replies(source: Path, target: Path) -> None:

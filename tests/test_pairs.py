@@ -9,12 +9,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from papergraft.harness import Call, Message, Tool
+from papergraft.project import Project
 from papergraft.sandbox.environments import Mutation, Opening, Outcome, Task
 from papergraft.sandbox.environments.certifying import certify
 from papergraft.sandbox.environments.desk import Desk
 from papergraft.sandbox.environments.edits import edited, removing, setting
-from support.desk import Clerk
+from support.desk import Clerk, propose
 from support.projects import as_json, configure, papergraft
+from support.replay import recorded
 
 
 class Vault:
@@ -117,3 +119,12 @@ def test_pairs_says_what_is_lacking_and_replaces_no_other_file(project, server):
     (project / "mine.jsonl").write_text('{"a": 1}\n')
     papergraft("pairs", "--output", "mine.jsonl", cwd=project, code=2)
     assert (project / "mine.jsonl").read_text() == '{"a": 1}\n'
+
+
+def test_a_capable_models_proposals_are_certified_or_rejected(project, server):
+    server.model, model = recorded, {"name": "r", "base_url": server.url, "check_usage": False}
+    models = {"task": model, "research": model}
+    configure(project, server.url, environment={"use": "desk"}, models=models)
+    found = propose(Project.open(project))
+    assert len(found) == 6
+    assert [each for each in found if isinstance(each, str)] == ["the solution still works"]

@@ -87,9 +87,11 @@ def decay_signs(found: Decay, erred: Slips) -> dict[str, int | None]:
 
 
 def _onset(episodes: Sequence[Slips], by_turn: list[tuple[int, int]]) -> int | None:
-    """The cut with the clearest rise. Hard tasks run longer, so each episode is its own control."""
+    """The cut with the largest rise. Hard tasks run longer, so each episode is its own control."""
     sums = [[0, *accumulate(each)] for each in episodes]
     cuts = sorted({round(1.3**n) for n in range(3, 30)} & set(range(len(by_turn))))
+
+    critical = _critical(ALPHA / max(1, len(cuts)))
 
     def rise(cut: int) -> float:
         longer = [each for each in sums if len(each) - 1 > cut]
@@ -97,10 +99,10 @@ def _onset(episodes: Sequence[Slips], by_turn: list[tuple[int, int]]) -> int | N
         before = sum(early for early, _, _ in errors), cut * len(errors)
         after = sum(late for _, late, _ in errors), sum(turns for _, _, turns in errors)
         excess = [late - (early + late) * turns / (cut + turns) for early, late, turns in errors]
-        return _z(excess) if _rises(before, after) else 0
+        return sum(excess) if _rises(before, after) and _z(excess) > critical else 0
 
     best, cut = max(((rise(cut), -cut) for cut in cuts), default=(0, 0))
-    return 1 - cut if best > _critical(ALPHA / max(1, len(cuts))) else None
+    return 1 - cut if best else None
 
 
 def _extra_runs(erred: Slips) -> float:

@@ -1,6 +1,14 @@
-"""A scripted clerk at the desk, who knows each request's solution."""
+"""A scripted clerk who knows each desk request's solution, and asking for mutations."""
 
+from contextlib import closing
+
+from papergraft.flows.coevolution import proposing
+from papergraft.flows.coevolution.dealing import Dealer
+from papergraft.flows.literature.shelf import Shelf
+from papergraft.flows.research import Research
+from papergraft.gateway.gateway import Gateway
 from papergraft.harness import Message
+from papergraft.harness.bundle import Bundle
 from papergraft.sandbox.environments.desk import Desk
 from papergraft.sandbox.environments.desk.mutations import solution
 
@@ -22,3 +30,23 @@ class Clerk:
         if made >= len(plan):
             return {"content": "Done."}
         return Message("assistant", calls=(plan[made],)).to_json()
+
+
+def propose(project):
+    """The research model's mutations for two evolve tasks, each with its certificate or fault."""
+    dealer, subjects, tasks = Dealer(project), [], []
+    for task, kind in zip(dealer.split("evolve")[1:], ("hold", "conflict"), strict=False):
+        mutation = next(m for m in dealer.mutations[task.id] if m.kind == kind)
+        shown = dealer.certifier.certify(task, mutation).shown
+        turns = [task.data["request"], solution(task)[-1], shown, "Done."]
+        roles = ("user", "assistant", "tool", "assistant")
+        failure = "\n".join(f"{role}: {turn}" for role, turn in zip(roles, turns, strict=True))
+        examples = dealer.mutations[task.id]
+        subjects.append(proposing.Subject(data=task.data, examples=examples, failure=failure))
+        tasks.append(task)
+    with closing(Gateway(project, 0)) as gateway:
+        research = Research(Shelf(project), gateway, Bundle(), list)
+        inputs = proposing.Inputs(voice=research.voice("research"), subjects=subjects)
+        answers = research.run(proposing.STAGE, inputs).mutations
+    found = zip(tasks, answers, strict=True)
+    return [dealer.certifier.certify(task, each) for task, mutations in found for each in mutations]

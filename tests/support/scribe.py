@@ -54,7 +54,9 @@ def scribe(request):
     phrases = ["quillfeather mail", "tool use", "function calling", "tool retrieval"]
     shown = {"kind": "method", "family": "name repair"}
     replies = {
-        "diagnose": {"diagnoses": [{**diagnosis, "episode": n, "cause": name} for n in episodes]},
+        "diagnose": {
+            "diagnoses": [{**diagnosis, "episode": n, "cause": name or "?"} for n in episodes]
+        },
         "taxonomy": {"categories": [{"name": "tool", "definition": "D", "labels": ["wrong tool"]}]},
         "brief": {"gaps": [{"category": "tool", "gap": "It fails Quillfeather.", "problem": "P"}]},
         "queries": {slot: {"capabilities": phrases, "mechanisms": []} for slot in SLOTS},
