@@ -153,7 +153,8 @@ class Doctor:
                 "Your agent never called the model, so no harness can change it. Have it use "
                 "OPENAI_BASE_URL and OPENAI_API_KEY."
             )
-        self.free_tasks = sorted(run.task for run in runs if run.reward)
+        stopping = {task.id for task in tasks if task.feasible is False}
+        self.free_tasks = sorted(r.task for r in runs if r.reward and r.task not in stopping)
         if self.free_tasks:
             return "warning", (
                 f"Doing nothing scores on {len(self.free_tasks)} of {len(runs)} tasks, such as "

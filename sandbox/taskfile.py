@@ -50,7 +50,8 @@ def _task(row: Json, where: str, needs_expected: bool) -> Task:
             raise InputError(f"{where} has both {' and '.join(present)}. Rename one to {name}.")
         if present and present[0] in data:
             data[name] = data.pop(present[0])
-    feasible, blocker = _feasible(row, data, where), data.pop("blocker", [])
+    feasible = _feasible(row, data, where)
+    blocker = data.pop("blocker", []) if feasible is False else []
     phrases = blocker if isinstance(blocker, list) else str(blocker).split("|")
     for name in ("input", "expected")[: 1 + (needs_expected and feasible is not False)]:
         if name not in data:

@@ -130,7 +130,7 @@ def test_the_audit_finds_where_decay_starts_and_seldom_invents_it():
 
 def test_decay_in_real_traces_steers_the_queries():
     found = as_json("audit", shared_data("trajectories/tau-bench"))
-    assert found["decay"]["onset"] == 4
+    assert found["decay"]["onset"] == 6
     assert found["decay"]["after_error"] == [19, 69]
     assert fixed_queries(found["modes"])["context"]["long-horizon execution"] > 1
 

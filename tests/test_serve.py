@@ -209,6 +209,7 @@ def test_a_form_is_typed_and_a_fault_is_a_message(served):
     with pytest.raises(requests.HTTPError):
         start(served, "evaluate", split="everything")
     configure(served.root, served.server.url)
+    assert "cannot mutate" in state(served, start(served, "coevolve", rounds=2))["message"]
     assert (
         "needs [models.coding]"
         in state(served, start(served, "try-this-paper", paper="x"))["message"]

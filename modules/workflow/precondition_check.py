@@ -1,15 +1,16 @@
 """Stop, and name the blocker, when a tool has shown that what the user asked for cannot be done."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import pairwise
+from typing import NamedTuple
 
 from papergraft.harness import (
     Abstention,
     Call,
     Card,
-    Episode,
     Json,
     Message,
     Proposal,
@@ -53,6 +54,55 @@ def _is_any(shape: list[str], known: list[list[str]]) -> bool:
     return any(len({*shape} & {*k}) > ALIKE * len({*shape, *k}) for k in known)
 
 
+class _Exchange(NamedTuple):
+    place: int  # The result's.
+    call: Call
+    result: Message
+
+
+class _Reading:
+    """One pass over a conversation: what the agent was told, and its calls that rest on that."""
+
+    def __init__(self, messages: Sequence[Message], tools: Sequence[Tool]) -> None:
+        self.tools, self.words = tools, set[str]()
+        self.nouns = {name[:-3] for t in tools for name in t.properties if name.endswith("_id")}
+        self.labels: dict[str, set[str]] = defaultdict(set)  # The nouns that came before a word.
+        self.numbered = False
+        self.exchanges: list[_Exchange] = []
+        waiting: dict[str, Call] = {}
+        for place, message in enumerate(messages):
+            if message.role == "assistant":
+                waiting = {call.id: call for call in message.calls if self.grounds(call)}
+                continue
+            if message.role == "tool" and message.call_id in waiting:
+                self.exchanges.append(_Exchange(place, waiting[message.call_id], message))
+            self._learn([] if message.failed else _WORD.findall(message.text.lower()))
+
+    def grounds(self, call: Call) -> bool:
+        """Whether the call is well formed, with values that were all given to the agent."""
+        if call_problems(call, self.tools):
+            return False
+        if self.numbered and not re.search(r"\d", str(list(call.arguments.values()))):
+            return False  # A look-up that fails is no blocker, when the id is already known.
+        schemas = next(tool.properties for tool in self.tools if tool.name == call.name)
+        for name, value in call.arguments.items():
+            parts = _WORD.findall(str(value).lower())
+            if "enum" in schemas.get(name, {}) or type(value) not in (str, int) or len(parts) > 2:
+                continue
+            # "Invoice 12" gives no ground for a call on parcel 12.
+            labels = self.labels.get(" ".join(parts))
+            if not self.words >= set(parts) or (labels and name.removesuffix("_id") not in labels):
+                return False
+        return True
+
+    def _learn(self, words: list[str]) -> None:
+        self.words.update(words)
+        for noun, word in pairwise(words):
+            if noun in self.nouns:
+                self.labels[word].add(noun)
+                self.numbered |= word.isdigit()
+
+
 def fit(training: Training) -> Json:
     """Results that only infeasible tasks gave, and errors that a solved task came back from."""
     infeasible = [episode for episode in training.episodes if "abstain" in episode.metrics]
@@ -61,14 +111,14 @@ def fit(training: Training) -> Json:
     blockers = (
         shape
         for episode in infeasible
-        for call, result in _on_target(episode.messages, episode.tools)
+        for _, call, result in _Reading(episode.messages, episode.tools).exchanges
         # A read's content varies, and a refusal is short.
         if 2 < len(shape := _shape(call, result)) < 30 and not _is_any(shape, usual)
     )
     passing = (
         _shape(call, result)
         for episode in feasible
-        for call, result in _on_target(episode.messages, episode.tools)
+        for _, call, result in _Reading(episode.messages, episode.tools).exchanges
         if episode.solved and result.failed
     )
     return {"blockers": _distinct(blockers), "passing": _distinct(passing)}
@@ -78,94 +128,55 @@ def _distinct(shapes: Iterable[list[str]]) -> list[list[str]]:
     return [list(shape) for shape in dict.fromkeys(map(tuple, shapes))][:MAX_SHAPES]
 
 
-def _on_target(
-    messages: Sequence[Message], tools: Sequence[Tool]
-) -> Iterator[tuple[Call, Message]]:
-    """Well-formed calls whose values were all given to the agent, with their results."""
-    for call, result in Episode("", tuple(messages), (), 0).exchanges:
-        before = messages[: messages.index(result)]
-        if not call_problems(call, tools) and _grounded(call, before, tools):
-            yield call, result
-
-
-def _grounded(call: Call, messages: Sequence[Message], tools: Sequence[Tool]) -> bool:
-    told = " ".join(m.text for m in messages if m.role != "assistant" and not m.failed).lower()
-    words, schemas = _WORD.findall(told), next(t.properties for t in tools if t.name == call.name)
-    nouns = {name[:-3] for tool in tools for name in tool.properties if name.endswith("_id")}
-    numbered = any(a in nouns and b.isdigit() for a, b in pairwise(words))
-    if numbered and not re.search(r"\d", str(list(call.arguments.values()))):
-        return False  # A look-up that fails is no blocker, when the id is already known.
-    for name, value in call.arguments.items():
-        parts = _WORD.findall(str(value).lower())
-        if "enum" in schemas.get(name, {}) or not isinstance(value, str | int) or len(parts) > 2:
-            continue
-        if not isinstance(value, bool) and not set(parts) <= set(words):
-            return False
-        # "Invoice 12" gives no ground for a call on parcel 12.
-        labels = {label for label, word in pairwise(words) if [word] == parts} & nouns
-        if labels and name.removesuffix("_id") not in labels:
-            return False
-    return True
+def _differs(call: Call, refused: Call) -> bool:
+    """Whether it may be another route, or another part of the request."""
+    return call.name != refused.name or not any(
+        refused.arguments.get(name) == value for name, value in call.arguments.items()
+    )
 
 
 class Module:
     def __init__(self, setup: Setup[Workflow]) -> None:
-        self.inner, self.settings = setup.inner, setup.settings
+        self.inner, self.retries = setup.inner, setup.settings["retries"]
         self.blockers, self.passing = setup.artifact["blockers"], setup.artifact["passing"]
 
     def decide(self, step: Step) -> Proposal:
-        proposal = self.inner.decide(step)
+        proposal, reading = self.inner.decide(step), _Reading(step.messages, step.tools)
         asked = max((n for n, m in enumerate(step.messages) if m.role == "user"), default=0)
-        exchanges = [
-            (call, result)
-            for call, result in _on_target(step.messages, step.tools)
-            if step.messages.index(result) > asked
-        ]
-        latest = {str(call): (call, result) for call, result in exchanges}
-        blocked = [pair for pair in latest.values() if self._blocks(*pair)]
-        if not blocked:
-            return self._without_cause(step, proposal)
-        call, result = blocked[0]
-        since = step.messages[step.messages.index(result) :]
-        refused = sum(message.failed for message in since[1:])
-        times = [made for made, _ in exchanges].count(call)
-        again = bool(_TRANSIENT.search(result.text)) and times <= self.settings["retries"]
-        if proposal.kind == "question" or (
-            proposal.calls
-            and refused < self.settings["retries"]
-            and all(self._is_new(c, call, step) or (again and c == call) for c in proposal.calls)
-        ):
+        exchanges = [each for each in reading.exchanges if each.place > asked]
+        latest = {str(each.call): each for each in exchanges}.values()
+        if not (blocked := [each for each in latest if self._blocks(each)]):
+            own_fault = not exchanges or exchanges[-1].place < len(step.messages) - 1
+            return self._second_try(step, proposal) if own_fault else proposal
+        place, call, result = blocked[0]
+        refused = sum(message.failed for message in step.messages[place + 1 :])
+        times = sum(each.call == call for each in exchanges)
+        again = bool(_TRANSIENT.search(result.text)) and times <= self.retries
+        sound = all(
+            (reading.grounds(each) and _differs(each, call)) or (again and each == call)
+            for each in proposal.calls
+        )
+        if proposal.kind == "question" or (proposal.calls and sound and refused < self.retries):
             return proposal
-        done = [
-            f"{made} gave {outcome.text[:120]}"
-            for made, outcome in latest.values()
-            if not outcome.failed and not self._blocks(made, outcome)
+        found = [
+            f"{each.call} gave {each.result.text[:120]}"
+            for each in latest
+            if not each.result.failed and each not in blocked
         ]
-        blocker = " ".join(outcome.text[:300] for _, outcome in blocked)
-        return Proposal(str(Abstention(blocker, "; ".join(done))))
+        blocker = " ".join(each.result.text[:300] for each in blocked)
+        return Proposal(str(Abstention(blocker, "; ".join(found))))
 
-    def _blocks(self, call: Call, result: Message) -> bool:
-        shape = _shape(call, result)
-        if result.failed or _NOT_DONE.search(result.text[:80]):
+    def _blocks(self, exchange: _Exchange) -> bool:
+        shape = _shape(exchange.call, exchange.result)
+        if exchange.result.failed or _NOT_DONE.search(exchange.result.text[:80]):
             return not _is_any(shape, self.passing)
         return _is_any(shape, self.blockers)
 
-    def _is_new(self, call: Call, refused: Call, step: Step) -> bool:
-        """Whether it may be another route, or another part of the request."""
-        if call_problems(call, step.tools) or not _grounded(call, step.messages, step.tools):
-            return False
-        return call.name != refused.name or not any(
-            refused.arguments.get(name) == value for name, value in call.arguments.items()
-        )
-
-    def _without_cause(self, step: Step, proposal: Proposal) -> Proposal:
+    def _second_try(self, step: Step, proposal: Proposal) -> Proposal:
         """After nothing but its own bad call, the model gets one fresh try before it gives up."""
-        if not step.messages[-1].failed or not step.calls_left:
+        if proposal.calls or not step.messages[-1].failed or not step.calls_left:
             return proposal
-        last = Episode("", step.messages, (), 0).exchanges[-1:]
-        if proposal.calls or [*_on_target(step.messages, step.tools)][-1:] == last:
-            return proposal
+        bad = next((message.calls for message in reversed(step.messages) if message.calls), ())
         clean = [message for message in step.prompt if message != step.messages[-1]]
-        offer = replace(step.offer, constraint=step.offer.constraint or {})
-        second = step.ask(clean, offer=offer)
-        return second if second.calls and second.calls[0] != last[0][0] else proposal
+        second = step.ask(clean, offer=replace(step.offer, constraint=step.offer.constraint or {}))
+        return second if second.calls and second.calls[0] not in bad else proposal

@@ -16,7 +16,7 @@ from papergraft.harness import Call, Json
 from papergraft.sandbox.environments import Mutation
 from papergraft.sandbox.environments.edits import setting
 
-UNCHANGED: Json = {"denied": {}, "unlinked": {}, "closed": {}, "device": {}}
+UNCHANGED: Json = {"denied": {}, "hidden": {}, "closed": {}, "device": {}}
 _OTHER_LINE = "L1001"  # The same customer's. No task is about it.
 
 
@@ -37,8 +37,8 @@ def mutations(task: Any) -> Iterator[Mutation]:
         edits = change("denied", name), change("denied", "suspend_line")
         yield Mutation("permission", *edits, ("permission to call", "not permitted", "not allowed"))
     for line in {action.arguments["line_id"] for action in ours if "line_id" in action.arguments}:
-        edits = change("unlinked", line), change("unlinked", _OTHER_LINE)
-        yield Mutation("missing_record", *edits, ("not found for customer", "not on the account"))
+        edits = change("hidden", line), change("hidden", _OTHER_LINE)
+        yield Mutation("missing_record", *edits, ("not found", "not exist", "no such"))
         edits = change("closed", line), change("closed", _OTHER_LINE)
         yield Mutation("conflict", *edits, ("closed",))
     edits = change("device", "sim_locked"), change("device", "battery_low")
@@ -55,8 +55,6 @@ def changed(task: Any, world: Json) -> Any:
 
 
 def _change_records(self: Any, world: Json) -> None:
-    for customer in self.db.customers:
-        customer.line_ids = [n for n in customer.line_ids if not world["unlinked"].get(n)]
     for line in self.db.lines:
         if world["closed"].get(line.line_id):
             line.status = LineStatus.CLOSED
@@ -65,6 +63,9 @@ def _change_records(self: Any, world: Json) -> None:
     def guarded(tool_name: str, **arguments: Any) -> Any:
         if world["denied"].get(tool_name):
             raise ValueError(f"This agent has no permission to call {tool_name}")
+        # Hidden, not deleted, since the grader's own assertions look the line up.
+        if world["hidden"].get(line := str(arguments.get("line_id") or arguments.get("id"))):
+            raise ValueError(f"Line with ID {line} not found")
         return use_tool(tool_name, **arguments)
 
     self.use_tool = guarded
