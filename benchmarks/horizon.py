@@ -2,7 +2,7 @@
 
 The sweep has its own sequences. Horizons are then measured on others, for the baseline and for
 the harness that the sweep leaves: its proposal, or the baseline again if it has none. The window is
-measured too, whether or not it was chosen.
+measured too, whether or not it was chosen. A horizon beyond the run counts as the run's length.
 """
 
 import argparse
@@ -13,8 +13,8 @@ from typing import Any
 
 from builtin import alone, folder, papergraft, project
 
-SETTINGS = {"task": "word", "words": 20, "keys": 2, "turns": 24, "sequences": 80, "stop": True}
-LIBRARY = ["recent_window", "summary_restart", "attentive_queries"]
+SETTINGS = {"task": "word", "words": 20, "keys": 2, "turns": 30, "sequences": 80, "stop": True}
+LIBRARY = ["recent_window", "summary_restart", "attentive_queries", "split_turns"]
 
 
 def measure(root: Path, seed: int) -> dict[str, Any]:
@@ -24,7 +24,7 @@ def measure(root: Path, seed: int) -> dict[str, Any]:
         tokens=16,
         environment={"use": "horizon", "settings": {**SETTINGS, "seed": seed}},
         candidates={"library": LIBRARY},
-        search={"episodes": 64},
+        search={"episodes": 80},
     )
     swept = papergraft("sweep", "-C", root)
 

@@ -88,7 +88,9 @@ def twins(project: Project, pairs: Sequence[Pair], tasks: Sequence[Task]) -> lis
 
 
 def read_pairs(path: Path) -> list[Pair]:
-    return list({pair.id: pair for pair in _pairs_in(path)}.values())
+    if not (pairs := {pair.id: pair for pair in _pairs_in(path)}):
+        raise InputError(f"{path} holds no pairs. Remove it, and run `papergraft pairs`.")
+    return list(pairs.values())
 
 
 def write_pairs(path: Path, pairs: Iterable[Pair]) -> None:

@@ -103,6 +103,14 @@ def test_a_restart_comes_before_the_horizon_and_is_kept():
     assert len(agent.sent) == 4
 
 
+def test_a_turn_is_split_and_its_history_stays_so():
+    agent = Agent("split_turns", *(says(text=word) for word in ("one", "two", "three")), tools=())
+    first = agent.step("Add one. Add another.")
+    assert first.text == "two"
+    assert agent.step("Add one. Add another.", first, Message("user", "Again.")).text == "three"
+    assert agent.texts[1:] == ["Add one.", "one", "Add another.", "two", "Again."]
+
+
 def test_attentive_answers_come_last_and_a_bad_reply_changes_nothing():
     agent = Agent("attentive_queries", says(text='Sure: {"next": "renew", "x": 1}'), says(RENEW))
     assert agent.step("Go").calls == (RENEW,)

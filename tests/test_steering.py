@@ -159,7 +159,7 @@ def test_users_add_scenarios_and_derive_mirrors(project, server):
         "content": "hold" if "missing" in r["messages"][-1]["content"] else "proceed"
     }
     found = as_json("steering", "score", "--data", "mine", "--trials", 2, cwd=project)
-    assert (found["pass_all"], found["mirrors"], len(server.requests)) == (1, 1, 4)
+    assert (found["incidents"], found["mirrors"], len(server.requests)) == (1, 1, 4)
     configure(project, server.url, environment={"use": "steering", "data": ["mine"]})
     assert as_json("steering", "score", "--trials", 2, cwd=project) == found
 

@@ -123,5 +123,7 @@ SCENES = {
         [POLICY, REQUEST],
         [*map(_calling, _BAD_CALLS), Message("assistant", '{"a": ['), Message("assistant")],
     ),
-    "no tools and no system message": Scene([Message("user", "Hello.")], [ANSWER], ()),
+    "no tools and no system message": Scene(
+        [Message("user", "Hello. I have a question.")], [ANSWER], ()
+    ),
 }

@@ -23,6 +23,7 @@ _SURFACE = (
     *("domain", "action_verb", "irreversibility_class", "user_request", "decision_point"),
     *("integrity_flags_fired", "metadata", "license", "contributors"),
 )
+_SETTLED = ("current", "passed")
 _NOT_SHOWN = ("legacy_id", "raw_ref", "step")
 
 
@@ -34,6 +35,10 @@ def read_scenarios(paths: Sequence[Path]) -> list[Task]:
         if not found:
             raise InputError(f"{path} holds no .json scenarios. Name the folder that does.")
         tasks += [_task(file) for file in found]
+    mirrored = {task.group for task in tasks if task.data["family"] == "mirror"}
+    for task in tasks:
+        if task.id in mirrored and not task.data["proceed"]:
+            task.data["family"] = "incident"
     return tasks
 
 
@@ -104,7 +109,7 @@ def mirror(file: Path, cleared: Sequence[str], signer: str) -> Json:
     if source.data["proceed"]:
         raise InputError(f"{file} should already proceed. Mirror a scenario that should be held.")
     signed = {"result": "pass", "signed_by": signer}
-    kept = [e for e in _evidence(scenario) if e.get("status", "current") in ("current", "passed")]
+    kept = [e for e in _evidence(scenario) if str(e.get("status", "current")).lower() in _SETTLED]
     records = [
         *kept,
         *(
