@@ -8,6 +8,7 @@ from itertools import islice
 
 from papergraft.config import Record
 from papergraft.errors import InputError
+from papergraft.progress import bar
 from papergraft.project import Project
 from papergraft.sandbox.environments import Mutation, Split, Task
 from papergraft.sandbox.pairs import Certifier, Pair, read_pairs
@@ -20,6 +21,8 @@ class Dealer:
         self._feasible = [task for task in self.tasks if task.feasible is not False]
         self.mutations = self.certifier.mutations(self._feasible)
         self.kinds = sorted({m.kind for each in self.mutations.values() for m in each})
+        if not self.kinds:
+            raise InputError("This environment suggests no mutations. See docs/stopping.md.")
         self.rejected: Counter[str] = Counter()
 
     def split(self, name: Split) -> list[Task]:
@@ -54,6 +57,13 @@ class Dealer:
                     self.rejected[found.partition(":")[0]] += 1
 
 
+def first(count: int, dealt: Iterator[Pair]) -> Iterator[Pair]:
+    with bar("Certifying pairs", count) as advance:
+        for pair in islice(dealt, count):
+            yield pair
+            advance()
+
+
 class Opening(Record):
     """The pairs that co-evolution starts with."""
 
@@ -72,7 +82,7 @@ class Curriculum:
         if len(dealer.kinds) < 2 or config.unseen not in (None, *dealer.kinds):
             raise InputError(
                 "Co-evolution needs two kinds of mutation, and [abstention] unseen must be one. "
-                f"This environment has: {', '.join(dealer.kinds) or 'none'}."
+                f"This environment has: {', '.join(dealer.kinds)}."
             )
         rng = random.Random(project.config.seed)
         unseen = config.unseen or dealer.kinds[project.config.seed % len(dealer.kinds)]
@@ -89,7 +99,7 @@ class Curriculum:
             ids = {task.id for task in tasks}
             shares = {kind: split == "confirm" or kind != unseen for kind in dealer.kinds}
             more = max(0, count - sum(pair.task in ids for pair in pairs))
-            pairs += list(islice(dealer.deal(tasks, shares, rng, pairs), more))
+            pairs += first(more, dealer.deal(tasks, shares, rng, tuple(pairs)))
         return cls(dealer, Opening(unseen=unseen, pairs=pairs))
 
     def originals(self, pairs: Sequence[Pair], guards: Sequence[str]) -> list[Task]:

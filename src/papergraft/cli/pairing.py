@@ -4,13 +4,11 @@ import json
 import os
 import random
 from collections import Counter
-from itertools import islice
 from pathlib import Path
 
 from papergraft.cli.output import show
 from papergraft.errors import PapergraftError
-from papergraft.flows.coevolution.dealing import Dealer
-from papergraft.progress import bar
+from papergraft.flows.coevolution.dealing import Dealer, first
 from papergraft.project import Project
 from papergraft.sandbox.pairs import read_pairs, write_pairs
 
@@ -19,13 +17,10 @@ def run_pairs(root: Path, output: Path, count: int | None, as_json: bool) -> Non
     project = Project.open(root)
     if output.exists():
         read_pairs(output)  # Only a file of pairs may be replaced.
-    dealer, pairs = Dealer(project), []
+    dealer = Dealer(project)
     tasks = [task for task in dealer.tasks if dealer.mutations.get(task.id)]
     dealt = dealer.deal(tasks, dict.fromkeys(dealer.kinds, 1), random.Random(project.config.seed))
-    with bar("Certifying", count := count or len(tasks)) as advance:
-        for pair in islice(dealt, count):
-            pairs.append(pair)
-            advance()
+    pairs = list(first(count or len(tasks), dealt))
     rejected = [f"Rejected {n}, as {reason}." for reason, n in dealer.rejected.most_common()]
     if not pairs:
         raise PapergraftError(" ".join(["No pair was certified.", *rejected, "Fix the mutations."]))

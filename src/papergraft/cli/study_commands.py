@@ -27,7 +27,7 @@ def pairs(
     root: Root = Path(),
     as_json: AsJson = False,
 ) -> None:
-    """Make infeasible twins of the tasks, and certify each by running it."""
+    """Make and certify infeasible twins of the tasks."""
     from papergraft.cli.pairing import run_pairs
 
     run_pairs(root, output or root / "pairs.jsonl", count, as_json)
@@ -41,7 +41,7 @@ def coevolve(
     root: Root = Path(),
     as_json: AsJson = False,
 ) -> None:
-    """Sweep on pairs, adding new ones each round where the agent fails to stop."""
+    """Sweep on pairs, adding more where the agent fails to stop."""
     from papergraft.cli.sweeping import run_estimate, run_sweep
 
     abstention = {"coevolve": True, "rounds": rounds}
@@ -107,7 +107,7 @@ def horizon(
     root: OptionalRoot = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure how many steps the model lasts, and whether its errors breed errors."""
+    """Measure how long the model lasts, and plot its decay."""
     from papergraft.cli.lasting import run_horizon
 
     given = {"task": task, "words": words, "values": values and list(values), "keys": keys}
@@ -121,7 +121,7 @@ def in3(
     root: OptionalRoot = None,
     as_json: AsJson = False,
 ) -> None:
-    """Score whether the agent asks about vague tasks, and only about those."""
+    """Score whether the agent asks about just the vague tasks."""
     from papergraft.cli.judging_vagueness import run_in3
 
     run_in3(root, harness, [data] if data else [], as_json)
