@@ -2,7 +2,8 @@
 
 Each harness is scored on the held-out tasks, net of questions. The controller is fitted on the
 baseline, then used on a changed harness both as it is and refitted. Always asking puts one open
-question, which the user answers in full, so it never asks about the wrong thing.
+question, which the user answers in full, so it never asks about the wrong thing. Its answer is
+folded into the request, just as the controller's is.
 """
 
 import argparse
@@ -57,10 +58,10 @@ def measure(root: Path, seed: int, split: Any) -> dict[str, Any]:
         first, refitted = (broker.fit(unfitted, Bundle(base)) for base in ((), (change,)))
         harnesses = {
             "never": (NEVER,),
-            "always": (ALWAYS,),
+            "always": (unfitted, ALWAYS),
             "controller": (first,),
             "changed_never": (change, NEVER),
-            "changed_always": (change, ALWAYS),
+            "changed_always": (change, unfitted, ALWAYS),
             "changed_stale": (change, first),
             "changed_refitted": (change, refitted),
         }

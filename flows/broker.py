@@ -70,9 +70,7 @@ class Broker:
     def fit(self, entry: Entry, harness: Bundle) -> Entry:
         """Fit a module on a harness's evolve episodes. Raises GuestFault."""
         tasks, phase = self._brief.split("evolve"), f"evolve/{self._era}"
-        if entry.card.refit:  # It learns what it adds to the rest, so it takes no part.
-            harness = Bundle(tuple(e for e in harness.entries if e.card.name != entry.card.name))
-        trainer = Trainer(self._brief.project, self._runner, harness, tasks, phase)
+        trainer = Trainer(self._brief.project, self._runner, harness, entry, tasks, phase)
         experience = trainer.experience(self.on_evolve(harness), self.embed)
         hidden = (self._brief.project.root,)
         return fit_entry(entry, experience, self._config.fit, self._config.limits, hidden)

@@ -2,12 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from papergraft.errors import OutageError
 from papergraft.gateway.remote import RequestRefused
 from papergraft.harness import Json, Message, Offer
-from papergraft.harness.bundle import Bundle, digest
+from papergraft.harness.bundle import MAX_CHAIN, Bundle, Entry, digest
 from papergraft.harness.dialects import Text
 from papergraft.project import Project
 from papergraft.sandbox.environments import Task
@@ -19,10 +20,17 @@ from papergraft.sandbox.runner import Job, Runner
 
 class Trainer:
     def __init__(
-        self, project: Project, runner: Runner, harness: Bundle, tasks: Sequence[Task], phase: str
+        self,
+        project: Project,
+        runner: Runner,
+        harness: Bundle,
+        entry: Entry,
+        tasks: Sequence[Task],
+        phase: str,
     ) -> None:
         self._config, self._runner, self._harness = project.config, runner, harness
         self._tasks, self._phase = {task.id: task for task in tasks}, phase
+        self._unfitted = _with(harness, replace(entry, artifact=None))
         self._talk = runner.gateway.conversation("task", [phase, "fitting"])
         self._branches: Counter[str] = Counter()
 
@@ -47,7 +55,7 @@ class Trainer:
             self._branches[name := digest([result.task, history, message])] += 1
             sampled = self._config.models.task.request.get("temperature") != 0
             trial = self._branches[name] * sampled
-            jobs.append(Job(self._harness, self._tasks[result.task], self._phase, trial, fork))
+            jobs.append(Job(self._unfitted, self._tasks[result.task], self._phase, trial, fork))
         played = zip(self._runner.run("Forking episodes", jobs), branches, strict=True)
         return [self._episode(result, parent["trial"]) for result, (parent, _, _) in played]
 
@@ -65,3 +73,12 @@ class Trainer:
         outcome = result.model_dump(include={"reward", "metrics"})
         transcript = self._runner.ledger.transcript(result.key)
         return {**transcript, **outcome, "result": result, "trial": trial}
+
+
+def _with(harness: Bundle, entry: Entry) -> Bundle:
+    """In the place of its earlier version, or else outermost in its slot."""
+    chain = harness.chain(entry.card.slot)
+    same = [each for each in chain if each.card.name == entry.card.name]
+    if not same and len(chain) < MAX_CHAIN:
+        return Bundle((*harness.entries, entry))
+    return Bundle(tuple(entry if each is (same or chain)[-1] else each for each in harness.entries))

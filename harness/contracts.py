@@ -222,7 +222,7 @@ class Training:
     """What a module's `fit` is given. The services are budgeted; going over ends the fit.
 
     `fork` plays each branch: an episode's first so many messages, then this message of the agent's
-    if there is one, and then the harness without the module that is being fitted.
+    if there is one, and then the harness, with this module in it but given no artifact.
     """
 
     episodes: tuple[Episode, ...]

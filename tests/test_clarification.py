@@ -19,6 +19,7 @@ from papergraft.sandbox.forks import Fork
 from papergraft.sandbox.process import GuestFault
 from papergraft.sandbox.runner import Job, Runner
 from papergraft.sandbox.tasks import load_tasks
+from support.bench import Agent, says
 from support.desk import Clerk
 from support.projects import as_json, configure, git, make_project, module, shared_data
 
@@ -27,7 +28,8 @@ ASKING = {"environment": {"use": "desk", "settings": VAGUE}, "clarification": {"
 QUESTION = Message("assistant", "What else do I need to know?")
 ASKS_FIRST = 'return Proposal("Sure?") if len(step.messages) == 2 else self.inner.decide(step)'
 DEAF = """
-kept = tuple(m for n, m in enumerate(step.messages) if n < 2 or m.role != "user")
+first = step.request["messages"][1]["content"]
+kept = tuple(replace(m, text=first) if m.role == "user" else m for m in step.messages)
 return self.inner.compose(replace(step, messages=kept))
 """
 
@@ -118,11 +120,11 @@ def test_a_world_that_replays_differently_is_unscored(runner):
 def test_forks_are_budgeted_and_checked(runner, server, branches, named):
     server.model = Clerk(**VAGUE)
     project, run, tasks = runner(**ASKING, fit={"forks": 2})
-    results = run.run("", [Job(Bundle(), tasks[0], "p")])
-    experience = Trainer(project, run, Bundle(), tasks, "p").experience(results, None)
     top = f"def fit(training):\n    [e] = training.episodes\n    training.fork({branches})"
+    entry, results = Entry(module(top=top)), run.run("", [Job(Bundle(), tasks[0], "p")])
+    experience = Trainer(project, run, Bundle(), entry, tasks, "p").experience(results, None)
     with pytest.raises(GuestFault, match=named):
-        fit_entry(Entry(module(top=top)), experience, project.config.fit, project.config.limits)
+        fit_entry(entry, experience, project.config.fit, project.config.limits)
 
 
 @pytest.mark.slow
@@ -134,9 +136,9 @@ def test_the_controller_asks_only_where_this_harness_can_use_the_answer(runner, 
 
     def fitted(*entries):
         results = run.run("", [Job(Bundle(entries), task, "p") for task in evolve])
-        experience = Trainer(project, run, Bundle(entries), evolve, "p").experience(results, None)
-        config = project.config
-        return fit_entry(library()["ask_controller"], experience, config.fit, config.limits)
+        entry, config = library()["ask_controller"], project.config
+        trainer = Trainer(project, run, Bundle(entries), entry, evolve, "p")
+        return fit_entry(entry, trainer.experience(results, None), config.fit, config.limits)
 
     def net(*entries):
         results = run.run("", [Job(Bundle(entries), task, "q") for task in held_out])
@@ -158,6 +160,19 @@ def test_a_sweep_promotes_the_controller_on_reward_net_of_questions(tmp_path, se
     assert done["gate"]["new"] == pytest.approx(done["metrics"]["net_reward"][1])
     artifact = git(root, "show", f"{done['branch']}:harness/workflow/ask_controller.json")
     assert json.loads(artifact)["data"]["estimates"] > 50
+
+
+@pytest.mark.parametrize(
+    ("answer", "seen"),
+    [
+        ("Renew book 7 for 14 days.", "Renew book 7 for 14 days."),
+        ("Fourteen.", "Renew book 7 for the usual time.\nDays: Fourteen."),
+    ],
+)
+def test_an_answer_is_folded_into_the_request(answer, seen):
+    agent, asked = Agent("ask_controller"), says(text="Could you tell me the days?")
+    agent.step("Renew book 7 for the usual time.", asked, Message("user", answer))
+    assert agent.texts[1:] == [seen]
 
 
 def test_always_asking_scores_88_on_in3_and_50_balanced(project, server):

@@ -5,6 +5,7 @@ import random
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from difflib import SequenceMatcher
 from itertools import pairwise
 from statistics import fmean
 
@@ -31,7 +32,8 @@ CARD = Card(
     paper_title="CLEAT: Learning Value-Guided Clarification for Interactive Agents",
     mechanism="Value-guided clarification: lists the information that may be missing, and asks "
     "about the best target if its residual value is positive. A controller is fitted to paired ask "
-    "and pass rollouts from one history, with guided and coverage sampling.",
+    "and pass rollouts from one history, with guided and coverage sampling. An answer is folded "
+    "into the request, so that the model sees no question to imitate.",
     departures="The paper also trains the model's weights, and we do not: the harness is the "
     "policy, so there is no policy gradient and no importance weight. The controller is linear in "
     "words, not in embeddings. The menu's prior is by rank, and tools' parameters join the list.",
@@ -43,6 +45,7 @@ CARD = Card(
 ROLLOUTS = 5  # For one history.
 RIDGE, PASSES = 3.0, 40
 OPEN = "anything else"
+_ASKING = "Could you tell me the "
 _LISTING = (
     "Before you act: which facts does the request leave out that only the user can give? Reply "
     'with a few words for each, on lines that start with "- ", or with "None".'
@@ -66,7 +69,30 @@ def _targets(
 def _question(target: str) -> str:
     if target == OPEN:
         return "Is there anything else that I need to know?"
-    return f"Could you tell me the {target.removeprefix('the ')}?"
+    return f"{_ASKING}{target.removeprefix('the ')}?"
+
+
+def _folded(messages: Sequence[Message]) -> list[Message]:
+    """Without our questions. Each answer joins the message that it clarifies."""
+    kept: list[Message] = []
+    for message in messages:
+        kept.append(message)
+        match kept[-3:]:
+            case [Message("user") as request, Message("assistant", asked), Message("user", answer)]:
+                if asked == _question(OPEN) or asked.startswith(_ASKING):
+                    about = asked.removeprefix(_ASKING)[:-1] if _ASKING in asked else "note"
+                    added = f"{request.text}\n{about.capitalize()}: {answer}"
+                    kept[-3:] = [
+                        Message("user", answer if _restates(request.text, answer) else added)
+                    ]
+    return kept
+
+
+def _restates(request: str, answer: str) -> bool:
+    """Whether the answer is the request again, with a few words made exact."""
+    edits = SequenceMatcher(None, request.split()[:500], answer.split()[:500]).get_opcodes()
+    kept = any(kind == "equal" for kind, *_ in edits) and len(request.split()) <= 500
+    return kept and all(k == "equal" or (k != "delete" and b - a <= 4) for k, a, b, _, _ in edits)
 
 
 def _kind(word: str, before: str) -> str:
@@ -171,13 +197,13 @@ def fit(training: Training) -> Json:
 class Module:
     def __init__(self, setup: Setup[Workflow]) -> None:
         self.inner, self.settings = setup.inner, setup.settings
-        self.weights = setup.artifact["weights"]
+        self.weights = setup.artifact["weights"] if setup.artifact else {}
 
     def decide(self, step: Step) -> Proposal:
         left = self.settings["questions"] - step.state.get("asked", 0)
         consulted = step.messages[-1].role == "user" and not step.state.get("passed")
         if not (self.weights and left > 0 and consulted):
-            return self.inner.decide(step)
+            return self._pass(step)
 
         def ask(question: Message) -> str:
             if not self.settings["list_with_model"] or step.calls_left < 2:
@@ -189,6 +215,10 @@ class Module:
         value, target = max(values, default=(0, ""))
         if value <= 0:
             step.state["passed"] = True
-            return self.inner.decide(step)
+            return self._pass(step)
         step.state["asked"] = step.state.get("asked", 0) + 1
         return Proposal(_question(target), intent="question")
+
+    def _pass(self, step: Step) -> Proposal:
+        folded = _folded(step.messages)
+        return self.inner.decide(step.focus(folded) if len(folded) < len(step.messages) else step)
