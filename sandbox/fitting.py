@@ -51,6 +51,7 @@ def fit_entry(
     def episode(number: Any) -> Json:
         if not isinstance(number, int) or not 0 <= number < len(tasks):
             raise GuestFault("it asked for an episode that does not exist")
+        spend("episodes", 1, len(tasks))
         return give(experience.episodes[tasks[number]](), f"task-{number}")
 
     def rollout(alias: Any) -> Json:
