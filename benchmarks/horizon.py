@@ -38,12 +38,13 @@ def measure(root: Path, seed: int) -> dict[str, Any]:
 
     base = after = horizon("baseline")
     if swept["promoted"]:
-        after = horizon("proposal", swept["branch"], "--no-experiments")
+        after = horizon("proposal", swept["branch"], "--turns=48", "--no-experiments")
     before, now = (each["horizon"] or each["longest"] for each in (base, after))
     return {
         "horizon_ratio": round(now / before, 2),
         **{name: swept[name] for name in ("promoted", "added", "episodes", "gate")},
         "baseline": base,
+        "proposal": after,
         "window": horizon("window", alone(root, "recent_window"), "--no-experiments"),
         "sum": horizon(
             "sum", "--task=sum", "--words=100", "--keys=1", "--turns=4", "--no-experiments"
