@@ -54,7 +54,7 @@ class Brief:
         if config.abstention.coevolve:
             curriculum = Curriculum.start(project)
             brief = replace(brief, curriculum=curriculum, founder=champion.id)
-            brief = brief.with_pairs(curriculum.opening.pairs)
+            brief = brief.with_pairs(curriculum.opening)
         check_splits(brief.tasks, config.gate)
         brief.require_held_out(champion, "champion")
         return brief
@@ -116,7 +116,7 @@ class Brief:
             coding=_last(config.models.coding.name) if config.models.coding else "",
             papers=_last(config.papers.source),
             seed=config.seed,
-            unseen=self.curriculum.opening.unseen if self.curriculum else None,
+            unseen=self.curriculum.unseen if self.curriculum else None,
             champion=self.champion.id,
             champion_modules={gene: e.card.name for gene, e in self.champion_genes.items()},
             tasks={name: len(self.split(name)) for name in splits},

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from papergraft.config import Record
 from papergraft.errors import InputError
 from papergraft.progress import bar
 from papergraft.project import Project
@@ -64,17 +63,11 @@ def first(count: int, dealt: Iterator[Pair]) -> Iterator[Pair]:
             advance()
 
 
-class Opening(Record):
-    """The pairs that co-evolution starts with."""
-
-    unseen: str  # The kind that only confirm has.
-    pairs: list[Pair]
-
-
 @dataclass(frozen=True)
 class Curriculum:
     dealer: Dealer
-    opening: Opening
+    unseen: str  # The kind that only confirm has.
+    opening: list[Pair]  # The pairs that co-evolution starts with.
 
     @classmethod
     def start(cls, project: Project) -> "Curriculum":
@@ -100,7 +93,7 @@ class Curriculum:
             shares = {kind: split == "confirm" or kind != unseen for kind in dealer.kinds}
             more = max(0, count - sum(pair.task in ids for pair in pairs))
             pairs += first(more, dealer.deal(tasks, shares, rng, tuple(pairs)))
-        return cls(dealer, Opening(unseen=unseen, pairs=pairs))
+        return cls(dealer, unseen, pairs)
 
     def originals(self, pairs: Sequence[Pair], guards: Sequence[str]) -> list[Task]:
         """The pairs' feasible sides, any tasks marked infeasible, and all of confirm."""

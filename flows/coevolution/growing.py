@@ -23,12 +23,13 @@ def next_batch(brief: Brief, broker: Broker, research: Research, number: int) ->
     """The brief's champion is the current harness. Nothing outside evolve is read."""
     assert brief.curriculum
     config, dealer = brief.project.config.abstention, brief.curriculum.dealer
-    rng, by_id = random.Random(f"{brief.project.config.seed}/{number}"), _by_id(brief.pairs)
+    rng = random.Random(f"{brief.project.config.seed}/{number}")
+    by_id = {pair.id: pair for pair in brief.pairs}
     results = {n: r for n, r in enumerate(broker.champion_results) if r.task in by_id}
     failures = {n: by_id[r.task] for n, r in results.items() if r.reward == 0}
     met = Counter(by_id[result.task].mutation.kind for result in results.values())
     missed = Counter(pair.mutation.kind for pair in failures.values())
-    seen = [kind for kind in dealer.kinds if kind != brief.curriculum.opening.unseen]
+    seen = [kind for kind in dealer.kinds if kind != brief.curriculum.unseen]
     # Squared, so that the worst kinds lead. One that was never met counts as half failed.
     shares = {kind: ((missed[kind] + 0.5) / (met[kind] + 1)) ** 2 for kind in seen}
     chosen = rng.sample(sorted(failures), min(len(failures), config.batch))
@@ -55,10 +56,6 @@ def improves(incumbent: Sequence[Result], finalist: Sequence[Result]) -> bool:
     return min(changes) > -1e-9 and max(changes) > 1e-9
 
 
-def _by_id(pairs: Sequence[Pair]) -> dict[str, Pair]:
-    return {pair.id: pair for pair in pairs}
-
-
 def _distinct(pairs: Iterator[Pair]) -> Iterator[Pair]:
     seen = set()
     for pair in pairs:
@@ -74,7 +71,7 @@ def _proposed(
     assert brief.curriculum
     if not brief.project.config.models.research or not failures:
         return
-    dealer, unseen = brief.curriculum.dealer, brief.curriculum.opening.unseen
+    dealer, unseen = brief.curriculum.dealer, brief.curriculum.unseen
     known = {task.id: task for task in dealer.tasks}
     subjects = [
         proposing.Subject(

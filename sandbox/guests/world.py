@@ -15,8 +15,15 @@ from papergraft.sandbox.environments.questions import Questions
 from papergraft.sandbox.environments.referee import Referee
 from papergraft.sandbox.guests import Ask
 
-_BUILT_IN = {"desk": "Desk", "tau2": "Tau2", "appworld": "AppWorld", "plain": "Plain"}
-_BUILT_IN |= {"steering": "Steering", "horizon": "Horizon", "in3": "In3"}
+_BUILT_IN = {
+    "desk": "Desk",
+    "tau2": "Tau2",
+    "appworld": "AppWorld",
+    "plain": "Plain",
+    "steering": "Steering",
+    "horizon": "Horizon",
+    "in3": "In3",
+}
 
 
 class Guest:

@@ -14,6 +14,7 @@ from papergraft.harness.contracts import Slot
 CONFIG = "papergraft.toml"
 FORMAT = 1
 BUILTIN = "builtin"
+BUILTIN_MODEL = {"name": BUILTIN, "request": {"temperature": 0, "max_tokens": 32}}
 CATALOGUE = "catalogue"
 ARXIV = "arxiv"
 

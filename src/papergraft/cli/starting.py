@@ -8,7 +8,7 @@ from pathlib import Path
 from typer import Exit
 
 from papergraft.cli.output import show
-from papergraft.config import BUILTIN, FORMAT
+from papergraft.config import BUILTIN_MODEL, FORMAT
 from papergraft.config_file import validated
 from papergraft.errors import InputError
 from papergraft.flows.doctor import Doctor
@@ -17,7 +17,6 @@ from papergraft.harness import Json
 from papergraft.project import Project
 from papergraft.sandbox.datasets.steerbench import read_scenarios
 
-_SMALL = {"name": BUILTIN, "request": {"temperature": 0, "max_tokens": 32}}
 _PAPERS = {
     "name": "gpt-5.4-mini",
     "base_url": "https://api.openai.com/v1",
@@ -75,7 +74,7 @@ def _model(given: Json, benchmark: bool, paper: bool) -> Json:
         )
     if given and "name" not in given:
         raise InputError("Also give the model's name, with --model.")
-    model = given or (_PAPERS if paper else _SMALL)
+    model = given or (_PAPERS if paper else BUILTIN_MODEL)
     draft = {"format": FORMAT, "models": {"task": model}, "environment": {"use": "desk"}}
     validated(draft, "--model and --base-url")
     return model

@@ -5,13 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from papergraft.config import CONFIG, EnvironmentConfig
+from papergraft.config import BUILTIN_MODEL, CONFIG, EnvironmentConfig
 from papergraft.errors import InputError
 from papergraft.flows.evaluate import find_harness
 from papergraft.harness.bundle import Bundle, read_folder
 from papergraft.project import Project
-
-_SMALL = {"temperature": 0, "max_tokens": 32}
 
 
 def subject(root: Path | None, harness: str | None) -> tuple[Project, Bundle]:
@@ -19,8 +17,8 @@ def subject(root: Path | None, harness: str | None) -> tuple[Project, Bundle]:
     project = Project.open_or_default(root)
     if root or Path(CONFIG).exists():
         return project, find_harness(project, harness)
-    task = {**project.config.models.task.model_dump(exclude_unset=True), "request": _SMALL}
-    return project.changed(models={"task": task}), read_folder(harness) if harness else Bundle()
+    bundle = read_folder(harness) if harness else Bundle()
+    return project.changed(models={"task": BUILTIN_MODEL}), bundle
 
 
 def within(project: Project, **environment: Any) -> Project:
