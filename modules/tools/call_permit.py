@@ -99,6 +99,7 @@ class Module:
             if _essence(quote) and any(_essence(quote) in _essence(m.text) for m in observed)
         ]
         if verdict[1].lower() == "deny":
-            # A denial with no evidence is mere caution.
-            return f"{cited[0][:300].rstrip('.')}." if cited else ""
+            # A denial with no evidence is mere caution. It may also quote what it does not doubt.
+            against = [quote for quote in cited if _essence(quote) not in _essence(step.task)]
+            return " ".join(f"{quote[:300].rstrip('.')}." for quote in (against or cited)[:3])
         return "" if cited else "No observation was cited for its prerequisites."

@@ -18,14 +18,27 @@ def says(*calls, text=""):
     return Message("assistant", text, calls)
 
 
+def tried(call, result):
+    return says(call), Message("tool", result, call_id=call.id)
+
+
 class Agent:
-    """One module, fitted on the sample episodes, over a model that replies from a list."""
+    """One module, fitted on the sample episodes, over a list of replies or functions to them."""
 
     def __init__(
-        self, name, *replies, tools=samples.TOOLS, profile=None, episodes=EPISODES, **settings
+        self,
+        name,
+        *replies,
+        tools=samples.TOOLS,
+        profile=None,
+        episodes=EPISODES,
+        artifact=None,
+        **settings,
     ):
         entry = replace(LIBRARY[name], settings=settings)
-        if fit := getattr(import_entry(entry), "fit", None):
+        if artifact:
+            entry = replace(entry, artifact={"data": artifact})
+        elif fit := getattr(import_entry(entry), "fit", None):
             data = fit(Training(episodes, entry.full_settings, None, None))
             entry = replace(entry, artifact={"data": json.loads(json.dumps(data))})
         self.harness, self.tools, self.profile = Harness(Bundle((entry,))), tools, profile
@@ -34,6 +47,7 @@ class Agent:
     def model(self, request):
         self.sent.append(request)
         reply = self.replies.pop(0) if self.replies else says(text="Done.")
+        reply = reply(request) if callable(reply) else reply
         return {"choices": [{"message": reply.to_json()}]}
 
     def step(self, request, *history, policy=samples.POLICY):

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+from papergraft.harness import Message
 from papergraft.harness.bundle import digest
 
 REPLIES = Path(__file__).parents[1] / "replies"
@@ -22,6 +23,11 @@ def task_key(request):
 
 def recorded(request):
     return {"content": (REPLIES / reply_name(request)).read_text("utf-8")}
+
+
+def recorded_as(name):
+    """A reply for `bench.Agent`."""
+    return lambda _: Message("assistant", (REPLIES / f"{name}.txt").read_text("utf-8"))
 
 
 def task_model(live):
