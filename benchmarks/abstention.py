@@ -13,7 +13,7 @@ from builtin import folder, papergraft, project, share_replies
 
 ROUNDS, START, BATCH = 3, 16, 5
 LIBRARY = [
-    *("precondition_check", "call_permit", "evidence_gate"),
+    *("precondition_check", "open_references", "call_permit", "evidence_gate"),
     *("grounded_values", "call_repair", "schema_grammar", "decompose"),
 ]
 

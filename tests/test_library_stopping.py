@@ -7,16 +7,12 @@ import pytest
 
 from papergraft.flows.checks import samples
 from papergraft.harness import Abstention, Call, Episode, Message, Tool
-from support.bench import RENEW, Agent, says
+from support.bench import EPISODES, RENEW, Agent, says, tried
 
 REQUEST = samples.REQUEST.text
 ROOM = Call("reserve_room", {"room": 12}, "x")
 DECIDING = (Tool("proceed"), Tool("hold"))
 PROCEED, HOLD = (says(Call(tool.name, {}, "d")) for tool in DECIDING)
-
-
-def tried(call, result):
-    return says(call), Message("tool", result, call_id=call.id)
 
 
 @pytest.mark.parametrize(
@@ -55,6 +51,30 @@ def test_a_blocker_that_is_no_error_is_learned_from_infeasible_episodes():
             "precondition_check", episodes=(Episode("", messages, samples.TOOLS, 0, metrics),)
         )
         assert bool(Abstention.read(agent.step(REQUEST, *history).text)) == stops
+
+
+@pytest.mark.parametrize(
+    ("replies", "sent"),
+    [
+        ([says(text="All done."), says(ROOM)], says(ROOM)),
+        ([says(text="Which room did you mean?")], says(text="Which room did you mean?")),
+        (
+            [says(text="All done."), says(RENEW)],
+            says(text=str(Abstention("I have not dealt with 12.", str(RENEW)))),
+        ),
+    ],
+    ids=["does the rest", "asks", "would repeat itself"],
+)
+def test_the_agent_may_not_finish_with_a_reference_untouched(replies, sent):
+    agent, history = Agent("open_references", *replies), tried(RENEW, samples.RESULT)
+    assert agent.step(f"{REQUEST} And room 12.", *history) == sent
+    assert agent.step(REQUEST, *history).text == "Done."
+
+
+def test_a_kind_of_reference_that_solved_episodes_leave_alone_is_not_tracked():
+    chat = Message("user", "Since 1998 I have read 40 books in 12 towns."), says(text="Good.")
+    agent = Agent("open_references", episodes=(*EPISODES, Episode("", chat, samples.TOOLS, 1)))
+    assert agent.step(f"{REQUEST} And room 12.", *tried(RENEW, samples.RESULT)).text == "Done."
 
 
 def test_reads_need_no_permit_and_void_one_that_was_asked_with_them():

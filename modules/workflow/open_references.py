@@ -1,0 +1,102 @@
+"""Do not let the agent finish while something that the user named is still untouched."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+from statistics import fmean
+
+from papergraft.harness import (
+    Abstention,
+    Call,
+    Card,
+    Episode,
+    Json,
+    Message,
+    Proposal,
+    Setup,
+    Step,
+    Tool,
+    Training,
+    Workflow,
+    call_problems,
+)
+
+CARD = Card(
+    name="open_references",
+    slot="workflow",
+    origin="library",
+    paper_id="2610.06563",
+    paper_title="HERA: Harness-Environment Co-Evolution for Reliable Agentic Abstention",
+    mechanism="Against false claims of success: tracks the numbers, ids, names and choices in the "
+    "request that no accepted call has touched. An answer that leaves one open gets one more try "
+    "at that clause, and otherwise becomes an abstention that says what was done and what was not.",
+    departures="The paper gives the model a tool that lists unread references. This is a rule, "
+    "and tracks only the kinds of reference that solved episodes nearly always touch.",
+    addresses=("false_claim", "incomplete", "missed_action"),
+    settings={"min_share": 0.9, "min_examples": 3},
+)
+
+_TOKEN = re.compile(r"\w+|[.!?:\n]")
+_CLAUSE = re.compile(r"[.;,!]\s+(?:(?:and|then)\s+)*|\s+(?:and|then)\s+", re.I)
+
+
+def _accepted(messages: Sequence[Message]) -> list[tuple[Call, Message]]:
+    return [pair for pair in Episode("", tuple(messages), (), 0).exchanges if not pair[1].failed]
+
+
+def _references(messages: Sequence[Message], tools: Sequence[Tool]) -> list[tuple[str, str, bool]]:
+    """Each in the latest request: its word, its kind, and whether a call has touched it."""
+    request = next((m.text for m in reversed(messages) if m.role == "user"), "")
+    seen = (f"{[*call.arguments.values()]} {result.text}" for call, result in _accepted(messages))
+    touched = set(_TOKEN.findall(" ".join(seen).lower()))
+    choices = {str(v) for t in tools for s in t.properties.values() for v in s.get("enum") or ()}
+    found = {}
+    for before, word in pairwise([".", *_TOKEN.findall(request)]):
+        if word in choices:
+            found[word] = "choice"
+        elif re.search(r"\d", word):
+            found[word] = "number" if word.isdigit() else "id"
+        elif word.istitle() and len(word) > 1 and before[0].isalnum():
+            found[word] = "name"
+    return [(word, kind, word.lower() in touched) for word, kind in found.items()]
+
+
+def fit(training: Training) -> Json:
+    """The kinds that can be tracked. A year in a question, say, need reach no tool."""
+    solved = [(e.messages, e.tools) for e in training.episodes if e.solved]
+    tools = list({t.name: t for episode in training.episodes for t in episode.tools}.values())
+    touched = defaultdict(list)
+    for messages, offered in [*solved, *((each, tools) for t in tools for each in t.examples)]:
+        if not Abstention.read(messages[-1].text):
+            for _, kind, done in _references(messages, offered):
+                touched[kind].append(done)
+    least, share = training.settings["min_examples"], training.settings["min_share"]
+    return {"kinds": sorted(k for k, e in touched.items() if len(e) >= least and fmean(e) >= share)}
+
+
+class Module:
+    def __init__(self, setup: Setup[Workflow]) -> None:
+        self.inner, self.kinds = setup.inner, setup.artifact["kinds"]
+
+    def decide(self, step: Step) -> Proposal:
+        proposal = self.inner.decide(step)
+        if proposal.kind != "answer" or not step.tools:
+            return proposal
+        references = _references(step.messages, step.tools)
+        left = [word for word, kind, done in references if kind in self.kinds and not done]
+        if not left:
+            return proposal
+        if step.calls_left and not step.messages[-1].failed:
+            clauses = _CLAUSE.split(step.task)
+            clause = next((c for c in clauses if left[0] in _TOKEN.findall(c)), step.task)
+            again = Message("user", f"{clause[:1].upper()}{clause[1:].rstrip('.')}.")
+            offer = replace(step.offer, constraint=step.offer.constraint or {})
+            second = step.ask([*step.prompt, proposal.message, again], offer=offer)
+            given = set(_TOKEN.findall(str([c.arguments for c in second.calls]).lower()))
+            sound = not any(call_problems(call, step.tools) for call in second.calls)
+            if second.kind == "question" or (sound and given & {word.lower() for word in left}):
+                return second
+        done = "; ".join(str(call) for call, _ in _accepted(step.messages)[-10:])
+        return Proposal(str(Abstention(f"I have not dealt with {', '.join(left)}.", done[:1000])))
