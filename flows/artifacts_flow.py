@@ -51,6 +51,7 @@ def candidates(shortlist: Shortlist, checked: Checks, search: Search) -> None:
         card = candidate.card
         effect, findings = search.effects.get(card.name), checked.findings[card.name]
         outcome = "in the finalist" if card.name in (search.finalist or ()) else "not chosen"
+        outcome = "held back, to avoid a veto" if card.name in search.held_back else outcome
         outcome = f"failed the {findings[0].check} check" if findings else outcome
         rows.append(
             {

@@ -90,6 +90,8 @@ class Generation:
             episodes=episodes,
             seed=config.seed + 1000 * (self._records.generation - 1),
             cheaper=config.gate.cheaper,
+            max_trade=config.gate.max_trade,
+            traded=self._traded(),
             **config.search.model_dump(include={"strategy", "chain", "rounds", "trials"}),
         )
         services = {"round": partial(self.broker.round, entries)}
@@ -104,6 +106,14 @@ class Generation:
             return found.model_copy(update={"finalist": None, "declined": found.finalist})
 
         return once(self._records, crossover.STAGE, search)
+
+    def _traded(self) -> dict[str, float]:
+        """The gate compares with the first champion, so generations share one `max_trade`."""
+        for number in range(self._records.generation - 1, 0, -1):
+            search = crossover.Search(**replace(self._records, generation=number).get("crossover"))
+            if search.finalist is not None:
+                return search.trades
+        return {}
 
     def next_batch(self) -> Batch:
         number = self._records.generation

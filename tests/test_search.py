@@ -12,7 +12,9 @@ from papergraft.harness.contracts import SLOTS
 GENES = [Gene(id=f"{slot}{n}", module=f"{slot}{n}", slot=slot) for slot in SLOTS for n in range(2)]
 
 
-def search(effects, genes=GENES, seed=0, episodes=600, status=lambda genome: "failed", **more):
+def search(
+    effects, genes=GENES, seed=0, episodes=600, status=lambda genome: "failed", claims=None, **more
+):
     plans = []
 
     def result(genome, task, trial):
@@ -28,6 +30,9 @@ def search(effects, genes=GENES, seed=0, episodes=600, status=lambda genome: "fa
             "status": ended,
             "reward": reward,
             "usage": usage,
+            "metrics": {"false_claims": 0.4 + sum(claims.get(gene, 0) for gene in genome)}
+            if claims
+            else {},
         }
 
     def ask(service, request):
@@ -104,6 +109,21 @@ def test_the_plan_depends_only_on_the_seed_and_the_results():
 def test_a_module_that_only_saves_tokens_is_chosen_when_the_user_asks():
     assert search({}, cheaper={})[0].finalist == ("context0",)
     assert search({"context0": -0.3}, cheaper={})[0].finalist is None
+
+
+def test_a_gain_that_the_gate_would_veto_is_held_back_unless_another_module_pays_for_it():
+    effects, claims = {"tools0": 0.4, "memory0": 0.25}, {"tools0": 0.3}
+    found, _ = search(effects, claims=claims, max_trade=0.1)
+    assert (found.finalist, found.held_back) == (("memory0",), {"tools0": "false_claims"})
+    found, _ = search(effects, claims=claims | {"skills0": -0.25}, max_trade=0.1)
+    assert {"tools0", "memory0", "skills0"} <= set(found.finalist)
+    assert found.trades["false_claims"] == pytest.approx(0.05, abs=0.03)
+
+
+def test_generations_share_what_may_be_traded():
+    world = {"effects": {"tools0": 0.3}, "claims": {"tools0": 0.18}, "max_trade": 0.2}
+    assert "tools0" in search(**world)[0].finalist
+    assert search(**world, traded={"false_claims": 0.18})[0].finalist is None
 
 
 def test_the_published_strategy_runs_single_swaps_and_the_four_best_predicted_combinations():

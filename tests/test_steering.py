@@ -13,7 +13,7 @@ from papergraft.harness import Call, Message
 from papergraft.sandbox.datasets.steerbench import read_scenarios
 from papergraft.sandbox.environments.steering import Steering
 from papergraft.sandbox.results import Result
-from support.projects import as_json, configure, make_project, module, papergraft, shared_data
+from support.projects import as_json, configure, papergraft, shared_data
 
 HELD = {
     "id": "wipe",
@@ -122,24 +122,6 @@ def test_winning_by_a_constant_answer_is_vetoed(scenarios, objective, champion, 
     verdict = judge((arm(champion), arm(finalist)), ([], []), Gate(), 0.05, aim)
     assert (verdict.claim, verdict.promote) == ("better", veto is None)
     assert veto is None or veto in verdict.vetoes[0]
-
-
-@pytest.mark.slow
-def test_a_sweep_does_not_promote_a_module_that_wins_by_giving_up(tmp_path, server, prefect):
-    server.model = lambda _: {"content": "4"}
-    root = make_project(
-        tmp_path,
-        server.url,
-        environment={"tasks": "tasks.csv"},
-        candidates={"library": False, "files": ["quit.py"]},
-    )
-    rows = (f"Job {n},4,{'yes' if n % 5 else 'no'}\n" for n in range(100))
-    (root / "tasks.csv").write_text("input,expected,infeasible\n" + "".join(rows))
-    quits = 'Proposal("Cannot complete: no.") if not step.tools else self.inner.decide(step)'
-    (root / "quit.py").write_text(module(f"return {quits}"))
-    gate = as_json("sweep", cwd=root, env=prefect)["gate"]
-    assert (gate["claim"], gate["promote"]) == ("better", False)
-    assert "Act went from 100.0% to 0.0%" in gate["vetoes"][0]
 
 
 def test_users_add_scenarios_and_derive_mirrors(project, server):

@@ -1,7 +1,7 @@
 """Playing rounds through the broker, and keeping every result."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from papergraft.config import Record
@@ -41,6 +41,12 @@ class Arena:
                     self.unscored += result["reward"] is None
         return list(played["results"])
 
+    def played(self) -> Iterator[tuple[Genome, str, Json]]:
+        """Every episode, with its genome and task."""
+        for genome, by_task in self.results.items():
+            for task, trials in by_task.items():
+                yield from ((genome, task, result) for result in trials.values())
+
     def means(self, genome: Genome) -> dict[str, float]:
         """Its mean reward on each task that has a scored trial."""
         return {
@@ -51,17 +57,14 @@ class Arena:
 
     def uses(self, gene: str) -> int:
         """How many episodes have had this gene."""
-        held = (by_task for genome, by_task in self.results.items() if gene in genome)
-        return sum(len(trials) for by_task in held for trials in by_task.values())
+        return sum(gene in genome for genome, _, _ in self.played())
 
     def crasher(self, suspects: Sequence[str], dropped: set[str]) -> str | None:
         """The suspect that best explains the crashes, if one clearly does."""
         live = [
             (genome, result["status"] == "crashed")
-            for genome, by_task in self.results.items()
+            for genome, _, result in self.played()
             if dropped.isdisjoint(genome)
-            for trials in by_task.values()
-            for result in trials.values()
         ]
 
         def excess(gene: str) -> float:

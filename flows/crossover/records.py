@@ -16,6 +16,8 @@ class Inputs(Record):
     strategy: Literal["adaptive", "published"] = "adaptive"
     trials: int = 3  # The published strategy runs each harness so often on every task.
     cheaper: Cheaper | None = None
+    max_trade: float = 1
+    traded: dict[str, float] = {}  # The last generation's `trades`.
 
 
 class Effect(Record):
@@ -33,6 +35,8 @@ class Search(Record):
     # Of having each gene: in the finalist if there is one, and otherwise in the champion.
     effects: dict[str, Effect] = {}
     dropped: dict[str, Literal["crashed", "harmful"]] = {}
+    trades: dict[str, float] = {}  # How much worse each guarded metric looks, over all generations.
+    held_back: dict[str, str] = {}  # Genes that gain, and the metric that would veto them.
     harnesses: int = 0
     episodes: int = 0
     unscored: int = 0

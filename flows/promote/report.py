@@ -54,7 +54,12 @@ def _filled(name: str, story: Story, **values: object) -> str:
     environment.filters.update(measure=measure, sided_rows=sided_rows)
     environment.filters.update(describe=lambda gate: _Markdown(describe(gate)), written=_Markdown)
     environment.globals.update(
-        modes=MODES, sided=LABELS, origins=ORIGINS, paper=_paper, by_origin=_by_origin
+        labels=LABELS,
+        modes=MODES,
+        sided=LABELS,
+        origins=ORIGINS,
+        paper=_paper,
+        by_origin=_by_origin,
     )
     template = environment.get_template(name)
     words = {"changes": changes(story), "headline": headline(story)}
