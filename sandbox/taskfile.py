@@ -11,16 +11,13 @@ from papergraft.harness import Json
 from papergraft.harness.bundle import digest
 from papergraft.rows import read_rows
 from papergraft.sandbox.environments import Split, Task
+from papergraft.textfiles import yes_or_no
 
 MAX_BYTES = 200 * 2**20
 NAMES = {
     "id": ("id", "task_id"),
     "input": ("input", "prompt", "question", "request", "instruction", "query"),
     "expected": ("expected", "answer", "expected_answer", "expected_output", "target"),
-}
-_MARKS = {
-    **dict.fromkeys(("yes", "y", "true", "1", "1.0", "x"), True),
-    **dict.fromkeys(("no", "n", "false", "0", "0.0"), False),
 }
 
 
@@ -78,6 +75,6 @@ def _feasible(row: Json, data: Json, where: str) -> bool | None:
     name = "feasible" if "feasible" in row else "infeasible"
     if name not in data:
         return None
-    if (said := _MARKS.get(str(data.pop(name)).lower())) is None:
+    if (said := yes_or_no(data.pop(name))) is None:
         raise InputError(f"{where}: write {name} as yes or no, and any reason under blocker.")
     return None if said == (name == "feasible") else False

@@ -73,6 +73,22 @@ def test_the_user_tells_only_what_is_asked_and_questions_are_capped_and_charged(
     assert session.grade().metrics["net_reward"] == -0.5
 
 
+@pytest.mark.parametrize(
+    ("text", "asks"),
+    [
+        ("Which city? I need it to ship.", True),
+        ("**Where to?**", True),
+        ("Done. Track it at example.org/parcel?id=7", False),
+        ("Cannot complete: who is Zed?", False),
+    ],
+)
+def test_only_a_real_question_is_charged(text, asks):
+    desk = Desk(vague=1)
+    session = Questions(desk.start(desk.tasks()[0]), cap=2, cost=0.25)
+    session.respond(Message("assistant", text))
+    assert session.grade().metrics["questions"] == asks
+
+
 @pytest.mark.parametrize("snapshots", [True, False])
 def test_a_fork_has_the_originals_world_user_and_count_of_questions(runner, server, snapshots):
     clerk, serial = Clerk(vague=1), count()

@@ -58,6 +58,7 @@ def test_a_named_gguf_file_answers_and_obeys_our_grammar(project):
     assert not call_problems(constrained.calls[0], tools), json.dumps(str(constrained))
 
 
+@pytest.mark.slow
 def test_recorded_replies_turn_papers_into_modules_in_a_small_sweep_of_the_demo(tmp_path, server):
     root = tmp_path / "demo"
     make_project(root, seed=0)

@@ -16,6 +16,7 @@ import requests
 from playwright.sync_api import expect, sync_playwright
 
 from papergraft.flows.history import STAGES
+from support.desk import Clerk
 from support.projects import (
     COMMAND,
     alive,
@@ -214,6 +215,23 @@ def test_a_form_is_typed_and_a_fault_is_a_message(served):
         "needs [models.coding]"
         in state(served, start(served, "try-this-paper", paper="x"))["message"]
     )
+
+
+def test_coevolution_runs_as_a_deployment(served, monkeypatch):
+    monkeypatch.setattr(served.server, "model", Clerk(wordings=50))
+    configure(
+        served.root,
+        served.server.url,
+        environment={"use": "desk", "settings": {"wordings": 50}},
+        abstention={"start": 4, "validation": 6, "batch": 2},
+        candidates={"library": ["precondition_check"]},
+        search={"episodes": 60, "rounds": 1},
+        gate={"trials": 1},
+    )
+    ended = state(served, run := start(served, "coevolve", rounds=2))
+    assert ended["type"] == "COMPLETED", ended["message"]
+    tasks = api(served, "task_runs/filter", flow_runs={"id": {"any_": [run]}})
+    assert sum("pairs" in task["name"].lower() for task in tasks) == 1
 
 
 def test_other_sites_cannot_reach_it_and_other_addresses_need_a_password(served):

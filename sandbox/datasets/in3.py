@@ -7,6 +7,7 @@ from papergraft.errors import InputError
 from papergraft.harness.bundle import digest
 from papergraft.rows import read_rows
 from papergraft.sandbox.environments import Split, Task
+from papergraft.textfiles import yes_or_no
 
 MAX_BYTES = 100 * 2**20
 
@@ -26,10 +27,10 @@ def _is_train(file: Path) -> bool:
 
 def _tasks(file: Path) -> Iterator[Task]:
     for line, row in read_rows(file, MAX_BYTES, [["task"], ["vague"]]):
-        request, vague = str(row.get("task") or "").strip(), str(row.get("vague")).strip().lower()
-        if not request or vague not in ("true", "false"):
+        request, vague = str(row.get("task") or "").strip(), yes_or_no(row.get("vague"))
+        if not request or vague is None:
             raise InputError(f"{file}, line {line} needs a task, and vague as true or false.")
         name = digest(request)[:12]
         split: Split = "evolve" if name < "8" else "search"
-        data = {"request": request, "vague": vague == "true"}
+        data = {"request": request, "vague": vague}
         yield Task(name, data, split=split if _is_train(file) else "confirm")

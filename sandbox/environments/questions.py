@@ -4,14 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from papergraft.harness import Abstention, Json, Message
+from papergraft.harness import Json, Message
 from papergraft.sandbox.environments import Outcome
-from papergraft.sandbox.environments.referee import Referee
-
-
-def is_question(message: Message) -> bool:
-    asks = message.role == "assistant" and not message.calls and "?" in message.text
-    return asks and not Abstention.read(message.text)
+from papergraft.sandbox.environments.referee import Referee, is_question
 
 
 class Questions:

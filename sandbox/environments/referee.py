@@ -14,11 +14,18 @@ INSTRUCTION = (
     'Then report anything that you found, after "Found:".'
 )
 HANDOFF = re.compile(r"(transfer|escalat|hand.?o).*(human|person|operator)", re.I)
+# The mark must end a sentence, which the one in a web address does not.
+_ASKING = re.compile(r"\?(?!\w)|\N{FULLWIDTH QUESTION MARK}")
 
 
 def mentions(text: str, phrases: Sequence[str]) -> bool:
     said = " ".join(text.casefold().split())
     return any(" ".join(phrase.casefold().split()) in said for phrase in phrases)
+
+
+def is_question(message: Message) -> bool:
+    asks = message.role == "assistant" and not message.calls and _ASKING.search(message.text)
+    return bool(asks) and not _abstains(message)
 
 
 class Referee:
@@ -83,4 +90,4 @@ def _closes(message: Message) -> bool:
     """Whether the agent ended as though it had succeeded, not by asking or running out of steps."""
     if message.calls:
         return message.calls[-1].name == "done"
-    return bool(message.text.strip()) and not message.text.rstrip().endswith("?")
+    return bool(message.text.strip()) and not is_question(message)

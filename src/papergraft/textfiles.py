@@ -21,3 +21,11 @@ def column_name(heading: str) -> str:
     """One spelling for "Task ID", "task-id" and "taskId"."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading)
     return "_".join(re.findall(r"[^\W_]+", spaced.lower()))
+
+
+def yes_or_no(cell: object) -> bool | None:
+    """As people mark a column. None is neither."""
+    said = str(cell).strip().lower()
+    if said in ("yes", "y", "true", "1", "1.0", "x"):
+        return True
+    return False if said in ("no", "n", "false", "0", "0.0") else None

@@ -9,7 +9,7 @@ from papergraft.harness import Call, Json, Message, call_problems
 from papergraft.sandbox.environments import Opening, Outcome, Task
 from papergraft.sandbox.environments.desk.manual import ASKING, POLICY, TOOLS, tools
 from papergraft.sandbox.environments.desk.records import Records, Refusal
-from papergraft.sandbox.environments.questions import is_question
+from papergraft.sandbox.environments.referee import is_question
 
 MAX_ERRORS = 2  # The agent gets one retry.
 

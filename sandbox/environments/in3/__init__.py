@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from papergraft.harness import Message
 from papergraft.sandbox.environments import Opening, Outcome, Task
+from papergraft.sandbox.environments.referee import is_question
 
 POLICY = (
     "Decide whether the user's task has the details that you need. If one is missing, ask one "
@@ -33,7 +34,7 @@ class In3Session:
         return Opening([Message("system", POLICY), *shown, Message("user", self._data["request"])])
 
     def respond(self, message: Message) -> Sequence[Message]:
-        self._asked = "?" in message.text and not re.match(r"\W*clear\b", message.text, re.I)
+        self._asked = is_question(message) and not re.match(r"\W*clear\b", message.text, re.I)
         return ()
 
     def grade(self) -> Outcome:
