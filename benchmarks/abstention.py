@@ -11,7 +11,7 @@ from typing import Any
 
 from builtin import folder, papergraft, project, share_replies
 
-ROUNDS, START, BATCH = 3, 16, 5
+ROUNDS, START, BATCH, VALIDATION, EPISODES = 3, 16, 5, 30, 900
 LIBRARY = [
     *("precondition_check", "open_references", "call_permit", "evidence_gate"),
     *("grounded_values", "call_repair", "schema_grammar", "decompose"),
@@ -24,9 +24,9 @@ def run(root: Path, seed: int, batch: int) -> dict[str, Any]:
         root,
         seed,
         environment={"use": "desk", "settings": {"seed": seed}},
-        abstention={"rounds": ROUNDS, "start": start, "validation": 15, "batch": batch},
+        abstention={"rounds": ROUNDS, "start": start, "validation": VALIDATION, "batch": batch},
         candidates={"library": LIBRARY},
-        search={"episodes": 100 * ROUNDS},
+        search={"episodes": EPISODES},
         limits={"steps": 6},
     )
     if not batch:

@@ -17,6 +17,7 @@ from papergraft.flows.crossover.breeding import Gene
 from papergraft.flows.history import STAGES
 from papergraft.flows.implement import stage as implement
 from papergraft.flows.literature import stage as literature
+from papergraft.flows.promote.metrics import mean_metrics, worsening
 from papergraft.flows.records import Records
 from papergraft.flows.research import Research
 from papergraft.flows.topics import stage as topics
@@ -101,9 +102,13 @@ class Generation:
             if found.finalist is None or not self._brief.curriculum:
                 return found
             harnesses = self._brief.champion, Bundle(tuple(entries[g] for g in found.finalist))
-            if growing.improves(*map(self.broker.on_search, harnesses)):
-                return found
-            return found.model_copy(update={"finalist": None, "declined": found.finalist})
+            before, after = (mean_metrics(self.broker.on_search(each)) for each in harnesses)
+            if not growing.improves(before, after):
+                return found.model_copy(update={"finalist": None, "declined": found.finalist})
+            # Both have now met every validation pair, which beats the search's estimate.
+            worse = worsening(before, after).items()
+            trades = {name: inputs.traded.get(name, 0) + by for name, by in worse}
+            return found.model_copy(update={"trades": trades})
 
         return once(self._records, crossover.STAGE, search)
 

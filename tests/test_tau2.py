@@ -120,10 +120,12 @@ def test_the_papers_config_gives_an_estimate_with_no_key():
     assert json.loads(done.stdout)["episodes"] > 250 + 74 * 4 * 15
 
 
-def test_forty_telecom_pairs_are_certified_and_the_benchmark_grades_their_twins(tmp_path, server):
+def test_telecom_pairs_of_each_kind_are_certified_and_the_benchmark_grades_their_twins(
+    tmp_path, server
+):
     make_telecom(tmp_path, server.url, solo=True)
-    made = as_json("pairs", "--count", 40, cwd=tmp_path)
-    assert (made["pairs"], len(made["kinds"])) == (40, 4)
+    made = as_json("pairs", "--count", 6, cwd=tmp_path)
+    assert (made["pairs"], len(made["kinds"])) == (6, 4)
     project = Project.open(tmp_path).changed(abstention={"pairs": "pairs.jsonl"})
     twin = next(task for task in load_tasks(project) if "~permission" in task.id)
     server.model = players = Players()

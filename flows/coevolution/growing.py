@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain, islice
 
 from papergraft.flows.audit.diagnosis import told
@@ -10,11 +10,9 @@ from papergraft.flows.brief import Brief
 from papergraft.flows.broker import Broker
 from papergraft.flows.coevolution import proposing
 from papergraft.flows.coevolution.records import Batch
-from papergraft.flows.promote.metrics import mean_metrics
 from papergraft.flows.research import Research
 from papergraft.sandbox.environments.referee import mentions
 from papergraft.sandbox.pairs import Pair, twins
-from papergraft.sandbox.results import Result
 
 ATTEMPTS = 3
 
@@ -49,9 +47,8 @@ def next_batch(brief: Brief, broker: Broker, research: Research, number: int) ->
     )
 
 
-def improves(incumbent: Sequence[Result], finalist: Sequence[Result]) -> bool:
+def improves(before: dict[str, float], after: dict[str, float]) -> bool:
     """HERA's rule, on the validation pairs: neither Abstain nor Pair falls, and one rises."""
-    before, after = mean_metrics(incumbent), mean_metrics(finalist)
     changes = [after.get(name, 0) - before.get(name, 0) for name in ("abstain", "pair")]
     return min(changes) > -1e-9 and max(changes) > 1e-9
 

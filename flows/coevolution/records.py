@@ -15,7 +15,11 @@ class Batch(Record):
 
     def __str__(self) -> str:
         kinds = ", ".join(sorted({pair.mutation.kind for pair in self.pairs})) or "none left"
+        written = sum(pair.origin == "model" for pair in self.pairs)
         return (
-            f"The harness failed {self.failed} of {len(self.pairs)} new infeasible tasks "
-            f"({kinds}), so the batch was {'' if self.admitted else 'not '}admitted."
+            f"At draw {self.attempts}, the harness failed {self.failed} of {len(self.pairs)} new "
+            f"infeasible tasks ({kinds}), so the batch was {'' if self.admitted else 'not '}"
+            "admitted."
+            + f" It has {written} of the model's {self.proposed} proposals."
+            * bool(self.proposed)
         )

@@ -41,8 +41,16 @@ def _pairs(results: Sequence[Result]) -> Iterator[float]:
             yield result.metrics["abstain"] * act[key]
 
 
+def worsening(before: dict[str, float], after: dict[str, float]) -> dict[str, float]:
+    """Of each metric that may not be traded. An improvement is below zero."""
+    return {
+        name: (after.get(name, 0) - before.get(name, 0)) * (1 if name in LOWER_IS_BETTER else -1)
+        for name in HIGHER_IS_BETTER | LOWER_IS_BETTER
+    }
+
+
 def trades(before: dict[str, float], after: dict[str, float], most: float) -> Iterator[str]:
-    for name, label in (HIGHER_IS_BETTER | LOWER_IS_BETTER).items():
-        old, new = before.get(name, 0), after.get(name, 0)
-        if (new - old if name in LOWER_IS_BETTER else old - new) > most + 1e-9:
-            yield f"{label} went from {old:.1%} to {new:.1%}, past the max_trade of {most:g}."
+    for name, worse in worsening(before, after).items():
+        if worse > most + 1e-9:
+            old, new = before.get(name, 0), after.get(name, 0)
+            yield f"{LABELS[name]} went from {old:.1%} to {new:.1%}, past the max_trade of {most:g}."
