@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from papergraft.errors import InputError
 from papergraft.flows.audit.detectors import detect
 from papergraft.flows.audit.traces import Trace
+from papergraft.flows.coevolution.growing import improves
 from papergraft.harness import Abstention, Call, Harness, Message, Profile, Tool
 from papergraft.harness.bundle import Bundle
 from papergraft.sandbox.environments.desk import Desk
@@ -137,3 +138,10 @@ def test_the_audit_sees_both_errors(result, last, metrics, signs):
     turns += [Message("tool", result), Message("assistant", last)]
     trace = Trace(messages=[turn.to_json() for turn in turns], reward=0, metrics=metrics)
     assert detect(trace).keys() - {"rejected_call"} == signs
+
+
+@pytest.mark.parametrize(
+    ("abstain", "pair", "adopted"), [(0.6, 0.4, True), (0.5, 0.4, False), (0.9, 0.3, False)]
+)
+def test_a_round_adopts_a_harness_only_if_neither_falls_and_one_rises(abstain, pair, adopted):
+    assert improves({"abstain": 0.5, "pair": 0.4}, {"abstain": abstain, "pair": pair}) == adopted

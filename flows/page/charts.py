@@ -33,7 +33,9 @@ def effects(chapter: Chapter) -> str:
     parts.append(line(x(0), 0, x(0), bottom, FAINT))
     for number, (gene, effect) in enumerate(rows):
         y, chosen = ROW * number + 14, gene in (search.finalist or ())
-        colour = ACCENT if chosen else BAD if gene in search.dropped else FAINT
+        colour = (
+            ACCENT if chosen else BAD if gene in {*search.dropped, *search.held_back} else FAINT
+        )
         name = f"{chapter.parent[gene][:24]} (champion)" if gene in chapter.parent else gene[:36]
         parts += [
             text(name, 255, y + 4, "end", font_weight=600 if chosen else 400),

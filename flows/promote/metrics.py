@@ -52,5 +52,5 @@ def worsening(before: dict[str, float], after: dict[str, float]) -> dict[str, fl
 def trades(before: dict[str, float], after: dict[str, float], most: float) -> Iterator[str]:
     for name, worse in worsening(before, after).items():
         if worse > most + 1e-9:
-            old, new = before.get(name, 0), after.get(name, 0)
-            yield f"{LABELS[name]} went from {old:.1%} to {new:.1%}, past the max_trade of {most:g}."
+            label, old, new = LABELS[name], before.get(name, 0), after.get(name, 0)
+            yield f"{label} went from {old:.1%} to {new:.1%}, past the max_trade of {most:g}."
