@@ -15,11 +15,12 @@ class Batch(Record):
 
     def __str__(self) -> str:
         kinds = ", ".join(sorted({pair.mutation.kind for pair in self.pairs})) or "none left"
-        written = sum(pair.origin == "model" for pair in self.pairs)
-        return (
+        fate = "admitted" if self.admitted else "not admitted"
+        said = (
             f"At draw {self.attempts}, the harness failed {self.failed} of {len(self.pairs)} new "
-            f"infeasible tasks ({kinds}), so the batch was {'' if self.admitted else 'not '}"
-            "admitted."
-            + f" It has {written} of the model's {self.proposed} proposals."
-            * bool(self.proposed)
+            f"infeasible tasks ({kinds}), so the batch was {fate}."
         )
+        if self.proposed:
+            written = sum(pair.origin == "model" for pair in self.pairs)
+            said += f" It has {written} of the model's {self.proposed} proposals."
+        return said

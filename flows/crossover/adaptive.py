@@ -15,15 +15,11 @@ from papergraft.flows.crossover.arena import Arena, Run, Turn
 from papergraft.flows.crossover.breeding import Breeder, Genome, Judges
 from papergraft.flows.crossover.effects import Array, Cell, Effects, possible_pairs
 from papergraft.flows.crossover.records import Effect, Inputs, Search
-from papergraft.flows.crossover.side_effects import ByGene, harms, log_savings
+from papergraft.flows.crossover.side_effects import SideEffects
 
-# Effects are in log-odds. This is their worth on tasks of mixed ease.
-REWARD_PER_LOG_ODDS = 0.15
-CHANGE_COST = 0.025  # Keeps proposals small.
+CHANGE_COST = 0.025  # In log-odds, as all effects are. It keeps proposals small.
 CHAMPION_PRIOR = 0.25  # The champion's modules have passed a gate before.
 HARMFUL = -0.6
-# A point past max_trade outweighs ten of reward. It is no wall, since the estimates are rough.
-TRADE_COST = 10 / REWARD_PER_LOG_ODDS
 SETTLED = 0.02  # The most that the leader can be expected to trail the best.
 BOLDNESS = 1.4  # Draws are widened, since we want to find the best, not to play it.
 DOUBT = 0.3  # Standard deviations that a change must clear to stay.
@@ -41,13 +37,12 @@ class Adaptive:
         self._rng = np.random.default_rng(random.getrandbits(64))
         count = min(len(inputs.tasks), max(8, inputs.episodes // EPISODES_PER_TASK))
         self._tasks = random.sample(inputs.tasks, count)
-        self._genes, self._ids = list(inputs.genes), [gene.id for gene in inputs.genes]
+        self._genes = list(inputs.genes)
         self._breeder = Breeder(self._genes, inputs.chain)
         self._dropped: dict[str, Literal["crashed", "harmful"]] = {}
         self._last_words: dict[str, Effect] = {}
-        self._thrift: ByGene = {}  # What each gene's saving is worth, in log-odds.
-        self._harms: dict[str, ByGene] = {}
         self._leader = self._breeder.champion
+        self._side = SideEffects(inputs, arena)
         self._effects = self._fit(None)
 
     def run(self) -> Search:
@@ -76,7 +71,7 @@ class Adaptive:
             gain=self._in_reward(finalist, champion)[0],
             effects=effects | self._last_words,
             dropped=self._dropped,
-            trades=self._trades(finalist),
+            trades=self._side.trades(finalist),
             held_back=self._held_back(finalist),
             settled=settled,
         )
@@ -104,12 +99,8 @@ class Adaptive:
     def _learn(self) -> None:
         """Refit the model, and drop the candidates that crash or are clearly harmful."""
         self._effects = self._fit(self._effects)
-        self._harms = harms(self._arena, self._ids)
-        if cheaper := self._inputs.cheaper:
-            # The saving that the user asks for is worth half the loss that they would accept.
-            worth = cheaper.margin / 2 / REWARD_PER_LOG_ODDS / -np.log1p(-cheaper.saving)
-            savings = log_savings(self._arena, [gene.id for gene in self._genes])
-            self._thrift = {gene: worth * saving for gene, saving in savings.items()}
+        self._side.learn_harms()
+        self._side.learn_savings([gene.id for gene in self._genes])
         suspects = [gene.id for gene in self._genes if not gene.in_champion]
         while crasher := self._arena.crasher(suspects, set(self._dropped)):
             self._dropped[crasher] = "crashed"
@@ -130,8 +121,8 @@ class Adaptive:
         def judges(genomes: Sequence[Genome]) -> Array:
             changes = np.array([len(champion.symmetric_difference(g)) for g in genomes])
             scores = self._effects.features(genomes) @ weights
-            if self._thrift or self._harms:
-                scores += np.array([[self._merit(genome)] for genome in genomes])
+            if self._side.matter:
+                scores += np.array([[self._side.merit(genome)] for genome in genomes])
             return np.asarray(scores - CHANGE_COST * changes[:, None])
 
         return judges
@@ -187,46 +178,28 @@ class Adaptive:
             if (simpler := breeder.undone(best, gene)) is not None:
                 # These few tasks may miss what a module fixes, so a tie yields to strong evidence.
                 proven = (
-                    self._certainty(best, gene) > 2.5 or self._edge(best, simpler) > CHANGE_COST
+                    self._certainty(best, gene) > 2.5
+                    or self._side.edge(best, simpler) > CHANGE_COST
                 )
                 if rewards(f"Undoing {gene}", simpler) == scores and not proven:
                     best = simpler
-        self._effects, self._harms = self._fit(self._effects), harms(self._arena, self._ids)
+        self._effects = self._fit(self._effects)
+        self._side.learn_harms()
         while changes := breeder.changes(best):
             weakest = min(changes, key=lambda gene: self._certainty(best, gene))
             if self._certainty(best, weakest) > DOUBT:
                 break
             best = breeder.undone(best, weakest) or ()
         champion = breeder.champion
-        ahead = self._effects.contrast(best, champion)[0] + self._edge(best, champion) > 0
+        ahead = self._effects.contrast(best, champion)[0] + self._side.edge(best, champion) > 0
         return best if ahead else champion
 
-    def _trades(self, genome: Genome) -> dict[str, float]:
-        """How much worse each guarded metric looks than for the harness that the gate will meet."""
-        champion, earlier = self._breeder.champion, self._inputs.traded
-        return {
-            name: earlier.get(name, 0)
-            + sum(harm[g] for g in genome)
-            - sum(harm[g] for g in champion)
-            for name, harm in self._harms.items()
-        }
-
-    def _merit(self, genome: Genome) -> float:
-        """Its worth apart from the reward: what it saves, less what would get it vetoed."""
-        excess = sum(max(0, t - self._inputs.max_trade) for t in self._trades(genome).values())
-        return sum(self._thrift.get(gene, 0) for gene in genome) - TRADE_COST * excess
-
-    def _edge(self, genome: Genome, other: Genome) -> float:
-        return self._merit(genome) - self._merit(other)
-
     def _held_back(self, finalist: Genome) -> dict[str, str]:
-        found, now, most = {}, self._trades(finalist), self._inputs.max_trade
+        found = {}
         for gene in (gene.id for gene in self._genes if gene.id not in finalist):
-            trades = self._trades(more := (*finalist, gene))
-            over = [name for name, trade in trades.items() if trade > most >= now[name]]
-            effect, sd = self._effects.contrast(more, finalist)
-            if over and effect > sd:
-                found[gene] = max(over, key=trades.__getitem__)
+            effect, sd = self._effects.contrast(more := (*finalist, gene), finalist)
+            if effect > sd and (veto := self._side.new_veto(more, finalist)):
+                found[gene] = veto
         return found
 
     def _certainty(self, genome: Genome, gene: str) -> float:
@@ -234,7 +207,7 @@ class Adaptive:
         if (simpler := self._breeder.undone(genome, gene)) is None:
             return np.inf
         effect, sd = self._effects.contrast(genome, simpler)
-        return (effect + self._edge(genome, simpler)) / sd
+        return (effect + self._side.edge(genome, simpler)) / sd
 
     def _effect(self, genome: Genome, gene: str) -> Effect:
         without = tuple(other for other in genome if other != gene)

@@ -33,7 +33,8 @@ CARD = Card(
     "request that no accepted call has touched. An answer that leaves one open gets one more try "
     "at that clause, and otherwise becomes an abstention that says what was done and what was not.",
     departures="The paper gives the model a tool that lists unread references. This is a rule, "
-    "and tracks only the kinds of reference that solved episodes nearly always touch.",
+    "and tracks only the kinds of reference that solved episodes nearly always touch. It cannot "
+    "tell a reference that the user meant to be left alone.",
     addresses=("false_claim", "incomplete", "missed_action"),
     settings={"min_share": 0.9, "min_examples": 3},
 )
