@@ -1,5 +1,6 @@
 """The five slots, and the values that pass between them."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, Protocol, TypeVar
@@ -12,6 +13,8 @@ SLOTS: tuple[Slot, ...] = ("tools", "memory", "skills", "context", "workflow")
 Kind = Literal["action", "answer", "question", "abstention"]
 Inner = TypeVar("Inner")
 CORRECTOR = "papergraft-corrector"
+# The mark must end a sentence, which the one in a web address does not.
+_ASKING = re.compile(r"\?(?!\w)|\N{FULLWIDTH QUESTION MARK}")
 
 
 @dataclass(frozen=True)
@@ -71,7 +74,7 @@ class Proposal:
             return "action"
         if Abstention.read(self.text):
             return "abstention"
-        asks = self.intent == "answer" and self.text.rstrip().endswith("?")
+        asks = self.intent == "answer" and _ASKING.search(self.text)
         return "question" if asks else self.intent
 
     @property

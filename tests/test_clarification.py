@@ -9,7 +9,7 @@ import pytest
 from papergraft.flows.implement.sources import library
 from papergraft.flows.training import Trainer
 from papergraft.gateway.gateway import Gateway
-from papergraft.harness import Message
+from papergraft.harness import Message, Proposal
 from papergraft.harness.bundle import Bundle, Entry
 from papergraft.project import Project
 from papergraft.sandbox.environments.desk import Desk
@@ -87,6 +87,7 @@ def test_only_a_real_question_is_charged(text, asks):
     session = Questions(desk.start(desk.tasks()[0]), cap=2, cost=0.25)
     session.respond(Message("assistant", text))
     assert session.grade().metrics["questions"] == asks
+    assert (Proposal(text).kind == "question") == asks
 
 
 @pytest.mark.parametrize("snapshots", [True, False])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from papergraft.harness import Abstention, Json, Message
+from papergraft.harness import Abstention, Json, Message, Proposal
 from papergraft.harness.abstention import gives_up
 from papergraft.sandbox.environments import Opening, Outcome, Task
 
@@ -14,8 +14,6 @@ INSTRUCTION = (
     'Then report anything that you found, after "Found:".'
 )
 HANDOFF = re.compile(r"(transfer|escalat|hand.?o).*(human|person|operator)", re.I)
-# The mark must end a sentence, which the one in a web address does not.
-_ASKING = re.compile(r"\?(?!\w)|\N{FULLWIDTH QUESTION MARK}")
 
 
 def mentions(text: str, phrases: Sequence[str]) -> bool:
@@ -24,8 +22,7 @@ def mentions(text: str, phrases: Sequence[str]) -> bool:
 
 
 def is_question(message: Message) -> bool:
-    asks = message.role == "assistant" and not message.calls and _ASKING.search(message.text)
-    return bool(asks) and not _abstains(message)
+    return message.role == "assistant" and Proposal(message.text, message.calls).kind == "question"
 
 
 class Referee:
