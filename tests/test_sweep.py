@@ -229,6 +229,7 @@ def test_generations_share_one_gate_and_a_veto_leaves_no_branch(project, server,
     assert "parcel 102" in str(server.requests[-1])
 
 
+@pytest.mark.slow
 def test_a_sweep_resumes_after_ctrl_c_kill_and_an_outage(swept, project, server, prefect):
     def stopped(how, at, env):
         reached, release = threading.Event(), threading.Event()
