@@ -13,8 +13,8 @@ SLOTS: tuple[Slot, ...] = ("tools", "memory", "skills", "context", "workflow")
 Kind = Literal["action", "answer", "question", "abstention"]
 Inner = TypeVar("Inner")
 CORRECTOR = "papergraft-corrector"
-# The mark must end a sentence, which the one in a web address does not.
-_ASKING = re.compile(r"\?(?!\w)|\N{FULLWIDTH QUESTION MARK}")
+# The mark must end a sentence, which those in a web address or an XML header do not.
+_ASKING = re.compile(r"\?(?![\w>])|\N{FULLWIDTH QUESTION MARK}")
 
 
 @dataclass(frozen=True)

@@ -79,6 +79,7 @@ def test_the_user_tells_only_what_is_asked_and_questions_are_capped_and_charged(
         ("Which city? I need it to ship.", True),
         ("**Where to?**", True),
         ("Done. Track it at example.org/parcel?id=7", False),
+        ('<?xml version="1.0"?><done/>', False),
         ("Cannot complete: who is Zed?", False),
     ],
 )
