@@ -42,7 +42,7 @@ class Adaptive:
         self._dropped: dict[str, Literal["crashed", "harmful"]] = {}
         self._last_words: dict[str, Effect] = {}
         self._leader = self._breeder.champion
-        self._side = SideEffects(inputs, arena)
+        self._side = SideEffects(inputs, arena, self._breeder.champion)
         self._effects = self._fit(None)
 
     def run(self) -> Search:

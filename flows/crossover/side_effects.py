@@ -21,9 +21,8 @@ ByGene = dict[str, float]
 
 
 class SideEffects:
-    def __init__(self, inputs: Inputs, arena: Arena) -> None:
-        self._inputs, self._arena = inputs, arena
-        self._champion = [gene.id for gene in inputs.genes if gene.in_champion]
+    def __init__(self, inputs: Inputs, arena: Arena, champion: Genome) -> None:
+        self._inputs, self._arena, self._champion = inputs, arena, champion
         self._thrift: ByGene = {}  # What each gene's saving is worth, in log-odds.
         self._harms: dict[str, ByGene] = {}  # For each metric that max_trade guards.
 
