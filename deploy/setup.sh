@@ -9,7 +9,7 @@ need() {
     echo "Installing the system package $2"
     [ "$(id -u)" = 0 ] && sudo= || sudo=sudo
     if command -v apt-get >/dev/null; then
-        $sudo apt-get update -qq && $sudo apt-get install -y -qq "$2"
+        $sudo apt-get update -qq && $sudo apt-get install -y -qq ${3:-} "$2"
     elif command -v dnf >/dev/null; then
         $sudo dnf install -y -q "$2"
     elif command -v pacman >/dev/null; then
@@ -22,7 +22,8 @@ need() {
 
 need git git
 need bwrap bubblewrap
-for extra in "$@"; do need "$extra" "$extra"; done
+# Debian's Chromium recommends a printing service and a network daemon.
+for extra in "$@"; do need "$extra" "$extra" --no-install-recommends; done
 
 # A private uv, since an older one would ignore exclude-dependencies and install 5 GB more.
 UV_VERSION=0.13.15
