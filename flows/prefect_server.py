@@ -3,6 +3,7 @@
 Prefect's own temporary server has no password, and outlives a parent that is killed.
 """
 
+import gc
 import os
 import socket
 from urllib.parse import urlsplit
@@ -19,6 +20,8 @@ from papergraft.children import child_settings
 class _Server(uvicorn.Server):
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
+        gc.freeze()
+        gc.enable()
         if self.started:
             host, port = self.servers[0].sockets[0].getsockname()[:2]
             print(f"{url_of(host, port)}/api", flush=True)
@@ -43,6 +46,8 @@ class _OwnPagesOnly:
 
 def main() -> None:
     ui = child_settings()
+    # Starting builds a large heap that all stays in use. Searching it for garbage is wasted time.
+    gc.disable()
     os.environ["PREFECT_UI_API_URL"] = "/api"
     # Prefect would otherwise unpack the UI among its own files, which may be read-only.
     os.environ["PREFECT_UI_STATIC_DIRECTORY"] = f"{os.environ['PREFECT_HOME']}/ui"

@@ -1,5 +1,7 @@
 """The command line. Commands import their work lazily, so that `--help` is instant."""
 
+import atexit
+import gc
 import logging
 import os
 import shutil
@@ -20,6 +22,8 @@ class _Notes(logging.Handler):
 
 
 def main() -> None:
+    # Python would otherwise spend a second or two on exit, collecting what Prefect imported.
+    atexit.register(gc.freeze)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     logger = logging.getLogger("papergraft")
     logger.addHandler(_Notes())
