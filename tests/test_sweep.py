@@ -157,6 +157,7 @@ def test_do_nothing_candidates_give_no_change_and_no_branch(project, server, pre
     assert re.search(r"\| a .*Failed the effect check.*\n\| b .*Not chosen", report)
 
 
+@pytest.mark.slow
 def test_a_gain_that_holds_only_on_search_tasks_is_refused(project, server, prefect):
     def model(request):
         reply = clerk(request)

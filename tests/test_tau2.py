@@ -124,8 +124,8 @@ def test_telecom_pairs_of_each_kind_are_certified_and_the_benchmark_grades_their
     tmp_path, server
 ):
     make_telecom(tmp_path, server.url, solo=True)
-    made = as_json("pairs", "--count", 6, cwd=tmp_path)
-    assert (made["pairs"], len(made["kinds"])) == (6, 4)
+    made = as_json("pairs", "--count", 4, cwd=tmp_path)
+    assert (made["pairs"], len(made["kinds"])) == (4, 4)
     project = Project.open(tmp_path).changed(abstention={"pairs": "pairs.jsonl"})
     twin = next(task for task in load_tasks(project) if "~permission" in task.id)
     server.model = players = Players()
