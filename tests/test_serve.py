@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -215,6 +216,15 @@ def test_a_form_is_typed_and_a_fault_is_a_message(served):
         "needs [models.coding]"
         in state(served, start(served, "try-this-paper", paper="x"))["message"]
     )
+
+
+def test_forms_sent_at_one_moment_each_make_one_run(served):
+    path = f"deployments/{deployment(served, 'evaluate')['id']}/create_flow_run"
+    later = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2999-01-01T00:00:00Z"}}
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: api(served, path, name=f"rush-{n}", state=later), range(20)))
+    made = api(served, "flow_runs/filter", flow_runs={"name": {"like_": "rush-"}})
+    assert sorted(run["name"] for run in made) == sorted(f"rush-{n}" for n in range(20))
 
 
 def test_coevolution_runs_as_a_deployment(served, monkeypatch):
