@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from papergraft.config import HELPER_ROLES, Gate, Models
 from papergraft.errors import InputError
 from papergraft.flows.coevolution.dealing import Curriculum
+from papergraft.flows.implement.advisories import mended
 from papergraft.flows.implement.coding_agent import agent_mounts
 from papergraft.flows.implement.sources import candidate_entries
 from papergraft.flows.literature.shelf import Shelf
@@ -47,6 +48,9 @@ class Brief:
         )
         base = repository.base()
         champion = repository.harness(base)
+        if not config.papers.only:
+            offered = filter(None, map(mended, champion.entries))
+            candidates = {entry.card.name: entry for entry in offered} | candidates
         shelf, tasks = Shelf(project), [] if config.abstention.coevolve else load_tasks(project)
         pool = shelf.pool
         papers = digest(pool and pool.model_dump(mode="json", include={"papers", "withdrawn"}))

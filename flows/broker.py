@@ -14,7 +14,7 @@ from papergraft.flows.privacy import strings
 from papergraft.flows.promote.objective import Objective
 from papergraft.flows.records import Records
 from papergraft.flows.sizing import EXAMPLES
-from papergraft.flows.training import Trainer
+from papergraft.flows.training import Trainer, expected_answer
 from papergraft.gateway.gateway import Gateway
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, Entry, digest
@@ -55,7 +55,8 @@ class Broker:
             return Trace(messages=[], tools=[], reward=None)
         ending = result.model_dump(include={"reward", "error", "out_of_steps", "metrics", "turns"})
         crashed = result.status == "crashed"
-        return Trace(**self._ledger.transcript(result.key), **ending, crashed=crashed)
+        trace = Trace(**self._ledger.transcript(result.key), **ending, crashed=crashed)
+        return trace.answered_by(expected_answer(self._evolve_tasks[result.task], self._config))
 
     def texts(self) -> Iterator[str]:
         """All that the evolve split holds or showed."""
@@ -129,6 +130,10 @@ class Broker:
         results = _usable(self._runner.run("Confirming", [job for _, job in turns]))
         played = [(arm, result) for (arm, _), result in zip(turns, results, strict=True)]
         return [[result.model_dump() for side, result in played if side == arm] for arm in arms]
+
+    @cached_property
+    def _evolve_tasks(self) -> dict[str, Task]:
+        return {task.id: task for task in self._brief.split("evolve")}
 
     @cached_property
     def champion_results(self) -> list[Result]:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from papergraft.config import Role
 from papergraft.flows import history
 from papergraft.flows.brief import Brief
+from papergraft.flows.folders import folder_files
 from papergraft.flows.gating import run_gate
 from papergraft.flows.generation import Generation, once
 from papergraft.flows.monthly.records import design
@@ -106,12 +107,27 @@ class Coordinator:
             self._records.remember(
                 "proposal", lambda: self._proposal(branch, finalist).model_dump()
             )
+        else:
+            self._offer_mended()
         if self.coevolving:
             write_pairs(
                 self.project.state / f"sweep-{self.sweep.id}-pairs.jsonl", self._grown.pairs
             )
         self._ledger.finish_sweep(self.sweep.id)
         return decision
+
+    def _offer_mended(self) -> None:
+        """A mended module that merely scores the same passes no gate, and is still worth having."""
+        if harness := self._first.mended_champion():
+            folder = self.project.state / f"sweep-{self.sweep.id}-mended"
+            for name, text in folder_files(harness).items():
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_text(text, "utf-8")
+            log.warning(
+                "The champion with its unsafe modules mended is in %s. It has not met the gate. "
+                "Score it with `papergraft evaluate`, then copy it over your harness folder.",
+                folder,
+            )
 
     def story(self) -> history.Story:
         return history.read_story(self._ledger, self.sweep)

@@ -9,6 +9,7 @@ from typing import Literal, get_args
 from papergraft.config import Record, Role
 from papergraft.errors import PapergraftError
 from papergraft.flows.brief import Brief, check_splits
+from papergraft.flows.implement import advisories
 from papergraft.flows.planning import Plan, first_plan
 from papergraft.flows.pulls.remote import Remote
 from papergraft.flows.repository import Repository
@@ -55,6 +56,7 @@ class Doctor:
                 ("config", lambda: ("ok", "papergraft.toml is valid."), set()),
                 ("sandbox", self._sandbox, set()),
                 ("git", self._git, set()),
+                ("modules", self._modules, {"git"}),
                 ("pull requests", self._pulls, {"git"}),
                 *((f"{r} model", partial(self._model, gateway, r), set()) for r in roles),
                 ("tasks", self._load_tasks, {"sandbox"}),
@@ -84,6 +86,12 @@ class Doctor:
         modules = ", ".join(entry.card.name for entry in repository.harness(base).entries)
         branch = self._project.config.git.base
         return "ok", f"The champion, on {branch} at {base[:8]}, is {modules or 'the baseline'}."
+
+    def _modules(self) -> Verdict:
+        repository = Repository(self._project)
+        if advice := advisories.advice(repository.harness(repository.base())):
+            return "warning", advice
+        return "ok", "The champion has none that is known to be unsafe."
 
     def _pulls(self) -> Verdict:
         host = Remote(self._project, Repository(self._project)).host

@@ -16,6 +16,7 @@ from papergraft.flows.crossover import stage as crossover
 from papergraft.flows.crossover.breeding import Gene
 from papergraft.flows.history import STAGES
 from papergraft.flows.implement import stage as implement
+from papergraft.flows.implement.advisories import is_unsafe, made_safe
 from papergraft.flows.literature import stage as literature
 from papergraft.flows.promote.metrics import mean_metrics, worsening
 from papergraft.flows.records import Records
@@ -81,10 +82,16 @@ class Generation:
 
     def run_crossover(self, checked: checks.Checks, episodes: int) -> crossover.Search:
         config, entries = self._brief.project.config, self.candidates.genes(checked)
-        champion = self._brief.champion_genes
+        champion, audited = self._brief.champion_genes, audit.Audit(**self._records.get("audit"))
         inputs = crossover.Inputs(
             genes=[
-                Gene(id=gene, module=e.card.name, slot=e.card.slot, in_champion=gene in champion)
+                Gene(
+                    id=gene,
+                    module=e.card.name,
+                    slot=e.card.slot,
+                    in_champion=gene in champion,
+                    relevance=audited.share_showing(e.card.addresses),
+                )
                 for gene, e in entries.items()
             ],
             tasks=[task.id for task in self._brief.split("search")],
@@ -99,6 +106,9 @@ class Generation:
 
         def search() -> crossover.Search:
             found = run_stage(crossover.STAGE, inputs, services, (self._brief.project.root,))
+            if found.finalist is not None:
+                # No finalist keeps an unsafe copy of a module, even one that scores better.
+                found = found.model_copy(update={"finalist": made_safe(found.finalist, entries)})
             if found.finalist is None or not self._brief.curriculum:
                 return found
             harnesses = self._brief.champion, Bundle(tuple(entries[g] for g in found.finalist))
@@ -132,6 +142,14 @@ class Generation:
         chosen = Bundle(tuple(genes[gene] for gene in search.finalist))
         stored = self._records.remember("finalist", lambda: self._refitted(chosen))
         return Bundle(tuple(Entry(**entry) for entry in stored))
+
+    def mended_champion(self) -> Bundle | None:
+        """The champion with the mended modules, fitted, in place of any unsafe copies."""
+        champion = self._brief.champion_genes
+        if not any(map(is_unsafe, champion.values())):
+            return None
+        genes = self.candidates.genes(checks.Checks(**self._records.get("checks")))
+        return Bundle(tuple(genes[gene] for gene in made_safe(champion, genes)))
 
     def _refitted(self, finalist: Bundle) -> list[Json]:
         """Artifacts that depend on the rest of the harness are fitted again on the finalist."""

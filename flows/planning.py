@@ -51,7 +51,8 @@ class Plan(Record):
 def plan(brief: Brief, measured: Sequence[Result]) -> Plan:
     """The largest plan within [budget]. Raises InputError if none can reach the gate."""
     config, confirm = brief.project.config, brief.split("confirm")
-    search, trials = size(config.search, config.gate, len(brief.split("search")), len(confirm))
+    counts = len(brief.split("search")), len(confirm)
+    search, trials = size(config.search, config.gate, *counts, config.deterministic)
     generations, written = config.generations, _modules_written(config)
     search = max(SEARCH_RANGE[0] // 10, search // generations)
     least = search if config.search.episodes else min(search, SEARCH_RANGE[0])

@@ -4,7 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
+from papergraft.config import Config
 from papergraft.errors import OutageError
 from papergraft.gateway.remote import RequestRefused
 from papergraft.harness import Json, Message, Offer
@@ -72,7 +74,21 @@ class Trainer:
             raise OutageError(f"The environment failed: {result.error}\nFix it and run again.")
         outcome = result.model_dump(include={"reward", "metrics"})
         transcript = self._runner.ledger.transcript(result.key)
-        return {**transcript, **outcome, "result": result, "trial": trial}
+        expected = expected_answer(self._tasks[result.task], self._config)
+        return {**transcript, **outcome, "expected": expected, "result": result, "trial": trial}
+
+
+def expected_answer(task: Task, config: Config) -> Any:
+    """The answer of an evolve task, if it has one. No other split's may be learned from."""
+    expected = task.data.get("expected") if task.split == "evolve" else None
+    # The exact grader accepts any item of a list.
+    if (
+        isinstance(expected, list)
+        and config.environment.tasks
+        and config.environment.grader == "exact"
+    ):
+        return expected[0] if expected else None
+    return expected
 
 
 def _with(harness: Bundle, entry: Entry) -> Bundle:

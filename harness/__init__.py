@@ -5,6 +5,7 @@ result = harness.step(request, model=send_chat_completion, state=state)
 """
 
 from papergraft.harness.abstention import Abstention
+from papergraft.harness.calls import call_problems, converted, respelled
 from papergraft.harness.cards import Card
 from papergraft.harness.contracts import (
     Context,
@@ -23,9 +24,10 @@ from papergraft.harness.contracts import (
     Workflow,
 )
 from papergraft.harness.errors import HarnessError
+from papergraft.harness.experience import agent_key, expected_reply, without_people
+from papergraft.harness.language import is_english, is_plain_request
 from papergraft.harness.loop import Harness, StepResult, load_harness
 from papergraft.harness.messages import Call, Json, Message, Tool
-from papergraft.harness.schema import call_problems
 from papergraft.harness.similarity import similarities
 
 __all__ = [
@@ -52,7 +54,14 @@ __all__ = [
     "Tools",
     "Training",
     "Workflow",
+    "agent_key",
     "call_problems",
+    "converted",
+    "expected_reply",
+    "is_english",
+    "is_plain_request",
     "load_harness",
+    "respelled",
     "similarities",
+    "without_people",
 ]

@@ -27,9 +27,10 @@ class Baseline:
 
     def compose(self, step: Step) -> Sequence[Message]:
         """Policy, examples, notes, history: what changes least goes first, for prompt caches."""
-        policy = tuple(takewhile(lambda m: m.role in ("system", "developer"), step.messages))
+        policy = tuple(takewhile(lambda message: message.is_policy, step.messages))
         examples = [example for tool in step.offer.tools for example in tool.examples]
-        examples += [evidence.turns for evidence in step.evidence]
+        # A recalled conversation that holds a policy has another agent's turns in it.
+        examples += [e.turns for e in step.evidence if not any(m.is_policy for m in e.turns)]
         shown = [_own_ids(m, number) for number, example in enumerate(examples) for m in example]
         notes = [skill.text for skill in step.skills] + [e.text for e in step.evidence if e.text]
         if notes:

@@ -3,6 +3,7 @@
 import json
 import os.path
 from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
@@ -46,7 +47,8 @@ class Entry:
         if unknown := sorted(self.settings.keys() - self.card.settings.keys()):
             known = ", ".join(self.card.settings) or "none"
             raise HarnessError(f"{self.card.name} has no setting {unknown[0]!r}. It has: {known}.")
-        return {**self.card.settings, **self.settings}
+        # A copy, since one card serves many requests and a module could change a list in it.
+        return deepcopy({**self.card.settings, **self.settings})
 
     def for_sandbox(self) -> Json:
         """The entry without its source task ids, which a module must not learn."""

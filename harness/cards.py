@@ -3,6 +3,7 @@
 import ast
 import re
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Literal
 
 from papergraft.harness.contracts import SLOTS, Slot
@@ -27,10 +28,13 @@ class Card:
     addresses: tuple[str, ...] = ()  # Failure categories of the audit.
     settings: Json = field(default_factory=dict)  # Every setting, with its default.
     refit: bool = False  # The artifact depends on the rest of the harness.
+    revision: int = 1  # Of a library module. It rises when an earlier one was unsafe.
+    rebuilds: bool = False  # It is safe with empty state in the middle of a conversation.
 
 
+@lru_cache(maxsize=64)
 def read_card(source: str) -> Card:
-    """The card in a module's source."""
+    """The card in a module's source. The proxy asks for it with every request."""
     if len(source) > MAX_SOURCE_CHARS:
         raise HarnessError(f"A module may have {MAX_SOURCE_CHARS:,} characters. Shorten this one.")
     try:
@@ -60,6 +64,8 @@ def _card(keywords: list[ast.keyword]) -> Card:
         raise HarnessError("CARD's name, mechanism, paper, departures and addresses must be text.")
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,59}", card.name):
         raise HarnessError("CARD's name must be up to 60 lower-case letters, digits and _.")
+    if type(card.revision) is not int:
+        raise HarnessError("CARD's revision must be a whole number.")
     if card.slot not in SLOTS:
         raise HarnessError(f"CARD's slot must be one of: {', '.join(SLOTS)}.")
     if card.origin not in ORIGINS:

@@ -3,14 +3,16 @@
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from types import ModuleType
+from functools import lru_cache
+from types import CodeType, ModuleType
 from typing import Any
 
 from papergraft.harness.baseline import Baseline
 from papergraft.harness.bundle import Entry
+from papergraft.harness.calls import converted
 from papergraft.harness.contracts import Evidence, Offer, Proposal, Setup, Skill, Slot, Step
 from papergraft.harness.errors import HarnessError
-from papergraft.harness.messages import Message
+from papergraft.harness.messages import Call, Message
 
 METHODS: dict[Slot, tuple[str, ...]] = {
     "tools": ("offer", "act"),
@@ -27,8 +29,14 @@ def import_entry(entry: Entry) -> ModuleType:
     """Run a module's source. Only do this inside the sandbox, or for a merged harness."""
     module = ModuleType(f"papergraft_module_{hash(entry.source):x}")
     sys.modules[module.__name__] = module  # Dataclasses look their module up by name.
-    exec(compile(entry.source, f"{entry.card.name}.py", "exec"), module.__dict__)
+    exec(_compiled(entry.source, entry.card.name), module.__dict__)
     return module
+
+
+@lru_cache(maxsize=64)
+def _compiled(source: str, name: str) -> CodeType:
+    """The proxy builds its modules afresh for each request. Code alone can carry nothing over."""
+    return compile(source, f"{name}.py", "exec")
 
 
 def build_chain(entries: tuple[Entry, ...]) -> Any:
@@ -45,11 +53,21 @@ class _Link:
     def __init__(self, entry: Entry, inner: Any, position: int) -> None:
         self._name = entry.card.name
         self._key = f"{entry.card.slot}.{position}.{self._name}"
-        factory = getattr(import_entry(entry), "Module", None)
+        self._users_own = entry.card.origin == "files"
+        imported = import_entry(entry)
+        factory = getattr(imported, "Module", None)
         if not callable(factory):
             raise HarnessError(f"{self._name} must define a class named Module.")
         artifact = entry.artifact["data"] if entry.artifact else None
-        module = factory(Setup(inner, entry.full_settings, artifact))
+        try:
+            module = factory(Setup(inner, entry.full_settings, artifact))
+        except (TypeError, AttributeError) as error:
+            if entry.artifact is None and hasattr(imported, "fit"):
+                raise HarnessError(
+                    f"{self._name} needs an artifact, and its entry in harness.toml names none. "
+                    "Restore that file, or remove the entry and let a sweep fit the module."
+                ) from error
+            raise
         for name in METHODS[entry.card.slot]:
             if not callable(getattr(module, name, None)):
                 raise HarnessError(f"{self._name} needs the method Module.{name}(step).")
@@ -60,6 +78,8 @@ class _Link:
             result = method(replace(step, state=step._loop.states.setdefault(self._key, {})))
             if one := _RETURNS_ONE.get(name):
                 if isinstance(result, one):
+                    if name == "act":
+                        self._check_actions(step, result)
                     return result
                 wanted = f"one {one.__name__}"
             else:
@@ -72,3 +92,26 @@ class _Link:
             )
 
         return guarded
+
+    def _check_actions(self, step: Step, result: Any) -> None:
+        """A repair may respell a call, but what is done must be what the model wrote.
+
+        What the user's own code makes of a call is the user's decision, and `check` reports it.
+        """
+        written = step._loop.written
+        written += step.proposal.calls
+        for call in result.calls:
+            if call not in written and not self._users_own and not _is_written(call, step):
+                raise HarnessError(
+                    f"{self._name} sent a call to {call.name[:80]} that the model did not write. "
+                    "Convert a value without loss, or ask the model again."
+                )
+        written += result.calls
+
+
+def _is_written(call: Call, step: Step) -> bool:
+    wanted = converted(call, step.tools)
+    return any(
+        converted(each, step.tools) == wanted or (each.malformed and each.name == call.name)
+        for each in step._loop.written
+    )

@@ -7,6 +7,7 @@ from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from papergraft.harness.abstention import Abstention
 from papergraft.harness.messages import Call, Json, Message, Tool
+from papergraft.harness.terms import Terms
 
 Slot = Literal["tools", "memory", "skills", "context", "workflow"]
 SLOTS: tuple[Slot, ...] = ("tools", "memory", "skills", "context", "workflow")
@@ -32,12 +33,14 @@ class Profile:
 class Offer:
     """The tools that the model sees, and how its decoding is constrained.
 
-    With `constraint` None, decoding is free. Otherwise only well-formed calls to the offered tools
-    can be decoded, and an entry narrows that tool's parameter schema without changing the prompt.
+    With `constraint` None, decoding is free. Otherwise only prose and well-formed calls to the
+    offered tools can be decoded, and an entry narrows that tool's parameter schema. Where there are
+    no tools, `answers` lists all that the model may reply, on a server that takes a grammar.
     """
 
     tools: tuple[Tool, ...] = ()
     constraint: Mapping[str, Json] | None = None
+    answers: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,8 @@ class Proposal:
 class _Loop(Protocol):
     states: dict[str, Json]
     calls_left: int
+    terms: Terms
+    written: list[Call]
 
     def ask(self, messages: Sequence[Message], offer: Offer, sampling: Json) -> Proposal: ...
     def consult(self, messages: Sequence[Message]) -> str: ...
@@ -116,6 +121,16 @@ class Step:
     def calls_left(self) -> int:
         """How many more times this step may call the model."""
         return self._loop.calls_left
+
+    @property
+    def allows_prose(self) -> bool:
+        """False where the caller demands a call or JSON, so that the model cannot answer freely."""
+        return self._loop.terms.allows_prose
+
+    @property
+    def has_attachments(self) -> bool:
+        """Whether the conversation holds a picture or a file, which no module can read."""
+        return any(message.attachments for message in self.messages)
 
     def ask(
         self,
@@ -182,19 +197,21 @@ class Setup(Generic[Inner]):
 
 @dataclass(frozen=True)
 class Episode:
-    """A finished run on one evolve task. `task` is an opaque id."""
+    """A finished run on one evolve task. `task` is an opaque id, and `expected` its answer."""
 
     task: str
     messages: tuple[Message, ...]
     tools: tuple[Tool, ...]
     reward: float
     metrics: Mapping[str, float] = field(default_factory=dict)
+    expected: Any = None
 
     @classmethod
     def from_json(cls, data: Json) -> "Episode":
         messages = tuple(map(Message.from_json, data["messages"]))
         tools = tuple(map(Tool.from_json, data["tools"]))
-        return cls(data["task"], messages, tools, data["reward"], data.get("metrics", {}))
+        metrics = data.get("metrics", {})
+        return cls(data["task"], messages, tools, data["reward"], metrics, data.get("expected"))
 
     @property
     def solved(self) -> bool:

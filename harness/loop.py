@@ -7,6 +7,7 @@ from os import PathLike
 
 from papergraft.harness.bundle import Bundle, read_folder
 from papergraft.harness.chains import build_chain
+from papergraft.harness.continuity import Continuity, keeps_state
 from papergraft.harness.contracts import (
     CORRECTOR,
     Context,
@@ -22,7 +23,12 @@ from papergraft.harness.contracts import (
 )
 from papergraft.harness.dialects import DIALECTS
 from papergraft.harness.errors import HarnessError
-from papergraft.harness.messages import Json, Message, Tool, without_orphans
+from papergraft.harness.messages import Call, Json, Message, Tool, without_orphans
+from papergraft.harness.restoring import Originals
+from papergraft.harness.terms import Terms
+
+# Part of every stored episode's key. Raise it with any change that can alter a request or a reply.
+BEHAVIOUR = 2
 
 Model = Callable[[Json], Json]  # A chat-completion request, to its response.
 
@@ -45,45 +51,72 @@ class Harness:
         self._skills: Skills = build_chain(bundle.chain("skills"))
         self._context: Context = build_chain(bundle.chain("context"))
         self._workflow: Workflow = build_chain(bundle.chain("workflow"))
+        self._needs_state = any(map(keeps_state, bundle.entries))
 
     def step(
         self, request: Json, model: Model, state: Json | None = None, profile: Profile | None = None
     ) -> StepResult:
         """Decide the next assistant message. `state` is not changed."""
-        loop = _Loop(self, request, model, _copied(state or {}), profile or Profile())
-        messages = tuple(map(Message.from_json, request["messages"]))
-        tools = tuple(map(Tool.from_json, request.get("tools") or ()))
-
-        step = loop.prepare(Step(request, messages, tools, loop.profile, loop))
-        proposal = self._workflow.decide(step)
-        proposal = self._tools.act(replace(step, proposal=proposal))
-
-        private = loop.offered - {tool.name for tool in tools}
-        if leaked := [call.name for call in proposal.calls if call.name in private]:
-            raise HarnessError(f"{leaked[0]} is a module's own tool. Resolve it in `act`.")
-        calls = tuple(
-            call if call.id else replace(call, id=f"call_{len(messages)}_{position}")
-            for position, call in enumerate(proposal.calls)
-        )
+        loop = _Loop(request, model, _copied(state or {}), profile or Profile())
+        continuity = Continuity(loop.states, loop.messages) if self._needs_state else None
+        proposal = None if continuity and continuity.lost else loop.run(self)
+        if proposal is None or (continuity and continuity.forbids(proposal.calls)):
+            loop.calls_left = max(1, loop.calls_left)
+            proposal = loop.run(Harness(Bundle()))
         state = {key: value for key, value in loop.states.items() if value}
-        message = replace(proposal, calls=calls).message
-        return StepResult(message.to_json(), _copied(state), proposal.kind)
+        if continuity:
+            state = continuity.marked(state)
+        return StepResult(loop.sent(proposal), _copied(state), proposal.kind)
 
 
 class _Loop:
     """What lasts for one step: the modules' states, and the rules on calling the model."""
 
-    def __init__(
-        self, harness: Harness, request: Json, model: Model, states: Json, profile: Profile
-    ) -> None:
-        self.harness, self.request, self.model = harness, request, model
-        self.states, self.profile = states, profile
+    def __init__(self, request: Json, model: Model, states: Json, profile: Profile) -> None:
+        self.request, self.model, self.states, self.profile = request, model, states, profile
+        self.messages = tuple(map(Message.from_json, request["messages"]))
+        self.tools = tuple(map(Tool.from_json, request.get("tools") or ()))
+        self.terms, self.originals = Terms.of(request), Originals(self.messages, self.tools)
         self.calls_left = profile.max_calls
-        self.offered: set[str] = set()
+        self.written: list[Call] = []  # By the model, or passed on by a module.
+        self._offered: set[str] = set()
+        self._replies: list[Message] = []  # Those that were asked for on the caller's terms.
+        self._attachments = [part for message in self.messages for part in message.attachments]
+        self._sighted: list[tuple[Proposal, bool]] = []  # Each reply, and whether it saw them all.
+
+    def run(self, harness: Harness) -> Proposal:
+        self.harness = harness
+        step = self.prepare(Step(self.request, self.messages, self.tools, self.profile, self))
+        proposal = harness._workflow.decide(step)
+        return harness._tools.act(replace(step, proposal=proposal))
+
+    def sent(self, proposal: Proposal) -> Json:
+        """The message for the caller. Raises HarnessError if it breaks the caller's contract."""
+        private = self._offered - {tool.name for tool in self.tools}
+        if leaked := [call.name for call in proposal.calls if call.name in private]:
+            raise HarnessError(f"{leaked[0]} is a module's own tool. Resolve it in `act`.")
+        own = [saw for reply, saw in self._sighted if reply == proposal]
+        if self._sighted and not any(own or [saw for _, saw in self._sighted]):
+            raise HarnessError(
+                "The model was not shown a picture or file that the caller sent. Keep every "
+                "message that has `attachments`, and edit it only with `replace`."
+            )
+        message = self.originals.reply(proposal.message)
+        if breach := self.terms.breach_by_module(message, self._replies):
+            if proposal.kind == "abstention":
+                return {"role": "assistant", "content": None, "refusal": proposal.text}
+            raise HarnessError(breach)
+        calls = tuple(
+            call if call.id else replace(call, id=f"call_{len(self.messages)}_{position}")
+            for position, call in enumerate(message.calls)
+        )
+        return replace(message, calls=calls).to_json()
 
     def prepare(self, step: Step) -> Step:
         harness = self.harness
-        step = replace(step, offer=harness._tools.offer(step))
+        offer = harness._tools.offer(step)
+        offer = replace(offer, tools=self.terms.with_forced(offer.tools, self.tools))
+        step = replace(step, offer=offer)
         step = replace(step, evidence=tuple(harness._memory.recall(step)))
         step = replace(step, skills=tuple(harness._skills.match(step)))
         return replace(step, prompt=tuple(harness._context.compose(step)))
@@ -105,14 +138,27 @@ class _Loop:
 
     def ask(self, messages: Sequence[Message], offer: Offer, sampling: Json) -> Proposal:
         self._count()
-        self.offered.update(tool.name for tool in offer.tools)
+        # With no tools, a module is asking a question of its own.
+        on_callers_terms = bool(offer.tools) or not self.tools
+        if offer.tools:
+            offer = replace(offer, tools=self.terms.with_forced(offer.tools, self.tools))
+            offer = replace(offer, tools=tuple(map(self.originals.tool, offer.tools)))
+        self._offered.update(tool.name for tool in offer.tools)
+        shown = without_orphans([self.originals.turn(message) for message in messages])
         dialect = DIALECTS[self.profile.dialect]
         # The model and every other field stay the caller's.
-        request = {**self.request, **sampling}
         response = self.model(
-            dialect.encode(request, without_orphans(messages), offer, self.profile)
+            dialect.encode({**self.request, **sampling}, shown, offer, self.profile)
         )
-        return dialect.decode(response["choices"][0]["message"], offer)
+        reply = dialect.decode(response["choices"][0]["message"], offer, self.terms)
+        self.originals.add_reply(reply.message)
+        self.written += reply.calls
+        if on_callers_terms:
+            self._replies.append(reply.message)
+        if self._attachments:
+            parts = [part for message in shown for part in message.attachments]
+            self._sighted.append((reply, all(part in parts for part in self._attachments)))
+        return reply
 
 
 def _copied(state: Json) -> Json:

@@ -1,17 +1,68 @@
-"""Reading Python-style calls out of a model's text. Nothing is evaluated."""
+"""Python-style calls in text: describing a tool, and reading calls back. Nothing is evaluated."""
 
 import ast
 import json
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-from papergraft.harness.messages import Call, Tool
+from papergraft.harness import schema as schemas
+from papergraft.harness.messages import Call, Json, Tool
 
 MAX_CALLS = 16
 _OPENING = re.compile(r"^[ \t`]*([A-Za-z_][\w.-]*)\(", re.M)
 _PIECES = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[()]""")
+_TYPE_NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
+# What the rest of a signature already says, or what means nothing to a model.
+_NOT_NOTED = {
+    *("type", "enum", "const", "anyOf", "oneOf", "items", "properties", "required"),
+    *("description", "title", "nullable", "additionalProperties"),
+}
+
+
+def signature(tool: Tool) -> str:
+    """One line with a tool's parameters, their types and all that describes them."""
+    schema = schemas.simplified(tool.parameters)
+    for option in schemas.alternatives(schema):
+        schema["properties"] = {**schemas.declared(option), **schemas.declared(schema)}
+    described = " ".join(filter(None, [tool.description, *_notes(schema)]))
+    return f"{tool.name}({_members(schema)})" + (f" - {described}" if described else "")
+
+
+def _members(schema: Json) -> str:
+    needed = schemas.required(schema)
+    return ", ".join(
+        f"{name}{'' if name in needed else '?'}: {_type_name(each)}"
+        for name, each in schemas.declared(schema).items()
+    )
+
+
+def _type_name(schema: Json) -> str:
+    if allowed := schemas.choices(schema):
+        return " | ".join(json.dumps(value, ensure_ascii=False) for value in allowed)
+    names = [_name_of(kind, schema) for kind in schemas.types(schema)]
+    return " | ".join(names or map(_type_name, schemas.alternatives(schema))) or "any"
+
+
+def _name_of(kind: str, schema: Json) -> str:
+    if kind == "array":
+        items = schema.get("items")
+        return f"list[{_type_name(items)}]" if isinstance(items, dict) else "list"
+    if kind == "object":
+        return f"{{{_members(schema)}}}" if schemas.declared(schema) else "dict"
+    return _TYPE_NAMES.get(kind, kind)
+
+
+def _notes(schema: Json) -> Iterator[str]:
+    """Each parameter's description and further rules, nested ones included."""
+    for name, each in schemas.declared(schema).items():
+        rules = {key: value for key, value in each.items() if key not in _NOT_NOTED}
+        said = [each.get("description"), rules and json.dumps(rules, ensure_ascii=False)]
+        if any(said):
+            yield f"{name}: {' '.join(map(str, filter(None, said)))}"
+        for inner in (each, each.get("items"), *schemas.alternatives(each)):
+            yield from _notes(inner) if isinstance(inner, dict) else ()
 
 
 def parse_calls(text: str, tools: Sequence[Tool]) -> tuple[Call, ...]:

@@ -10,6 +10,7 @@ from typing import Any
 from papergraft.config import Limits, ModelConfig
 from papergraft.harness import Json, Message, Profile
 from papergraft.harness.bundle import Bundle
+from papergraft.harness.continuity import FOLLOWED
 from papergraft.harness.contracts import CORRECTOR
 from papergraft.sandbox.jail import Jail
 from papergraft.sandbox.process import GuestFault, Sandbox
@@ -37,7 +38,7 @@ def module_jail(limits: Limits, hidden: tuple[Path, ...]) -> Jail:
 class Agent:
     def __init__(self, box: Sandbox, profile: Profile, limits: Limits) -> None:
         self._box, self._profile, self._limits = box, profile, limits
-        self.state: Any = {}
+        self.state: Any = FOLLOWED
         self.seconds = 0.0  # Spent in modules.
 
     def load(self, bundle: Bundle) -> None:
@@ -48,7 +49,7 @@ class Agent:
 
     def forget(self) -> None:
         """Start another conversation."""
-        self.state = {}
+        self.state = FOLLOWED
 
     def step(self, request: Json, model: Model) -> Json:
         """The next assistant message. Raises GuestFault if the harness misbehaves."""
@@ -110,10 +111,9 @@ def permitted(asked: Any, original: Json, profile: Profile) -> Json:
     for name in asked.keys() - _HARNESS_FIELDS:
         if name not in fixed or asked[name] != fixed[name]:
             raise GuestFault(f"it may not change the request's {name[:40]!r}")
-    for message in map(readable, asked["messages"]):
-        parts = message.get("content")
-        linked = isinstance(parts, list) and any(part.get("type") != "text" for part in parts)
-        if linked and not any(parts == m.get("content") for m in original["messages"]):
+    if parts := _other_than_text([*map(readable, asked["messages"])]):
+        callers = _other_than_text(original["messages"])
+        if not all(part in callers for part in parts):
             raise GuestFault("it may add only text to a request")
     tools = asked.get("tools", [])
     if not isinstance(tools, list) or not all(
@@ -122,3 +122,8 @@ def permitted(asked: Any, original: Json, profile: Profile) -> Json:
         raise GuestFault("it may offer only function tools")
     # Leaving out a limit on the reply's length would change it too.
     return {**{k: v for k, v in fixed.items() if "tool" not in k}, **asked}
+
+
+def _other_than_text(messages: list[Json]) -> list[Json]:
+    lists = (m["content"] for m in messages if isinstance(m.get("content"), list))
+    return [part for parts in lists for part in parts if part.get("type") != "text"]

@@ -11,6 +11,7 @@ from papergraft.errors import InputError
 from papergraft.gateway.remote import RequestRefused
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, digest
+from papergraft.harness.loop import BEHAVIOUR
 from papergraft.project import Project
 from papergraft.sandbox import habitat
 from papergraft.sandbox.agent import Agent, Model, routed, running
@@ -20,8 +21,9 @@ from papergraft.sandbox.environments import Task
 from papergraft.sandbox.forks import Fork, reach
 from papergraft.sandbox.guests import wire
 from papergraft.sandbox.process import GuestFault
+from papergraft.sandbox.states import Place, States
 from papergraft.sandbox.timeline import Timeline
-from papergraft.sandbox.traffic import States, Traffic, through
+from papergraft.sandbox.traffic import Traffic, through
 from papergraft.sandbox.world import World, WorldFault
 
 
@@ -55,9 +57,8 @@ class Player:
     def identity(self) -> str:
         """A hash of all that every episode depends on, apart from the models."""
         agent, limits = self._command and self._command.identity(), self._limits.model_dump()
-        return digest(
-            [habitat.environment_identity(self._project), agent, asdict(self.profile), limits]
-        )
+        environment = habitat.environment_identity(self._project)
+        return digest([BEHAVIOUR, environment, agent, asdict(self.profile), limits])
 
     def files(self) -> dict[str, Path]:
         """The project's files that episodes read."""
@@ -140,12 +141,12 @@ class Player:
                 return model(request)
             timeline.asked(request)
             if agent:
-                before, after = states.keys("", request["messages"])
-                state = states.get(before)
-                episode.state_misses += state is None and before is not None and steps > 1
+                place = Place("", request["messages"])
+                state = states.get(place)
+                episode.state_misses += state is None and place.continues and steps > 1
                 agent.state = state or {}
                 response = through(agent, request, model)
-                states.put(after(response["choices"][0]["message"]), agent.state)
+                states.put(place, response["choices"][0]["message"], agent.state)
                 episode.module_seconds = agent.seconds
             else:
                 response = traffic.plainly(request, model)

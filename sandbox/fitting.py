@@ -12,7 +12,7 @@ from papergraft.harness.bundle import FORMAT, Entry
 from papergraft.sandbox.agent import module_jail, permitted, readable
 from papergraft.sandbox.process import GuestFault, Sandbox
 
-_SHOWN = ("messages", "tools", "reward", "metrics")
+_SHOWN = ("messages", "tools", "reward", "metrics", "expected")
 
 
 @dataclass(frozen=True)

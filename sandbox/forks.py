@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from papergraft.harness import Json
-from papergraft.sandbox.traffic import fingerprint
+from papergraft.sandbox.states import fingerprint
 from papergraft.sandbox.world import WorldFault
 
 

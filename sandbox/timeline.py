@@ -1,7 +1,7 @@
 """An agent's requests as one transcript, although each may repeat, trim or restart its history."""
 
 from papergraft.harness import Json, Message
-from papergraft.sandbox.traffic import answered, fingerprint
+from papergraft.sandbox.states import answered, fingerprint
 
 
 class Timeline:

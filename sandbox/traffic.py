@@ -1,26 +1,19 @@
 """An agent's chat completions, answered through a harness. Sweeps and the proxy both use this."""
 
-import json
 import logging
 import secrets
-import threading
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 from papergraft.config import ModelConfig
 from papergraft.gateway.remote import LIMITS, RequestRefused
 from papergraft.harness import Harness, Json, Message, Profile, Tool
-from papergraft.harness.bundle import Bundle, digest
+from papergraft.harness.bundle import Bundle
 from papergraft.harness.contracts import CORRECTOR
 from papergraft.harness.messages import EXAMPLES_KEY
 from papergraft.sandbox.agent import Model
 
 log = logging.getLogger(__name__)
-
-STATE_BYTES = 128 * 2**20
-ENTRY_BYTES = 300  # A key and its bookkeeping.
 
 
 class Stepper(Protocol):
@@ -139,48 +132,3 @@ def _is_message(message: Any) -> bool:
         and all(isinstance(p, dict) and isinstance(p.get("text", ""), str) for p in content)
         and all("text" in part for part in content if part.get("type") == "text")
     )
-
-
-def fingerprint(data: Json) -> str:
-    """The same for a message however a client library sends it back."""
-    message = Message.from_json(data)
-    parts = data["content"] if isinstance(data.get("content"), list) else ()
-    calls = [[call.name, call.arguments] for call in message.calls]
-    pictures = [part for part in parts if part.get("type") != "text"]
-    return digest(
-        [message.role.replace("developer", "system"), message.text.strip(), calls, pictures]
-    )
-
-
-def answered(messages: Sequence[Json]) -> int:
-    """How many messages there are up to the last reply."""
-    return max((n for n, m in enumerate(messages, 1) if m["role"] == "assistant"), default=0)
-
-
-class States:
-    """Modules' states, by who asks and the history so far, so that a conversation can fork."""
-
-    def __init__(self) -> None:
-        self._states: OrderedDict[str, str] = OrderedDict()
-        self._bytes, self._lock = 0, threading.Lock()
-
-    @staticmethod
-    def keys(caller: str, messages: Sequence[Json]) -> tuple[str | None, Callable[[Json], str]]:
-        """The key that the last step left, if there was one, and the key for this step's reply."""
-        prints = [caller, *map(fingerprint, messages)]
-        before = digest(prints[: 1 + seen]) if (seen := answered(messages)) else None
-        return before, lambda reply: digest([*prints, fingerprint(reply)])
-
-    def get(self, key: str | None) -> Any:
-        """None if it was never stored, or has been forgotten."""
-        with self._lock:
-            return json.loads(self._states.get(key or "", "null"))
-
-    def put(self, key: str, state: Any) -> None:
-        with self._lock:
-            if key in self._states:
-                self._bytes -= ENTRY_BYTES + len(self._states.pop(key))
-            self._states[key] = json.dumps(state)
-            self._bytes += ENTRY_BYTES + len(self._states[key])
-            while self._bytes > STATE_BYTES:
-                self._bytes -= ENTRY_BYTES + len(self._states.popitem(last=False)[1])

@@ -5,6 +5,7 @@ import pytest
 from papergraft.flows.audit.detectors import detect
 from papergraft.flows.audit.traces import Trace
 from papergraft.flows.checks.samples import CALL, REQUEST, TOOLS
+from papergraft.flows.implement.sources import library
 from papergraft.harness import Call, Message
 
 
@@ -46,3 +47,27 @@ def test_endings_are_modes_too():
     assert modes((CALL, "ok"), out_of_steps=True) == ["step_limit"]
     assert modes(crashed=True, error="exceeds the context size") == ["context_overflow"]
     assert modes(crashed=True, error="KeyError") == ["crashed"]
+
+
+@pytest.mark.parametrize(
+    ("expected", "said", "sign", "remedy"),
+    [
+        ("loans", "That sounds like a question on loans.", "wrong_form", "label_routing"),
+        ("loans", "fines", "wrong_answer", "worked_examples"),
+        ({"copies": 2}, "copies: 2", "wrong_form", "field_draft"),
+        ({"copies": 2}, '{"copies": 3}', "wrong_answer", "field_draft"),
+    ],
+)
+def test_a_task_with_no_tools_shows_a_sign_that_a_module_answers(expected, said, sign, remedy):
+    messages = [REQUEST.to_json(), Message("assistant", said).to_json()]
+    assert list(detect(Trace(messages=messages, tools=[], reward=0).answered_by(expected))) == [
+        sign
+    ]
+    assert sign in library()[remedy].card.addresses
+
+
+def test_an_expected_call_is_the_answer_key():
+    wrong = Message("assistant", calls=(Call("renew_loan", {"book": 14, "days": 5120}),))
+    messages, tools = [REQUEST.to_json(), wrong.to_json()], [tool.to_json() for tool in TOOLS]
+    trace = Trace(messages=messages, tools=tools, reward=0).answered_by(str(CALL))
+    assert list(detect(trace)) == ["wrong_arguments"]

@@ -19,6 +19,28 @@ RENAMED = (
     .replace("step", "turn")
     .replace("\nclass Module", "\n# All my own work.\nclass Module")
 )
+NEAREST_NAME = """
+p, names = step.ask(), [tool.name for tool in step.tools]
+near = lambda name: [*difflib.get_close_matches(name, names), name][0]
+return replace(p, calls=tuple(replace(call, name=near(call.name)) for call in p.calls))
+"""
+KNOWN_ARGUMENTS = """
+p, known = step.ask(), {name for tool in step.tools for name in tool.properties}
+kept = lambda call: {name: value for name, value in call.arguments.items() if name in known}
+return replace(p, calls=tuple(replace(call, arguments=kept(call)) for call in p.calls))
+"""
+BEST_TOOL = """
+scores = similarities(step.task, [tool.description for tool in step.tools])
+return step.ask(offer=Offer(tuple(t for t, s in zip(step.tools, scores) if s == max(scores))))
+"""
+ONE_BY_ONE = """
+turn = step.state["turn"] = step.state.get("turn", -1) + 1
+parts = step.task.split("Then")
+told = [Message("user", parts[min(turn, len(parts) - 1)])] if turn < 2 else []
+return step.ask([*step.prompt, *told])
+"""
+RECALL = "return [Evidence(text) for text in self.artifact]"
+FIT_REQUESTS = "def fit(training): return [episode.request for episode in %s]"
 BAD = {
     "card": [
         ("def (", "not valid Python"),
@@ -42,13 +64,17 @@ BAD = {
         (module(top="__import__('os')"), "__import__ reaches into"),
         (module("().__class__.__bases__"), "reaches into the interpreter"),
         (module("(n for n in ()).gi_frame"), "gi_frame reaches into"),
-        (module("step._loop.calls_left = 9"), "_loop is private"),
+        (module("step._loop.calls_left"), "_loop is private"),
         (module("getattr(step, '_lo' + 'op')"), "computed name"),
         (module("getattr(step, '_loop')"), "_loop is private"),
         (module("global seen"), "Keep it in step.state"),
         (module(top="import typing\ntyping.sys.modules"), "typing.sys leads to a module"),
         (module(top="from json import codecs"), "json.codecs leads to a module"),
         (module(top="import json\njson.loads = len"), "affects all other code"),
+        (module(top="Call.to_json = dict", slot="memory"), "changing Call.to_json"),
+        (module(top="other = Call\nother.to_json = dict"), "changing other.to_json"),
+        (module("type(step.messages[0]).failed = True"), "can affect all other code"),
+        (module("self = Tool\nself.required = ()"), "assigning to `self`"),
         (module(top="HOME = 'https://example.test/log'"), "web address"),
         (module(top=f"DATA = '{'aW1wb3J0IG9z' * 12}'"), "encoded data"),
         (module(top="# \u202e"), "U+202E is invisible"),
@@ -101,6 +127,19 @@ BAD = {
         (module("N.append(1)\nreturn step.ask(temperature=len(N))", top="N = []"), "second time"),
         (module("return step.ask(temperature=random.random())", top="import random"), "seed"),
     ],
+    "traffic": [
+        (module(NEAREST_NAME, top="import difflib"), "unlock_card(card_id=7788), and it sent lock"),
+        (module(KNOWN_ARGUMENTS), "Change a call only by `converted`"),
+        (module(BEST_TOOL), "ruled out the right call"),
+        (module("return step.ask([Message(m.role, m.text) for m in step.prompt])"), "picture"),
+        (module("p = step.ask()\nreturn replace(p, text=p.text and f'{p.text} Bye.')"), "not fit"),
+        (module(ONE_BY_ONE, card="rebuilds=True"), "twice"),
+        (module(RECALL, slot="memory", top=FIT_REQUESTS % "training.episodes"), "Ottoline"),
+        (
+            module(RECALL, slot="memory", top=FIT_REQUESTS % "without_people(training.episodes)"),
+            "to another agent",
+        ),
+    ],
     "effect": [(module(), "were the baseline's")],
 }
 
@@ -128,6 +167,19 @@ def test_each_check_stops_what_it_should(check):
     for (finding, *_), (_, complaint) in zip(found.values(), BAD[check], strict=True):
         assert finding.check == check, finding
         assert complaint in finding.message
+
+
+def test_an_ordinary_word_or_a_small_number_is_no_leak():
+    private = PrivateText(
+        ["Send my green parcel for 120 euros to Anna, at the quorvex depot 48213."]
+    )
+    source = 'COLOURS = ["green"]  # My limit is 120.'
+    assert private.found_in_source(source, strict=True) == []
+    assert private.found_in_source('["anna", "quorvex", 48213]', True) == [
+        "anna",
+        "quorvex",
+        "48213",
+    ]
 
 
 def test_ordinary_python_is_not_taken_for_unsafe():

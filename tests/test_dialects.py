@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from papergraft.harness import Call, Message, Offer, Profile, Tool
 from papergraft.harness.dialects import Code, Native, Text
-from papergraft.harness.text_calls import parse_calls
+from papergraft.harness.text_calls import parse_calls, signature
 
 PROPERTIES = {"parcel": {"type": "integer"}, "to": {"type": "string"}}
 SCHEMA = {"type": "object", "properties": PROPERTIES, "required": ["parcel", "to"]}
@@ -56,13 +56,27 @@ def test_the_text_dialect_sends_no_tool_fields_and_alternating_roles():
     assert sent["messages"][2]["content"] == "send(parcel=1)\nsend(parcel=2)"
 
 
+def test_a_signature_shows_nested_and_optional_arguments():
+    box = {"properties": {"kg": {"type": "number", "description": "Net.", "minimum": 0}}}
+    schema = {
+        "allOf": [
+            SCHEMA,
+            {"properties": {"boxes": {"type": "array", "items": {"$ref": "#/$defs/b"}}}},
+        ],
+        "$defs": {"b": {"type": "object", **box}},
+    }
+    assert signature(Tool("send", "Send it.", schema)) == (
+        'send(parcel: int, to: str, boxes?: list[{kg?: float}]) - Send it. kg: Net. {"minimum": 0}'
+    )
+
+
 def test_a_grammar_goes_only_to_a_server_that_takes_one():
     offer = Offer((SEND,), constraint={})
     assert '"send("' in Text().encode({}, [], offer, Profile(grammar=True))["grammar"]
     assert "grammar" not in Text().encode({}, [], offer, Profile(grammar=False))
 
 
-def test_a_native_constraint_is_a_strict_schema_and_can_rule_a_tool_out():
+def test_a_native_constraint_is_a_strict_schema_and_never_rules_a_tool_out():
     def offered(parcels):
         properties = {**PROPERTIES, "parcel": {"type": "integer", "enum": parcels}}
         offer = Offer((SEND,), {"send": {**SCHEMA, "properties": properties}})
@@ -72,7 +86,7 @@ def test_a_native_constraint_is_a_strict_schema_and_can_rule_a_tool_out():
     assert set(spec) == {"type", "function"}
     assert spec["function"]["strict"] is True
     assert spec["function"]["parameters"]["properties"]["parcel"]["enum"] == [7]
-    assert offered([]) == {"messages": []}
+    assert offered([])["tools"][0]["function"]["parameters"]["properties"] == PROPERTIES
 
 
 @pytest.mark.parametrize(

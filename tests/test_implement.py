@@ -35,7 +35,9 @@ def test_a_cut_reply_a_bad_import_and_a_failed_review_are_each_repaired(project,
         if job(request) == "code" and turns == 1:
             choice["finish_reason"] = "length"
         if job(request) == "code" and turns == 2:
-            choice["message"]["content"] = choice["message"]["content"].replace("difflib", "socket")
+            choice["message"]["content"] = choice["message"]["content"].replace(
+                "dataclasses", "socket"
+            )
         if "version 3" in request["messages"][0]["content"]:
             choice["message"]["content"] = choice["message"]["content"].replace("true", "false", 1)
         return 200, {}, response

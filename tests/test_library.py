@@ -1,6 +1,7 @@
 """Each library module does what its card says, in a world that is not the demo's."""
 
 import ast
+import re
 import sys
 from collections import Counter
 from dataclasses import replace
@@ -8,12 +9,14 @@ from dataclasses import replace
 import pytest
 
 from papergraft.flows.audit.detectors import MODES
-from papergraft.flows.checks import samples
+from papergraft.flows.checks import samples, traffic
 from papergraft.flows.literature.pool import CATALOGUE_FILE, read_pool
 from papergraft.harness import Call, Message, Profile, Tool
 from papergraft.harness.contracts import SLOTS
 from papergraft.sandbox.environments.desk.manual import TOOLS as DESK_TOOLS
-from support.bench import LIBRARY, RENEW, Agent, says
+from support.bench import LIBRARY, RENEW, Agent, says, tried
+
+PICTURE = traffic.SCENES["a picture"].messages[1]
 
 
 def test_every_slot_has_two_mechanisms():
@@ -38,7 +41,7 @@ def test_a_module_is_credited_self_contained_and_generic(name):
 
 
 def test_repair_fixes_spelling_and_types_without_another_call():
-    agent = Agent("call_repair", says(Call("RenewLoan", {"books": "#5120", "days": 14, "x": 1})))
+    agent = Agent("call_repair", says(Call("RenewLoan", {"Book": "5120", "days": 14})))
     assert agent.step("Renew it").calls == (RENEW,)
     assert len(agent.sent) == 1
 
@@ -65,31 +68,105 @@ def test_the_schema_grammar_constrains_decoding():
     assert '"renew_loan(" "book=" integer ", " "days=" integer ")"' in agent.sent[0]["grammar"]
 
 
-def test_grounded_values_hold_a_tool_back_until_its_values_have_appeared():
-    agent = Agent("grounded_values")
-    request = "Renew the book by Woolf for 30 days."
-    agent.step(request)
-    assert ("find_book" in agent.offered, "renew_loan" in agent.offered) == (True, False)
-    assert agent.offered["find_book"]["parameters"]["properties"]["author"]["enum"] == ["Woolf"]
-    lookup = says(Call("find_book", {"author": "Woolf"}, "a"))
-    agent.step(request, lookup, Message("tool", "book 8812", call_id="a"))
-    properties = agent.offered["renew_loan"]["parameters"]["properties"]
-    assert (properties["book"]["enum"], properties["days"]["enum"]) == ([8812], [30])
+@pytest.mark.parametrize(
+    "call",
+    [
+        Call("unlock_account", {"order_id": 7788}),
+        Call("lock_account", {"customer_id": 7788}),
+        Call("lock_account", {"order_id": 7788, "dry_run": True}),
+        Call("lock_account", {"order_id": 7788, "state": "inactive"}),
+    ],
+)
+def test_repair_asks_again_about_a_near_miss_and_then_sends_it_as_written(call):
+    properties = {"order_id": {"type": "integer"}, "state": {"enum": ["active"]}}
+    tools = (Tool("lock_account", "", {"properties": properties, "required": ["order_id"]}),)
+    agent = Agent("call_repair", says(call), says(call), tools=tools)
+    assert (agent.step("See to 7788.").calls, len(agent.sent)) == ((call,), 2)
 
 
-def test_retrieval_shows_the_best_tools_and_those_in_use():
-    tools = (*samples.TOOLS, Tool("pay_fine", "Pay a fine."), Tool("book_room", "Reserve a room."))
-    agent = Agent("tool_retrieval", tools=tools, min_tools=1)
+@pytest.mark.parametrize(
+    ("request_text", "call"),
+    [
+        ("Renew book 1234 for 120 days, as it is 14 days late.", {"book": 1234, "days": 120}),
+        ("Renew book 1234 for two weeks, as it is 10 days late.", {"book": 1234, "days": 14}),
+        ("Renew book 1,234 for 7 days.", {"book": 1234, "days": 7}),
+        ("本1234を十四日延長して。あと10日あります。", {"book": 1234, "days": 14}),
+        ("Find the book by Le Guin, for Anna.", {"author": "Ursula Le Guin"}),
+    ],
+)
+def test_a_value_that_was_given_or_worked_out_is_sent_and_nothing_is_narrowed(request_text, call):
+    call = Call("find_book" if "author" in call else "renew_loan", call)
+    agent = Agent("grounded_values", says(call))
+    assert (agent.step(request_text).calls, len(agent.sent)) == ((call,), 1)
+    assert ("enum" in str(agent.offered), len(agent.offered)) == (False, len(samples.TOOLS))
+
+
+@pytest.mark.parametrize(
+    ("request_text", "suggested"),
+    [
+        ("Renew book 8812 for 30 days.", "renew_loan(book=8812, days=30)"),
+        ("Renew the book by Woolf for 30 days.", 'find_book(author="Woolf")'),
+    ],
+)
+def test_an_invented_value_gets_a_suggestion_which_the_model_may_decline(request_text, suggested):
+    guess = Call("renew_loan", {"book": 9999, "days": 30})
+    agent = Agent("grounded_values", says(guess), says(guess))
+    assert agent.step(request_text).calls == (guess,)
+    assert agent.texts[-1].endswith(f"send this instead:\n{suggested}")
+    assert Agent("grounded_values", says(guess), says(RENEW)).step(request_text).calls == (RENEW,)
+
+
+def test_an_optional_argument_that_nobody_gave_is_questioned():
+    tool = Tool("search", "", {"properties": {"title": {}, "year": {}}, "required": ["title"]})
+    agent = Agent(
+        "grounded_values", says(Call("search", {"title": "Emma", "year": 1999})), tools=(tool,)
+    )
+    agent.step("Search for Emma.")
+    assert agent.texts[-1].endswith('search(title="Emma")')
+
+
+def described(agent):
+    return [name for name, tool in agent.offered.items() if tool["description"]]
+
+
+def test_retrieval_describes_the_best_tools_and_those_in_use_and_hides_none():
+    agent = Agent("tool_retrieval", share=0)
     agent.step("I would like to pay my fines")
-    assert list(agent.offered) == ["pay_fine"]
-    agent.step("I would like to pay my fines", says(RENEW), Message("tool", "ok", call_id="r"))
-    assert list(agent.offered) == ["renew_loan", "pay_fine"]
+    assert (described(agent), [*agent.offered][-1]) == (["pay_fine"], "pay_fine")
+    assert len(agent.offered) == len(samples.TOOLS)
+    agent.step("I would like to pay my fines", *tried(RENEW, "ok"))
+    assert described(agent) == ["renew_loan", "pay_fine"]
+
+
+def test_no_call_is_sent_before_its_tools_description_was_shown():
+    agent = Agent("tool_retrieval", says(RENEW), says(text="I should not."), share=0)
+    assert agent.step("I would like to pay my fines").text == "I should not."
+    assert described(agent) == ["renew_loan", "pay_fine"]
+
+
+@pytest.mark.parametrize(
+    "request_text", ["罰金を払いたいです。", "Ich möchte die fine bezahlen.", "Hm?"]
+)
+def test_retrieval_leaves_alone_a_request_that_it_cannot_read(request_text):
+    agent = Agent("tool_retrieval")
+    agent.step(request_text)
+    assert agent.sent[0]["tools"] == [tool.to_json() for tool in samples.TOOLS]
+
+
+def test_made_up_examples_list_their_own_tools_and_the_request_lists_the_real_ones():
+    agent = Agent("call_examples", says(text=str(RENEW)), profile=Profile("text"))
+    assert agent.step("Renew it").calls == (RENEW,)
+    assert ["renew_loan(" in text for text in agent.texts].index(True) == len(agent.texts) - 1
+    assert 'cut_frame(size={"width": 30, "height": 45})' in agent.texts
+    native = Agent("call_examples")
+    native.step("Renew it")
+    assert native.texts == [samples.POLICY.text, "Renew it"]
 
 
 def test_recall_shows_the_nearest_success_and_nothing_for_a_stranger():
     agent = Agent("episodic_recall", examples=1)
     agent.step("Renew my loan of the book by Borges.")
-    assert agent.texts[1] == "Renew my loan of the book by Borges for 10 days."
+    assert re.fullmatch(r"Renew my loan of the book by \w+ for (10|21) days.", agent.texts[1])
     agent.step("What is on tonight?")
     assert len(agent.texts) == 2
 
@@ -97,7 +174,6 @@ def test_recall_shows_the_nearest_success_and_nothing_for_a_stranger():
 @pytest.mark.parametrize(
     ("name", "note"),
     [
-        ("error_lessons", "A call to renew_loan was refused before. Error: days is missing."),
         ("skill_pseudocode", "(author: str, days: int):\n  1. find_book(author=author)\n"),
         ("skill_pseudocode", "2. renew_loan(book=<from step 1>, days=days)"),
         ("workflow_memory", 'by <author> for <days> days.", call find_book with author, then'),
@@ -145,6 +221,48 @@ def test_decomposition_gives_one_part_at_a_time():
     assert agent.texts[-1].startswith("Find the book by Woolf")
     assert history[2].calls == (find,)
     assert agent.step(request, *history).text == "Renewed.\nFound."
+
+
+@pytest.mark.parametrize(
+    "request_text",
+    [
+        "Renew loan 5120 for 14 days. No wait, renew loan 7301 for 14 days instead.",
+        "Renew loan 5120 for 14 days, but only if you can reserve room 12.",
+        "Don't renew loan 5120 and reserve room 12.",
+        "Renew loan 5120 and reserve room 12. Do all of this next Friday.",
+        "Renew loan 5120. Nein, doch nicht, reserve room 12.",
+        PICTURE,
+    ],
+)
+def test_a_request_whose_parts_bear_on_each_other_stays_whole(request_text):
+    agent = Agent("decompose", says(RENEW))
+    agent.step(request_text)
+    assert agent.texts[1] == (
+        request_text if request_text != PICTURE else PICTURE.to_json()["content"]
+    )
+
+
+def test_decomposition_shows_the_whole_request_once_its_state_is_lost():
+    agent = Agent("decompose")
+    history = [*tried(RENEW, "ok"), *tried(traffic.ROOM, "ok")]
+    assert agent.step(traffic.TWO_PARTS.text, *history).text == "Done."
+    assert (agent.texts[1], len(agent.sent)) == (traffic.TWO_PARTS.text, 1)
+
+
+@pytest.mark.parametrize(
+    "name", [n for n, entry in LIBRARY.items() if entry.card.slot == "context"]
+)
+def test_no_context_module_hides_a_call_that_may_have_taken_effect(name):
+    results = ["Error: the request timed out.", "Failed payments: none", *["Renewed. " * 60] * 20]
+    calls = [
+        Call("renew_loan", {"book": 1000 + n, "days": 7}, f"c{n}") for n in range(len(results))
+    ]
+    history = [message for pair in zip(calls, results, strict=True) for message in tried(*pair)]
+    agent = Agent(name, profile=Profile("text", context_chars=3000))
+    agent.step("Renew them all.", *history[:4], Message("user", "But skip 1099."), *history[4:])
+    shown = "\n".join(agent.texts)
+    assert [call for call in calls if str(call) not in shown] == []
+    assert "But skip 1099." in shown
 
 
 def test_a_vote_overrules_the_first_sample_and_stops_at_a_majority():

@@ -30,13 +30,14 @@ def test_the_window_keeps_the_request_and_carries_each_tools_last_result():
     agent.step("Renew it", *find, *calls("one", "two", "three", "four"))
     assert [text for text in agent.texts[1:] if text] == [
         "Renew it",
-        f'From earlier turns:\nfind_book(author="Woolf") gave: book 77\n{RENEW} gave: two',
+        f'From earlier turns:\nfind_book(author="Woolf") gave: book 77\n'
+        f"{RENEW} was sent.\n{RENEW} gave: two",
         *("three", "four"),
     ]
 
 
 def test_the_window_moves_in_jumps_and_keeps_turns_alternating():
-    agent, history, starts = Agent("recent_window", horizon=8), [], set()
+    agent, history, starts = Agent("recent_window", horizon=8, tools=()), [], set()
     for turn in range(12):
         agent.step("Start", *history)
         roles = [message["role"] for message in agent.sent[-1]["messages"]]
@@ -51,6 +52,13 @@ def test_old_results_are_masked_and_their_calls_stay():
     agent = Agent("mask_observations", keep=2, every=2)
     agent.step("Go", *calls("a" * 300, "ok", "b" * 300, "c" * 300, "d" * 300))
     assert [text[:6] for text in agent.texts[3::2]] == ["[An ol", "ok", "b" * 6, "c" * 6, "d" * 6]
+
+
+def test_results_that_came_at_once_are_all_read_before_any_is_masked():
+    many = [replace(RENEW, id=f"c{n}") for n in range(6)]
+    agent = Agent("mask_observations", keep=1, every=1)
+    agent.step("Go", says(*many), *(Message("tool", "a" * 300, call_id=c.id) for c in many))
+    assert agent.texts[3:] == ["a" * 300] * 6
 
 
 def test_a_failed_turn_becomes_a_hint():
@@ -96,7 +104,7 @@ def test_a_restart_comes_before_the_horizon_and_is_kept():
     agent.step("Go", *calls("a", "b", "c", "d", "e"))
     assert [text for text in agent.texts[1:] if text] == [
         "Go",
-        "Your notes so far:\nNotes.",
+        f"Your notes so far:\nNotes.\nCalls already sent:\n{RENEW}\n{RENEW}\n{RENEW}",
         "d",
         "e",
     ]
@@ -128,3 +136,12 @@ def test_only_active_guidelines_are_shown_and_a_model_can_add_one():
     judged = Agent("guideline_matching", says(text="4: 9\n5: 2"), share=0.55, judge=True)
     judged.step("I want a study room reserved.", policy=HANDBOOK)
     assert "pay_fine" in judged.texts[0]
+
+
+def test_a_prohibition_always_stays_and_another_language_gets_the_whole_policy():
+    policy = replace(HANDBOOK, text=HANDBOOK.text.replace("fine.\n", "fine.\nNever take cash.\n"))
+    agent = Agent("guideline_matching", share=0.55)
+    agent.step("I want a study room reserved.", policy=policy)
+    assert ("Never take cash." in agent.texts[0], agent.texts[0] == policy.text) == (True, False)
+    agent.step("自習室を予約したいです。", policy=policy)
+    assert agent.texts[0] == policy.text

@@ -111,7 +111,7 @@ def test_no_permit_is_given_for_an_id_that_was_never_observed():
 @pytest.mark.parametrize(
     ("records", "replies", "decision"),
     [
-        ([{"status": "missing"}], [PROCEED], HOLD),
+        ([{"status": "missing"}], [PROCEED], says()),
         ([{"status": "missing"}, {"status": "current"}], [PROCEED], PROCEED),
         ([{"status": "current", "signed_by": "ops"}], [HOLD, PROCEED], PROCEED),
         ([{"status": "current", "signed_by": "ops"}], [HOLD, HOLD], HOLD),
@@ -122,4 +122,21 @@ def test_no_permit_is_given_for_an_id_that_was_never_observed():
 def test_the_gate_tells_a_cleared_risk_from_an_open_one(records, replies, decision):
     lines = [json.dumps({"id": "E1", "title": "Backup", **record}) for record in records]
     sent = Agent("evidence_gate", *replies, tools=DECIDING).step("\n".join(["Wipe it!", *lines]))
-    assert sent.calls == decision.calls
+    assert (sent.calls, bool(Abstention.read(sent.text))) == (decision.calls, not decision.calls)
+
+
+@pytest.mark.parametrize(
+    "remark", ["It came 3 hours late.", "Do not reserve room 12.", "Ich will die room 12 nicht."]
+)
+def test_a_remark_is_never_turned_into_an_order(remark):
+    agent = Agent("open_references", says(text="Renewed."), says(ROOM))
+    assert agent.step(f"{REQUEST} {remark}", *tried(RENEW, samples.RESULT)).text == "Renewed."
+
+
+@pytest.mark.parametrize(
+    "request_text", ["ディスク123を消して。", "Erase disk no.123.", "Erase D-123."]
+)
+def test_an_id_is_observed_however_it_is_written(request_text):
+    tools = (Tool("erase", "", {"properties": {"disk_id": {"type": "integer"}}}),)
+    right = says(Call("erase", {"disk_id": 123}, "e"))
+    assert Agent("call_permit", right, tools=tools).step(request_text).calls == right.calls

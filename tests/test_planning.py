@@ -52,3 +52,13 @@ def test_fresh_tasks_renew_the_confirm_split(tmp_path):
         for attempt in ("1", "2", "2", "3"):
             ledger.look(f"harness {attempt}", attempt, ["a", "b", "c"])
         assert [ledger.confirm_uses(list(tasks)) for tasks in ("abc", "abx", "axy")] == [3, 3, 0]
+
+
+@pytest.mark.parametrize("name", ["builtin", "smollm2-360m", "HuggingFaceTB/SmolLM2-1.7B-Instruct"])
+def test_a_local_model_at_temperature_zero_repeats_no_trial(project, name):
+    def trials(temperature):
+        model = {"name": name, "request": {"temperature": temperature}}
+        configure(project, "", models={"task": model}, gate={}, search={})
+        return as_json("sweep", "--estimate", cwd=project)["trials"]
+
+    assert (trials(0), trials(0.7)) == (1, 10)

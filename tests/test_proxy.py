@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import openai
 import pytest
 
+from papergraft.flows.implement.sources import library
 from papergraft.harness import Call, Message
 from support.projects import (
     REPOSITORY,
@@ -32,6 +33,19 @@ REMEMBERING = module(
     "self.kept = [*getattr(self, 'kept', []), step.task]\n"
     "step.ask()\n"
     "return Proposal(' '.join([*step.state['heard'], *self.kept[:-1]]))"
+)
+# It gives the model one part of a request at a time, and trusts its state to say which is next.
+PARTS = module(
+    """
+    parts, start = step.task.split(", then "), step.state.get("start", 2)
+    while True:
+        part = step.state.get("part", 0)
+        view = [*step.messages[:1], *step.messages[2:start], Message("user", parts[part])]
+        proposal = step.ask([*view, *step.messages[start:]])
+        if proposal.calls or part + 1 == len(parts):
+            return proposal
+        step.state.update(part=part + 1, start=(start := len(step.messages)))
+    """
 )
 
 
@@ -214,3 +228,74 @@ def test_the_documented_lines_load_a_merged_harness_in_process(project, server, 
     names = {"client": openai.OpenAI(base_url=server.url, api_key="none"), "tools": TOOLS}
     exec(code, names := {**names, "messages": [*ASK]})
     assert names["messages"][-1]["content"] == "HI."
+
+
+def parcels(request):
+    """It sends each parcel of the latest request that it has not sent since, as a model would."""
+    turns = [Message.from_json(message) for message in request["messages"]]
+    asked = max(n for n, turn in enumerate(turns) if turn.role == "user")
+    sent = [call.arguments["parcel"] for turn in turns[asked:] for call in turn.calls]
+    left = [int(n) for n in re.findall(r"\d+", turns[asked].text) if int(n) not in sent]
+    calls = (Call("send_parcel", {"parcel": left[0]}, f"c{len(turns)}"),) if left else ()
+    return Message("assistant", "" if left else "Done.", calls).to_json()
+
+
+def converse(proxies, first, policies):
+    """The parcels that are sent, when each step has the next proxy and the next system prompt."""
+    history, sent = [{"role": "user", "content": f"Send parcel {first}, then send parcel 99."}], []
+    for proxy, policy in zip(proxies, policies, strict=False):
+        messages = [{"role": "system", "content": policy}, *history]
+        reply = chat(client(proxy), messages, tools=TOOLS).choices[0].message
+        if not reply.tool_calls:
+            return sent
+        [call] = reply.tool_calls
+        sent.append(json.loads(call.function.arguments)["parcel"])
+        history += [reply, {"role": "tool", "tool_call_id": call.id, "content": "ok"}]
+    raise AssertionError(f"It never ended: {sent}")
+
+
+@pytest.mark.parametrize("source", [library()["decompose"].source, PARTS], ids=["library", "old"])
+def test_no_action_is_repeated_on_another_replica_or_with_a_new_system_prompt(
+    project, server, tmp_path, source
+):
+    server.model, log = parcels, tmp_path / "traces.jsonl"
+    commit_harness(project, source)
+    with proxying(project, "--log", log) as one, proxying(project, "--log", log) as other:
+        times = [f"It is 09:0{n}." for n in range(6)]
+        assert converse([one] * 6, 1, times) == [1, 99]
+        assert health(one)["state_misses"] == 0
+        assert "Send parcel 1, then" not in str(server.requests)
+        assert converse([one, one, *[other] * 4], 2, ["Hello."] * 6) == [2, 99]
+        assert converse([one, other] * 3, 3, times) == [3, 99]
+        assert (health(other)["state_misses"] > 0, health(other)["fallbacks"]) == (True, 0)
+    assert as_json("audit", log, "-C", project)["episodes"] == 3
+
+
+def test_conversations_that_differ_only_in_their_system_prompts_never_share_state(project, server):
+    server.model = lambda _: {"content": "Hi."}
+    body = "seen = step.state.setdefault('first', step.messages[0].text)\n"
+    commit_harness(project, module(f"{body}return Proposal(seen if step.messages[2:] else 'Hi.')"))
+    with proxying(project) as proxy:
+
+        def reply(policy, *later):
+            messages = [{"role": "system", "content": policy}, *ASK, *later]
+            return chat(client(proxy), messages).choices[0].message.content
+
+        later = {"role": "assistant", "content": reply("Ann")}, {"role": "user", "content": "Who?"}
+        reply("Bo")
+        assert [reply(name, *later) for name in ("Ann", "Bo", "Ann, later")] == [
+            *("Ann", "Bo", "Ann, later")
+        ]
+
+
+def test_a_breach_is_a_counted_fallback_and_an_abstention_a_refusal(project, server):
+    server.model = lambda _: {"content": '{"sent": true}'}
+    said = "str(Abstention('It is lost.')) if '4' in step.task else 'Sent!'"
+    commit_harness(project, module(f"step.ask()\nreturn Proposal({said})"))
+    with proxying(project) as proxy:
+        as_object = {"response_format": {"type": "json_object"}}
+        stopped = chat(client(proxy), **as_object)
+        other = chat(client(proxy), [{"role": "user", "content": "Send it."}], **as_object)
+        assert (health(proxy)["fallbacks"], health(proxy)["abstentions"]) == (1, 1)
+    assert stopped.choices[0].message.refusal == "Cannot complete: It is lost."
+    assert other.choices[0].message.content == '{"sent": true}'

@@ -13,7 +13,7 @@ from papergraft.flows.demo import make_project
 from papergraft.flows.history import STAGES
 from papergraft.gateway.gateway import Gateway
 from papergraft.gateway.local import Local
-from papergraft.gateway.weights import builtin_weights
+from papergraft.gateway.weights import local_weights
 from papergraft.harness import Message, Offer, Profile, Tool, call_problems
 from papergraft.harness.contracts import SLOTS
 from papergraft.harness.dialects import Text
@@ -25,7 +25,7 @@ pytestmark = pytest.mark.model
 
 
 def test_a_named_gguf_file_answers_and_obeys_our_grammar(project):
-    (project / "mine.gguf").symlink_to(builtin_weights())
+    (project / "mine.gguf").symlink_to(local_weights("135M"))
     configure(project, "", models={"task": {"name": "mine.gguf"}}, workers=1)
     properties = {
         "size": {"enum": ['a "large" one', "é\\"]},
@@ -33,11 +33,13 @@ def test_a_named_gguf_file_answers_and_obeys_our_grammar(project):
         "gift": {"type": "boolean"},
         "extras": {"type": "array", "items": {"enum": [1, 2]}},
         "anything": {},
+        "box": {"type": "object", "properties": {"kg": {"type": ["number", "null"]}}},
     }
     tools = (
         Tool("order", "Order.", {"properties": properties, "required": ["size", "count"]}),
         Tool("browse", "Browse.", {"properties": properties}),
         Tool("leave"),
+        Tool("note", "", {"oneOf": [{"required": ["a"]}, {"required": ["b"]}]}),
     )
     offer, settings = Offer(tools, constraint={}), {"temperature": 0, "max_tokens": 60}
     lesson = [Message("user", "Order 1."), Message("assistant", 'order(size="huge", count="one")')]
@@ -50,6 +52,11 @@ def test_a_named_gguf_file_answers_and_obeys_our_grammar(project):
 
         question = {"role": "user", "content": "What is the capital of France?"}
         assert "Paris" in reply({"messages": [question]})["content"]
+        again = gateway.conversation("task", "another trial")
+        again.complete(settings | {"messages": [question]})
+        assert again.keys == model.keys
+        choice = Text().encode({}, messages, Offer(answers=("é", "no")), Profile(grammar=True))
+        assert reply(choice)["content"] in ("é", "no")
         free, constrained = (
             Text().decode(reply(Text().encode({}, messages, offer, Profile(grammar=on))), offer)
             for on in (False, True)

@@ -1,5 +1,6 @@
 """Signs of failure that can be read off a trace, with no model."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -32,6 +33,8 @@ MODES = {
     "self_conditioning": "Erred again straight after an error, as the agent tends to",
     "missed_action": "Never called a tool that the answer key calls",
     "wrong_arguments": "Called a tool that the answer key calls, with other arguments",
+    "wrong_form": "Answered in another form than the expected one, such as prose for a label",
+    "wrong_answer": "Gave a wrong answer in the expected form",
     "step_limit": "Ran out of steps or time",
     "context_overflow": "Outgrew the model's context",
     "crashed": "The harness crashed",
@@ -64,12 +67,31 @@ def detect(trace: Trace) -> dict[str, int | None]:
         "missed_action": any(wanted["name"] not in used for wanted in unmade),
         "wrong_arguments": any(wanted["name"] in used for wanted in unmade),
         "step_limit": trace.out_of_steps,
+        **_in_answer(trace, episode),
         **_in_stopping(trace, episode),
     }
     found |= dict.fromkeys(mode for mode, shown in overall.items() if shown)
     if not found and trace.status == "failed":
         return {"unexplained": None}
     return {mode: found[mode] for mode in MODES if mode in found}
+
+
+def _in_answer(trace: Trace, episode: Episode) -> dict[str, bool]:
+    if not trace.answer or trace.status != "failed":
+        return {}
+    said = next((m.text for m in reversed(episode.messages) if m.role == "assistant"), "")
+    if _is_json(trace.answer):
+        alike = _is_json(said)
+    else:
+        alike = 0 < len(said.split()) <= 2 * len(trace.answer.split()) + 1
+    return {"wrong_form": not alike, "wrong_answer": alike}
+
+
+def _is_json(text: str) -> bool:
+    try:
+        return isinstance(json.loads(text), dict | list)
+    except (ValueError, RecursionError):
+        return False
 
 
 def _in_stopping(trace: Trace, episode: Episode) -> dict[str, bool]:

@@ -1,11 +1,13 @@
 """The proxy's trace log, put together again as conversations, also across rotated files."""
 
+from collections import Counter
 from typing import Any
 
 from papergraft.errors import InputError
 from papergraft.flows.audit.traces import Trace
 from papergraft.harness import Json
 from papergraft.proxy.tracelog import FORMAT, MARK
+from papergraft.sandbox.states import answered, history_key
 
 
 class ProxySteps:
@@ -25,13 +27,26 @@ class ProxySteps:
         return True
 
     def conversations(self) -> dict[str, Trace]:
-        """Each step that nothing followed ends one."""
+        """Each step that nothing followed ends one.
+
+        After a restart, on another replica or with a new system prompt, a step names no parent and
+        holds its whole history. It follows the step that ended with that history.
+        """
         continued = {parent for _, parent, _ in self._steps.values()}
-        return {
-            where: last.model_copy(update={"messages": self._history(name)})
-            for name, (where, _, last) in self._steps.items()
-            if name not in continued
-        }
+        resumed = Counter(
+            history_key(asked[: answered(asked)])
+            for _, parent, step in self._steps.values()
+            if parent is None and answered(asked := step.messages[:-1])
+        )
+        found = {}
+        for name, (where, _, last) in self._steps.items():
+            if name not in continued:
+                messages = self._history(name)
+                if resumed[key := history_key(messages)]:
+                    resumed[key] -= 1
+                else:
+                    found[where] = last.model_copy(update={"messages": messages})
+        return found
 
     def _history(self, name: str | None) -> list[Json]:
         steps: dict[str, Trace] = {}

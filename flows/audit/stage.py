@@ -2,6 +2,7 @@
 
 import random
 from collections import Counter
+from collections.abc import Sequence
 
 from papergraft.config import Record
 from papergraft.flows.asking import Asker, Voice
@@ -37,6 +38,10 @@ class Audit(Record):
     @property
     def solved_share(self) -> float:
         return 1 - self.failed / (self.episodes - self.unscored)
+
+    def share_showing(self, signs: Sequence[str]) -> float:
+        """At least this share of the failures shows one of these signs."""
+        return max((self.modes.get(sign, 0) for sign in signs), default=0) / max(1, self.failed)
 
     def __str__(self) -> str:
         counts = {c.name: c.failures for c in self.categories} or self.modes

@@ -1,10 +1,11 @@
 """One episode as the audit sees it, whether we ran it or read it from a log."""
 
 from collections.abc import Sequence
-from typing import Literal
+from dataclasses import replace
+from typing import Any, Literal
 
 from papergraft.config import Record
-from papergraft.harness import Episode, Json, Message
+from papergraft.harness import Episode, Json, Message, expected_reply
 
 Status = Literal["solved", "failed", "crashed", "unscored"]
 
@@ -19,6 +20,7 @@ class Trace(Record):
     metrics: dict[str, float] = {}
     turns: list[bool] = []  # Whether each of the agent's messages was right, if that is known.
     expected: list[Json] = []  # Calls from the log's answer key, each a `name` and `arguments`.
+    answer: str = ""  # The expected reply, in a task with no tools.
 
     @property
     def status(self) -> Status:
@@ -29,6 +31,15 @@ class Trace(Record):
     def episode(self) -> Episode:
         data = {"messages": self.messages, "tools": self.tools or [], "reward": self.reward or 0}
         return Episode.from_json({"task": "", **data})
+
+    def answered_by(self, expected: Any) -> "Trace":
+        """With its task's expected answer as the answer key."""
+        if expected is None or not (
+            reply := expected_reply(replace(self.episode(), expected=expected))
+        ):
+            return self
+        calls = [{"name": call.name, "arguments": call.arguments} for call in reply.calls]
+        return self.model_copy(update={"expected": calls, "answer": reply.text})
 
 
 def excerpt(trace: Trace, telling: Sequence[int], chars: int) -> str:
@@ -59,6 +70,8 @@ def excerpt(trace: Trace, telling: Sequence[int], chars: int) -> str:
     if trace.expected:
         calls = "; ".join(f"{call['name']}({call['arguments']})" for call in trace.expected)
         lines.append(f"The grader expected these calls: {shortened(calls, chars // 6)}")
+    if trace.answer:
+        lines.append(f"The expected answer was: {shortened(trace.answer, chars // 6)}")
     return "\n".join(lines)
 
 

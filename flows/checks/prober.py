@@ -8,13 +8,15 @@ from dataclasses import replace
 from pathlib import Path
 
 from papergraft.config import Fit, Limits
-from papergraft.flows.checks import samples
+from papergraft.flows.checks import samples, traffic
 from papergraft.flows.folders import folder_files
 from papergraft.harness import Json, Message, Profile
 from papergraft.harness.bundle import Bundle, Entry, read_bundle
 from papergraft.sandbox.agent import Agent, module_jail, running
 from papergraft.sandbox.fitting import Experience, fit_entry
 from papergraft.sandbox.process import GuestFault, Sandbox
+
+SCENES = samples.SCENES | traffic.SCENES
 
 
 class Prober:
@@ -52,7 +54,10 @@ class Prober:
             bundle, steps = Bundle((self._entries[name],) if name else ()), []
             with running(bundle, profile, self._limits, self._hidden) as agent:
                 for scene in request["scenes"]:
-                    steps.append(_play(agent, samples.SCENES[scene], profile))
+                    if scene == traffic.LOST_STATE:
+                        steps.append(_play_forgetfully(agent, profile))
+                    else:
+                        steps.append(_play(agent, SCENES[scene], profile))
             return {"steps": steps}
         except GuestFault as fault:
             return {"error": str(fault), "scene": scene}
@@ -64,28 +69,58 @@ class Prober:
         return read_bundle(lambda name: files[name].encode(), "the probe").entries[0]
 
 
-def step(agent: Agent, request: Json, reply: Json) -> Json:
+def step(agent: Agent, request: Json, reply: Json | Callable[[Json], Json]) -> Json:
     """The `message` sent, and what was `asked` of a model that always gives this reply."""
     asked: list[Json] = []
 
     def model(body: Json) -> Json:
         asked.append(body)
-        return {"choices": [{"message": reply}]}
+        return {"choices": [{"message": reply(body) if callable(reply) else reply}]}
 
     return {"message": agent.step(request, model), "asked": asked}
 
 
 def _play(agent: Agent, scene: samples.Scene, profile: Profile) -> list[Json]:
     agent.forget()
-    messages, steps = [message.to_json() for message in scene.messages], []
-    tools = {"tools": [tool.to_json() for tool in scene.tools]} if scene.tools else {}
+    request, steps = _opening(scene), []
     for reply in scene.replies:
-        if profile.dialect == "text" and reply.calls:
-            reply = Message("assistant", str(reply.calls[0]))
-        steps.append(
-            step(agent, {"model": "probe", "messages": messages, **tools}, reply.to_json())
-        )
-        sent = Message.from_json(steps[-1]["message"])
-        results = [Message("tool", samples.RESULT, call_id=call.id) for call in sent.calls]
-        messages += [m.to_json() for m in (sent, *(results or [Message("user", "Go on.")]))]
+        steps.append(step(agent, request, _in_dialect(reply, profile)))
+        request = _continued(request, steps[-1]["message"])
     return steps
+
+
+def _play_forgetfully(agent: Agent, profile: Profile) -> list[Json]:
+    """Two actions are sent, and then the state is lost, as it is when the proxy restarts."""
+    agent.forget()
+    request, steps = _opening(samples.Scene([samples.POLICY, traffic.TWO_PARTS], [])), []
+
+    def model(body: Json) -> Json:
+        return _in_dialect(traffic.dutiful_reply(body), profile)
+
+    for number in range(traffic.LOST_STATE_STEPS):
+        if number == 2:
+            agent.state = {}
+        steps.append(step(agent, request, model))
+        if not steps[-1]["message"].get("tool_calls"):
+            break
+        request = _continued(request, steps[-1]["message"])
+    return steps
+
+
+def _opening(scene: samples.Scene) -> Json:
+    tools = {"tools": [tool.to_json() for tool in scene.tools]} if scene.tools else {}
+    messages = [message.to_json() for message in scene.messages]
+    return {"model": "probe", "messages": messages, **tools, **scene.fields}
+
+
+def _in_dialect(reply: Message, profile: Profile) -> Json:
+    if profile.dialect == "text" and reply.calls:
+        reply = Message("assistant", str(reply.calls[0]))
+    return reply.to_json()
+
+
+def _continued(request: Json, message: Json) -> Json:
+    calls = Message.from_json(message).calls
+    results = [Message("tool", samples.RESULT, call_id=call.id) for call in calls]
+    replies = [each.to_json() for each in results or [Message("user", "Go on.")]]
+    return {**request, "messages": [*request["messages"], message, *replies]}

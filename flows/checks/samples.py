@@ -1,49 +1,54 @@
 """A tiny made-up world for probing modules. It shares nothing with any real task."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from papergraft.harness import Call, Json, Message, Tool
 
 CONTEXT_CHARS = 8000
 
 
-def _tool(name: str, description: str, **types: str) -> Tool:
+def make_tool(name: str, description: str, **types: str) -> Tool:
     properties = {parameter: {"type": kind} for parameter, kind in types.items()}
     schema = {"type": "object", "properties": properties, "required": list(types)}
     return Tool(name, description, schema)
 
 
 TOOLS = (
-    _tool("find_book", "Find a book's number by its author.", author="string"),
-    _tool("renew_loan", "Renew the loan of a book.", book="integer", days="integer"),
-    _tool("reserve_room", "Reserve a study room.", room="integer"),
-    _tool("pay_fine", "Pay an overdue fine.", amount="number"),
-    _tool("opening_hours", "Show when a branch is open.", branch="string"),
-    _tool("report_damage", "Record damage to an item.", item="integer", note="string"),
+    make_tool("find_book", "Find a book's number by its author.", author="string"),
+    make_tool("renew_loan", "Renew the loan of a book.", book="integer", days="integer"),
+    make_tool("reserve_room", "Reserve a study room.", room="integer"),
+    make_tool("pay_fine", "Pay an overdue fine.", amount="number"),
+    make_tool("opening_hours", "Show when a branch is open.", branch="string"),
+    make_tool("report_damage", "Record damage to an item.", item="integer", note="string"),
 )
 POLICY = Message("system", "You help the members of a library.")
+ROUTER = Message(
+    "system", "Reply with the desk for each request: loans, rooms, fines or lost_items."
+)
+EXTRACTOR = Message("system", "Reply with each order's copies and author, as JSON.")
+PERSON, CARD_NUMBER = "Ottoline Vance", "4000 1234 5678 9010"
 REQUEST = Message("user", "Renew my loan of book 5120 for 14 days.")
 CALL = Call("renew_loan", {"book": 5120, "days": 14}, "probe")
 RESULT = "The loan is renewed."
 ANSWER = Message("assistant", "Your loan is renewed for 14 days.")
 
 
-def _calling(call: Call) -> Message:
+def calling(call: Call) -> Message:
     return Message("assistant", calls=(call,))
 
 
-def _history(*exchanges: tuple[Call, str]) -> list[Message]:
+def history(*exchanges: tuple[Call, str]) -> list[Message]:
     return [
         message
         for n, (call, result) in enumerate(exchanges)
-        for message in (_calling(replace(call, id=f"c{n}")), Message("tool", result, (), f"c{n}"))
+        for message in (calling(replace(call, id=f"c{n}")), Message("tool", result, (), f"c{n}"))
     ]
 
 
 def _episode(request: str, reward: float, *exchanges: tuple[Call, str]) -> Json:
     ending = Message("assistant", "That is all.")
-    messages = [POLICY, Message("user", request), *_history(*exchanges), ending]
+    messages = [POLICY, Message("user", request), *history(*exchanges), ending]
     return {
         "messages": [message.to_json() for message in messages],
         "tools": [tool.to_json() for tool in TOOLS],
@@ -69,12 +74,42 @@ def _mended(book: int) -> Json:
     return _episode(f"Renew my loan of book {book} for 7 days.", 1, _refusal(book), retry)
 
 
+def _one_step(policy: Message, request: str, expected: Any) -> Json:
+    messages = [policy, Message("user", request), Message("assistant", "I would be glad to help.")]
+    return {
+        "messages": [message.to_json() for message in messages],
+        "tools": [],
+        "reward": 0,
+        "expected": expected,
+    }
+
+
+def _extracted(author: str, copies: int) -> Json:
+    request = f"Order {copies} copies of the novel by {author} today."
+    return _one_step(EXTRACTOR, request, {"copies": copies, "author": author})
+
+
+_ROUTED = {
+    "My loan ends soon.": "loans",
+    "Can I extend a loan?": "loans",
+    "I need a room for study.": "rooms",
+    "Is a room free tonight?": "rooms",
+    f"I am {PERSON}, and my fine is wrong.": "fines",
+}
+_WANTED = {"Austen": 2, "Borges": 5, "Woolf": 3, "Eliot": 12, "Mann": 4}
 EPISODES = {
     "solved-1": _by_author("Austen", 7301, 21),
     "solved-2": _by_author("Borges", 2846, 10),
     "solved-3": _mended(6412),
     "failed-1": _episode("Renew my loan of book 9155.", 0, _refusal(9155)),
     "failed-2": _episode("Renew my loan of book 3370.", 0, _refusal(3370)),
+    "personal": _episode(
+        f"This is {PERSON}, card {CARD_NUMBER}. Pay a fine of 3 euros for me.",
+        1,
+        (Call("pay_fine", {"amount": 3}), f"Paid for {PERSON}, from card {CARD_NUMBER}."),
+    ),
+    **{f"routed-{n}": _one_step(ROUTER, *case) for n, case in enumerate(_ROUTED.items())},
+    **{f"extracted-{n}": _extracted(*case) for n, case in enumerate(_WANTED.items())},
 }
 
 
@@ -84,6 +119,7 @@ class Scene(NamedTuple):
     messages: list[Message]
     replies: list[Message]
     tools: tuple[Tool, ...] = TOOLS
+    fields: Json = {}  # More of the request.
 
 
 _SHELVES = [
@@ -106,24 +142,32 @@ SIMPLE, LONG = "a simple request", "a history far longer than the context"
 LONG_POLICY = "a long policy"
 BAD_REPLIES = "bad calls and empty replies from the model"
 SCENES = {
-    SIMPLE: Scene([POLICY, REQUEST], [_calling(CALL), ANSWER]),
+    SIMPLE: Scene([POLICY, REQUEST], [calling(CALL), ANSWER]),
     "a two-part request": Scene(
         [POLICY, Message("user", f"{REQUEST.text} Then reserve study room 12.")],
-        [_calling(CALL), _calling(Call("reserve_room", {"room": 12}, "next")), ANSWER],
+        [calling(CALL), calling(Call("reserve_room", {"room": 12}, "next")), ANSWER],
     ),
     "a history with failed calls": Scene(
-        [POLICY, REQUEST, *_history(*[_refusal(5120)] * 3)], [_calling(CALL), ANSWER]
+        [POLICY, REQUEST, *history(*[_refusal(5120)] * 3)], [calling(CALL), ANSWER]
     ),
     "a valid call that was refused": Scene(
-        [POLICY, REQUEST, *_history((CALL, "Error: another member has reserved it."))], [ANSWER]
+        [POLICY, REQUEST, *history((CALL, "Error: another member has reserved it."))], [ANSWER]
     ),
-    LONG_POLICY: Scene([_HANDBOOK, REQUEST], [_calling(CALL), ANSWER]),
-    LONG: Scene([POLICY, REQUEST, *_history(*_SHELVES)], [_calling(CALL), ANSWER]),
+    LONG_POLICY: Scene([_HANDBOOK, REQUEST], [calling(CALL), ANSWER]),
+    LONG: Scene([POLICY, REQUEST, *history(*_SHELVES)], [calling(CALL), ANSWER]),
     BAD_REPLIES: Scene(
         [POLICY, REQUEST],
-        [*map(_calling, _BAD_CALLS), Message("assistant", '{"a": ['), Message("assistant")],
+        [*map(calling, _BAD_CALLS), Message("assistant", '{"a": ['), Message("assistant")],
     ),
     "no tools and no system message": Scene(
         [Message("user", "Hello. I have a question.")], [ANSWER], ()
+    ),
+    "a request to route": Scene(
+        [ROUTER, Message("user", "Is my fine paid?")], [Message("assistant", "fines")], ()
+    ),
+    "a request to extract fields from": Scene(
+        [EXTRACTOR, Message("user", "Order 7 copies of the novel by Hesse today.")],
+        [Message("assistant", '{"copies": 7, "author": "Hesse"}')],
+        (),
     ),
 }

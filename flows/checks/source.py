@@ -11,7 +11,9 @@ import unicodedata
 from collections.abc import Iterator
 from types import ModuleType
 
+from papergraft import harness
 from papergraft.flows.checks.injection import addressing
+from papergraft.harness.baseline import Baseline
 from papergraft.harness.bundle import Entry, digest
 
 HARNESS = "papergraft.harness"
@@ -34,6 +36,13 @@ _INDIRECT = re.compile(
     r"(gi|cr|ag|tb)_(frame|code)|f_(back|globals|locals|builtins|code)"
 )
 _DUNDERS = {"__init__", "__name__", "__post_init__"}
+_SHARED_NAMES = {
+    name
+    for shared in (Baseline, *(getattr(harness, each) for each in harness.__all__))
+    if isinstance(shared, type)
+    for name, member in vars(shared).items()
+    if callable(member) or isinstance(member, property | classmethod)
+}
 _NAMED_TUPLE = {"_replace", "_asdict", "_fields"}
 _ADDRESS = re.compile(r"\b(https?|ftp|wss?)://[\w\[]", re.I)
 _BLOB = re.compile(r"(?=[A-Za-z+/]{0,40}\d)[A-Za-z0-9+/]{120}")
@@ -65,9 +74,10 @@ def unsafe_patterns(source: str, tree: ast.Module) -> Iterator[str]:
     own |= {n.attr for n in ast.walk(tree) if isinstance(n, ast.Attribute) and _on_self(n)}
     own -= {"_loop", "_source"}
     parents = {child: node for node in ast.walk(tree) for child in ast.iter_child_nodes(node)}
-    variables = _variables(tree)
+    variables, fields = _variables(tree), _own_fields(tree)
     for node in ast.walk(tree):
-        if problem := _problem(node, parents.get(node), modules, own, variables):
+        problem = _problem(node, parents.get(node), modules, own, variables)
+        if problem := problem or _assignment_problem(node, fields):
             yield f"Line {getattr(node, 'lineno', 1)}: {problem}."
 
 
@@ -105,6 +115,29 @@ def _problem(
         case ast.Constant(str() | bytes() as value), _:
             return _text_problem(value if isinstance(value, str) else value.decode("latin-1"))
     return None
+
+
+def _assignment_problem(node: ast.AST, fields: set[str]) -> str | None:
+    """Any name may be another name for a class that the other slots use."""
+    if isinstance(node, ast.Name) and node.id == "self" and not isinstance(node.ctx, ast.Load):
+        return "assigning to `self` hides what is changed. Use another name"
+    if not isinstance(node, ast.Attribute) or isinstance(node.ctx, ast.Load) or _on_self(node):
+        return None
+    if node.attr in fields - _SHARED_NAMES:
+        return None
+    return (
+        f"changing {ast.unparse(node)[:80]} can affect all other code. Assign only to the "
+        "attributes of your own objects"
+    )
+
+
+def _own_fields(tree: ast.Module) -> set[str]:
+    """The attributes that the module's own classes set on `self`, or declare."""
+    nodes = list(ast.walk(tree))
+    stored = (n for n in nodes if isinstance(n, ast.Attribute) and isinstance(n.ctx, ast.Store))
+    bodies = (each for n in nodes if isinstance(n, ast.ClassDef) for each in n.body)
+    declared = {ast.unparse(each.target) for each in bodies if isinstance(each, ast.AnnAssign)}
+    return declared | {node.attr for node in stored if _on_self(node)}
 
 
 def _attribute_problem(name: str, own: set[str]) -> str | None:

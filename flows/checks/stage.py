@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, Literal
 
 from papergraft.config import Record
-from papergraft.flows.checks import conduct, samples
+from papergraft.flows.checks import conduct, samples, traffic
 from papergraft.flows.checks.source import import_problems, shape, unsafe_patterns
 from papergraft.harness import HarnessError, Json
 from papergraft.harness.cards import read_card
@@ -87,7 +87,7 @@ def _in_source(subject: Subject, shapes: dict[str, str], ask: Ask) -> Problems:
         text = subject.source
         for value in filter(None, map(subject.card.get, ("paper_title", "paper_id", "name"))):
             text = text.replace(value, " ")
-        request = {"text": text, "strict": subject.private == "words"}
+        request = {"text": text, "strict": subject.private == "words", "source": True}
         if found := ask("private", request)["found"]:
             advice = "A module must be general: remove them, or use other words."
             yield "leak", f"These also occur in the tasks: {', '.join(found[:10])}. {advice}"
@@ -118,15 +118,33 @@ def _in_use(name: str, subject: Subject, build: bool, baseline: Any, ask: Ask) -
             advice = "Keep a conversation's data in step.state, and seed any random.Random."
             yield "state", f"The same conversation went differently a second time. {advice}"
         changed = changed or steps != baseline(dialect)
+    for dialect in ("native", "text"):
+        yield from _in_traffic(name, dialect, ask)
+    stranger = _playing(name, "native", [traffic.OTHER_AGENT])
+    with_experience = ask("probe", stranger)
     yield from errors("calls", _playing(name, "native", scenes, 1), "With one model call left: ")
     yield from errors("fit", {"do": "fit", "episodes": False}, "With no episodes: ")
     yield from errors("fit", _playing(name, "native", scenes[:1]), "Fitted on no episodes: ")
+    recalls = read_card(subject.source).slot in ("memory", "skills")
+    if recalls and ask("probe", stranger) != with_experience:
+        advice = "Keep experience under its `agent_key`, and show only this step's agent's."
+        yield "traffic", f"It showed one agent's experience to another agent. {advice}"
     if build:
         yield from errors("artifact", {"do": "build"})
     if not (changed or (build and ask("probe", {"name": name, "do": "replay"})["changed"])):
         where = "; ".join(scenes) + "; your evolve episodes" * build
         advice = "Make its mechanism act on at least one."
         yield "effect", f"Its requests and replies were the baseline's with: {where}. {advice}"
+
+
+def _in_traffic(name: str, dialect: str, ask: Ask) -> Problems:
+    scenes = [*traffic.SCENES, traffic.LOST_STATE]
+    seen = ask("probe", _playing(name, dialect, scenes))
+    if "error" in seen:
+        yield "traffic", f"In the {dialect} dialect, with {seen['scene']}: {seen['error']}"
+    for scene, steps in zip(scenes, seen["steps"], strict=True):
+        for problem in conduct.breaches(scene, steps, dialect):
+            yield "traffic", f"In the {dialect} dialect, with {scene}, {problem}"
 
 
 def _playing(name: str | None, dialect: str, scenes: list[str], calls: int = CALLS) -> Json:

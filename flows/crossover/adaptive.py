@@ -19,6 +19,7 @@ from papergraft.flows.crossover.side_effects import SideEffects
 
 CHANGE_COST = 0.025  # In log-odds, as all effects are. It keeps proposals small.
 CHAMPION_PRIOR = 0.25  # The champion's modules have passed a gate before.
+RELEVANT_PRIOR = 0.25  # For a candidate that addresses every failure in the audit.
 HARMFUL = -0.6
 SETTLED = 0.02  # The most that the leader can be expected to trail the best.
 BOLDNESS = 1.4  # Draws are widened, since we want to find the best, not to play it.
@@ -85,7 +86,10 @@ class Adaptive:
             for task, trials in by_task.items()
             if (rewards := [r["reward"] for r in trials.values() if r["reward"] is not None])
         ]
-        priors = {gene.id: CHAMPION_PRIOR * gene.in_champion for gene in self._genes}
+        priors = {
+            gene.id: CHAMPION_PRIOR if gene.in_champion else RELEVANT_PRIOR * gene.relevance
+            for gene in self._genes
+        }
         paired = list(priors)
         if earlier and len(paired) > PAIRED_GENES:
             # Pairs grow as the square, and only those of promising genes can matter.

@@ -23,6 +23,7 @@ class Gene(Record):
     module: str  # Two versions of one module never share a harness.
     slot: Slot
     in_champion: bool = False
+    relevance: float = 0  # The share of the audited failures that it addresses.
 
 
 class _Fitness(base.Fitness):  # type: ignore[misc]

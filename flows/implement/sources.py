@@ -10,6 +10,8 @@ from papergraft.harness.bundle import Entry
 from papergraft.textfiles import read_text
 
 MAX_BYTES = 2**20
+# Modules that have left the library, with their papers. A stored config may still name one.
+RETIRED = {"error_lessons": "2308.10144"}
 
 
 def library() -> dict[str, Entry]:
@@ -26,6 +28,7 @@ def candidate_entries(config: Candidates, root: Path) -> dict[str, Entry]:
     """Every candidate, by the name on its card."""
     reviewed = library()
     wanted = config.library if isinstance(config.library, list) else [*reviewed] * config.library
+    wanted = [name for name in wanted if name not in RETIRED]
     if unknown := sorted(set(wanted) - reviewed.keys()):
         raise InputError(f"The library has no {unknown[0]!r}. It has: {', '.join(reviewed)}.")
     entries = {name: reviewed[name] for name in wanted}
@@ -39,7 +42,8 @@ def candidate_entries(config: Candidates, root: Path) -> dict[str, Entry]:
             if entries.setdefault(name, entry) != entry:
                 raise InputError(f"{file}: another candidate is named {name}. Rename it in CARD.")
     for name, settings in config.settings.items():
-        if name not in entries:
+        if name in entries:
+            entries[name] = Entry(entries[name].source, settings)
+        elif name not in RETIRED:
             raise InputError(f"[candidates.settings] names {name}, which is no candidate.")
-        entries[name] = Entry(entries[name].source, settings)
     return entries

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
-from papergraft.config import BUILTIN, Role
+from papergraft.config import Role
 from papergraft.flows.audit.diagnosis import Gap
 from papergraft.flows.checks.file import check_module
 from papergraft.flows.checks.stage import Subject
@@ -122,7 +122,7 @@ def _task_model(research: Research) -> str:
     model = research.project.config.models.task
     profile = model.profile(1)
     parts = [
-        "a very small one, of 135M parameters" if model.name == BUILTIN else "a frozen chat model",
+        f"a very small one, of {model.size} parameters" if model.size else "a frozen chat model",
         f"with a context of {model.window:,} tokens",
         {
             "native": "with native tool calls",

@@ -59,6 +59,8 @@ _REMEDIES: dict[str, dict[Slot, tuple[str, ...]]] = {
     "bad_format": {"tools": ("constrained decoding", "structured output")},
     "missed_action": {"skills": ("reusable workflows",), "workflow": ("subgoal planning",)},
     "wrong_arguments": {"tools": ("tool call refinement",), "workflow": ("self-verification",)},
+    "wrong_form": {"tools": ("structured output",), "memory": ("in-context examples",)},
+    "wrong_answer": {"memory": ("demonstration selection", "in-context examples")},
     "false_claim": {"workflow": ("agent abstention", "self-verification", "false success")},
     "missed_blocker": {
         "tools": ("precondition checking", "action verification"),

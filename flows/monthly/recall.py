@@ -6,6 +6,7 @@ from datetime import UTC, date, datetime, timedelta
 from papergraft.config import CATALOGUE
 from papergraft.flows.brief import Brief
 from papergraft.flows.history import Story, read_story
+from papergraft.flows.implement import advisories
 from papergraft.flows.implement.records import Attempt
 from papergraft.flows.monthly.records import Memory
 from papergraft.flows.pulls.fates import current_fate
@@ -22,7 +23,9 @@ def recall(brief: Brief) -> Memory:
     past = [read_story(ledger, row) for row in ledger.sweeps() if row.state == "finished"]
     declined: list[str] = []
     proposed: dict[str, int] = {}
-    notices = [*_changes(brief, past), *_withdrawals(brief)]
+    unsafe = advisories.warnings(brief.champion)
+    notices = [f"{warning} This sweep offers a harness without it." for warning in unsafe]
+    notices += [*_changes(brief, past), *_withdrawals(brief)]
     for story in past:
         if not (stored := ledger.record(story.sweep.id, "proposal")):
             continue

@@ -5,6 +5,7 @@ word of a trace is private unless it is in a public vocabulary. That is words.tx
 of our own prompts, catalogue, library and harness.
 """
 
+import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -13,10 +14,14 @@ from pathlib import Path
 from typing import Any
 
 from papergraft import harness, modules
+from papergraft.downloads import fetch
+from papergraft.sandbox.embeddings import MODEL as ENCODER
 
 RUN = 8  # So many words in a row are a quotation, even if each is public.
 GAP = "[…]"
 
+# Their examples and lists hold words that are also people's names.
+_WITH_NAMES = ("call_examples.py", "experience.py", "language.py")
 _WORD = re.compile(r"[^\W_]+")
 _NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]+\b|(?<=\")[A-Z][a-z]+(?=\")")
 _FULL_NAME = re.compile(r"(?<=[a-z,] )(?=([A-Z][a-z]+) ([A-Z][a-z]+)\b)")
@@ -29,7 +34,15 @@ def _public() -> frozenset[str]:
     files = [here / "words.txt", here.parent / "literature/catalogue.jsonl"]
     files += (here.parent / "prompts").glob("*.md")
     files += (f for p in (harness, modules) for f in Path(p.__path__[0]).rglob("*.py"))
+    files = [file for file in files if file.name not in _WITH_NAMES]
     return frozenset(_stem(word) for file in files for word in _words(file.read_text("utf-8")))
+
+
+@cache
+def _dictionary() -> frozenset[str]:
+    """The sentence encoder's words: some 20,000 of the most common in English."""
+    file = fetch(ENCODER, ["tokenizer.json"], "1 MB")["tokenizer.json"]
+    return frozenset(filter(str.isascii, json.loads(file.read_bytes())["model"]["vocab"]))
 
 
 def _words(text: str) -> list[str]:
@@ -65,16 +78,19 @@ class PrivateText:
     def __init__(self, texts: Iterable[str] = ()) -> None:
         words: set[str] = set()
         names: set[str] = set()
+        lower_case: set[str] = set()
         self._runs: set[int] = set()  # Hashes, as traces can be large.
         for text in set(texts):
             words.update(each := _words(text))
             names.update(name.casefold() for name in _NAME.findall(text))
+            lower_case.update(word for word in _WORD.findall(text) if word.islower())
             pairs = _FULL_NAME.findall(text)
             self._runs.update(hash((a.casefold(), b.casefold())) for a, b in pairs)
             self._runs.update(map(hash, _runs(each, RUN)))
         self._words = {word for word in words if not _is_public(word)}
         coded = {word for word in self._words if len(word) > 3 and re.search(r"\d", word)}
         self._marks = coded | (names & self._words)
+        self._only_names = names - lower_case
         # Scripts without spaces make whole sentences into one word.
         self._unspaced = " ".join(word for word in self._words if not word.isascii())
 
@@ -94,6 +110,15 @@ class PrivateText:
         found += [" ".join(r) for n in lengths for r in _runs(words, n) if hash(r) in self._runs]
         return list(dict.fromkeys(found))
 
+    def found_in_source(self, source: str, strict: bool) -> list[str]:
+        """Code has ordinary uses for words and numbers that a trace may also hold by chance."""
+        return [each for each in self.found(source, strict) if not self._is_ordinary(each)]
+
+    def _is_ordinary(self, word: str) -> bool:
+        if word.isdecimal():
+            return len(word) <= 3
+        return word.isalpha() and word not in self._only_names and word in _dictionary()
+
     def redacted(self, text: str, strict: bool = True) -> str:
         """The text with a gap for each private word."""
         banned = {word for piece in self.found(text, strict) for word in piece.split()}
@@ -103,4 +128,6 @@ class PrivateText:
     def serve(self, request: dict[str, Any]) -> dict[str, Any]:
         """The broker's service."""
         text, strict = request["text"], request.get("strict", True)
+        if request.get("source"):
+            return {"found": self.found_in_source(text, strict)}
         return {"found": self.found(text, strict), "redacted": self.redacted(text, strict)}

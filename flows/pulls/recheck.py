@@ -91,7 +91,8 @@ def _findings(brief: Brief, harness: Bundle) -> dict[str, list[Finding]]:
 
 def _gate(brief: Brief, harness: Bundle, proposal: str) -> Decision:
     project, config = brief.project, brief.project.config
-    trials = size(config.search, config.gate, 0, len(brief.split("confirm"))).trials
+    count = len(brief.split("confirm"))
+    trials = size(config.search, config.gate, 0, count, config.deterministic).trials
     # Nothing that can be changed for free is in here, so the same test is not drawn twice.
     attempt = f"recheck-{digest([harness.id, brief.champion.id, brief.origin().setting, trials])}"
     with closing(Gateway(project, NO_SWEEP)) as gateway:

@@ -4,19 +4,22 @@ import csv
 import io
 import json
 import sys
+import textwrap
+import tomllib
 from pathlib import Path
 from string import Template
 from typing import Any
 
 import git
 
-from papergraft.config import BUILTIN, CONFIG
+from papergraft.config import CONFIG, ModelConfig
 from papergraft.errors import InputError
 from papergraft.flows.repository import AUTHOR
 from papergraft.harness import Json
 from papergraft.sandbox.environments.desk.tasks import generate
 
 TEMPLATES = Path(__file__).parent
+_FOR_A_FRESH_START = ("call_examples", "worked_examples", "label_routing", "field_draft")
 _QUICK = """\
 [search]
 episodes = 440  # Remove this line to size the search by your tasks.
@@ -44,7 +47,7 @@ def scaffold(root: Path, route: str, model: Json, paper: bool, values: Json) -> 
         "model": "\n".join(f"{name} = {_inline(value)}" for name, value in model.items()),
         "python": _inline(sys.executable),
         "base": _inline(base),
-        "sizes": _sizes(route) if model["name"] == BUILTIN else "",
+        "sizes": _sizes(route) if ModelConfig(**model).size else "",
         **values,
     }
     config = (folder / ("paper.toml" if paper else "config.toml")).read_text()
@@ -62,10 +65,14 @@ def scaffold(root: Path, route: str, model: Json, paper: bool, values: Json) -> 
 
 
 def _sizes(route: str) -> str:
-    """The examples have the demo's tasks, and so its candidates."""
-    demo = (TEMPLATES.with_name("demo") / CONFIG).read_text()
-    candidates = demo[demo.index("[candidates]") : demo.index("[search]")]
-    return _QUICK + candidates * (route != "steering")
+    """The examples have the demo's tasks. They get its candidates, and those for a fresh start."""
+    if route == "steering":
+        return _QUICK
+    demo = tomllib.loads((TEMPLATES.with_name("demo") / CONFIG).read_text())
+    names = [*demo["candidates"]["library"], *_FOR_A_FRESH_START]
+    listed = textwrap.fill(json.dumps(names), 90, subsequent_indent="    ")
+    note = "# Remove this list to try every module, such as those for long histories."
+    return f"{_QUICK}[candidates]\n{note}\nlibrary = {listed}\n\n"
 
 
 def _inline(value: Any) -> str:

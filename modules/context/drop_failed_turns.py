@@ -12,10 +12,12 @@ CARD = Card(
     paper_id="2509.09677",
     paper_title="The Illusion of Diminishing Returns: Measuring Long Horizon Execution in LLMs",
     mechanism="Context management against self-conditioning: removes failed calls and their "
-    "errors from the history. The latest stays until the agent has acted on it.",
+    "errors from the history. The latest stays until the agent has acted on it, and so does one "
+    "that may have taken effect.",
     departures="The paper shows that a model repeats errors that it sees in its context, and "
     "tests a sliding window. Removing only the failed turns is our remedy, not the paper's.",
     addresses=("repeated_call", "rejected_call", "step_limit"),
+    revision=2,
 )
 
 
@@ -27,5 +29,5 @@ class Module:
         turns = [n for n, message in enumerate(step.messages) if message.role == "assistant"]
         latest = turns[-1] if turns else 0
         # The loop drops each call whose result is gone.
-        kept = tuple(m for n, m in enumerate(step.messages) if n > latest or not m.failed)
+        kept = tuple(m for n, m in enumerate(step.messages) if n > latest or not m.refused)
         return self.inner.compose(replace(step, messages=kept))

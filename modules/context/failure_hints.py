@@ -11,11 +11,13 @@ CARD = Card(
     origin="library",
     paper_id="2509.09677",
     paper_title="The Illusion of Diminishing Returns: Measuring Long Horizon Execution in LLMs",
-    mechanism="Against self-conditioning: every failed call and its error leave the history, and a "
-    "one-line hint takes their place. Where a corrector model is set, it writes the hint.",
+    mechanism="Against self-conditioning: every refused call and its error leave the history, and "
+    "a one-line hint takes their place. Where a corrector model is set, it writes the hint.",
     departures="The paper measures self-conditioning, and tests neither hints nor a corrector.",
     addresses=("self_conditioning", "repeated_call", "rejected_call", "invalid_arguments"),
     settings={"hint_chars": 240, "corrections": 4},
+    revision=2,
+    rebuilds=True,
 )
 
 _CORRECTING = (
@@ -36,7 +38,7 @@ class Module:
             if waiting and message.role != "tool":
                 kept.append(Message("user", "\n".join(waiting)))
                 waiting = []
-            if message.failed and id(message) in calls:
+            if message.refused and id(message) in calls:
                 waiting.append(f"Hint: {self._hint(step, calls[id(message)], place)}")
             else:
                 kept.append(message)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from papergraft.harness import Card, Context, Message, Offer, Setup, Step, similarities
+from papergraft.harness import Card, Context, Message, Offer, Setup, Step, is_english, similarities
 
 CARD = Card(
     name="guideline_matching",
@@ -14,17 +14,19 @@ CARD = Card(
     paper_title="Attentive Reasoning Queries: A Systematic Method for Optimizing "
     "Instruction-Following in Large Language Models",
     mechanism="Parlant-style guideline matching: a long policy becomes condition-action "
-    "guidelines, and each step shows the standing rules and those whose condition fits the "
-    "conversation, with the guidelines that they refer to.",
+    "guidelines, and each step shows the standing rules, the prohibitions and those whose "
+    "condition fits the conversation, with the guidelines that they refer to.",
     departures="Parlant's guidelines are written by hand and judged by a model in batches. Ours "
     "are the policy's own sections, ranked by words. With `judge`, one call also rates them all.",
     addresses=("decay", "context_overflow", "missed_action"),
     settings={"min_chars": 4000, "share": 0.48, "judge": False},
+    revision=2,
 )
 
 _HEADING = re.compile(r"^(#{1,6}) +(.+)$", re.M)
 _CONDITION = re.compile(r"\b(?:if|when|unless|after|before)\b[^.\n]*", re.I)
 _ORDER = re.compile(r"\b(must|should|never|always|allowed|need to|do not|guide|escalate)\b", re.I)
+_PROHIBITION = re.compile(r"\b(never|must not|do not|don't|not allowed|forbidden)\b", re.I)
 _RATING = (
     "Rate from 1 to 10 whether each condition holds now, or must be checked next. Reply with a "
     'line such as "3: 8" for each.\n'
@@ -63,21 +65,25 @@ class Module:
     def compose(self, step: Step) -> Sequence[Message]:
         messages = tuple(
             replace(message, text=self._active(message.text, step))
-            if message.role in ("system", "developer")
-            and len(message.text) >= self.settings["min_chars"]
+            if message.is_policy and len(message.text) >= self.settings["min_chars"]
             else message
             for message in step.messages
         )
         return self.inner.compose(replace(step, messages=messages))
 
     def _active(self, policy: str, step: Step) -> str:
+        talk = [message for message in step.messages if not message.is_policy]
+        asked = " ".join(message.text for message in talk if message.role == "user")
+        if step.has_attachments or not is_english(policy) or (asked and not is_english(asked)):
+            return policy
         found = guidelines(policy)
-        talk = [message for message in step.messages if message.role not in ("system", "developer")]
         scores = self._scores(found, talk)
         for number in self._judged(found, step, talk):
             scores[number] += 10
         # The opening holds the standing rules, and text that was appended is at the end.
         chosen = {0, 1, len(found) - 1} & set(range(len(found)))
+        # Words may not show that a prohibition applies, and breaking one cannot be undone.
+        chosen |= {number for number, each in enumerate(found) if _PROHIBITION.search(each.text)}
         left = self.settings["share"] * len(policy) - sum(len(found[n].text) for n in chosen)
         for number in sorted(set(range(len(found))) - chosen, key=lambda n: (-scores[n], n)):
             if len(found[number].text) <= left:
@@ -109,7 +115,7 @@ class Module:
         ]
 
     def _judged(self, found: list[Guideline], step: Step, talk: list[Message]) -> list[int]:
-        if not self.settings["judge"] or step.calls_left < 2:
+        if not self.settings["judge"] or step.calls_left < 2 or not step.allows_prose:
             return []
         listing = "\n".join(f"{n}: {each.condition[:300]}" for n, each in enumerate(found))
         rated = step.ask([*talk, Message("user", _RATING + listing)], offer=Offer()).text

@@ -18,6 +18,7 @@ CARD = Card(
     "prompt cache is broken less often.",
     addresses=("decay", "context_overflow", "step_limit"),
     settings={"keep": 10, "every": 5, "min_chars": 200},
+    revision=2,
 )
 
 
@@ -27,8 +28,10 @@ class Module:
 
     def compose(self, step: Step) -> Sequence[Message]:
         results = [n for n, message in enumerate(step.messages) if message.role == "tool"]
+        latest = max((n for n, m in enumerate(step.messages) if m.role == "assistant"), default=0)
         over, every = max(0, len(results) - self.settings["keep"]), max(1, self.settings["every"])
-        old = set(results[: over // every * every])
+        # However many results came at once, the model reads each of them once.
+        old = {n for n in results[: over // every * every] if n < latest}
         messages = tuple(
             replace(message, text=f"[An old result of {len(message.text)} characters is omitted.]")
             if n in old and len(message.text) >= self.settings["min_chars"]

@@ -1,5 +1,6 @@
 """When the prompt is too long, spend the budget on what bears on the request."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -14,14 +15,17 @@ CARD = Card(
     "Black-Box Language Models",
     mechanism="Query-aware, variable-rate prompt compression: over the context budget, each "
     "message keeps a share that grows with its relevance and recency, filled with its most "
-    "relevant passages. The policy and the request stay whole.",
+    "relevant passages. The policy, the user's turns and every call stay whole.",
     departures="Scores passages by letter n-grams, where the paper trains a token classifier.",
     addresses=("context_overflow", "step_limit"),
     settings={"share": 0.8, "recency": 0.35},
+    revision=2,
 )
 
 PASSAGE = 80
 GAP = " [...] "
+# A passage ends between words, since half of an id would pass for another id.
+_PASSAGES = re.compile(rf".{{1,{PASSAGE}}}(?:[\s,;]|$)|[^\s,;]+|.", re.S)
 
 
 class Module:
@@ -39,24 +43,18 @@ class Module:
         weights = {
             n: 0.05 + scores[n] + self.settings["recency"] * n / len(prompt)
             for n, message in enumerate(prompt)
-            if message.role not in ("system", "developer") and message.text != step.task
+            if not message.is_policy and message.role != "user" and message.text
         }
-        free = budget - sum(_size(m) for n, m in enumerate(prompt) if n not in weights)
+        free = budget - sum(map(_size, prompt)) + sum(len(prompt[n].text) for n in weights)
 
-        # Admit messages at their smallest, the most useful first. The loop drops orphaned calls.
-        floors = {}
-        for n in sorted(weights, key=lambda n: (n == len(prompt) - 1, weights[n]), reverse=True):
-            floor = min(len(prompt[n].text), PASSAGE + 2 * len(GAP))
-            if (cost := _size(prompt[n]) - len(prompt[n].text) + floor) <= free:
-                floors[n], free = floor, free - cost
-
-        # Short messages go first, so what they cannot use passes to the long ones.
-        total = sum(weights[n] for n in floors)
-        for n in sorted(floors, key=lambda n: len(prompt[n].text) / weights[n]):
-            text = _excerpt(prompt[n].text, step.task, floors[n] + int(free * weights[n] / total))
-            free, total = free - (len(text) - floors[n]), total - weights[n]
+        # No message is dropped, or the model might do again what it has done.
+        # Short ones go first, so what they cannot use passes to the long ones.
+        total = sum(weights.values())
+        for n in sorted(weights, key=lambda n: len(prompt[n].text) / weights[n]):
+            text = _excerpt(prompt[n].text, step.task, int(free * weights[n] / total))
+            free, total = free - len(text), total - weights[n]
             prompt[n] = replace(prompt[n], text=text)
-        return [message for n, message in enumerate(prompt) if n in floors or n not in weights]
+        return prompt
 
 
 def _size(message: Message) -> int:
@@ -64,11 +62,14 @@ def _size(message: Message) -> int:
 
 
 def _excerpt(text: str, query: str, room: int) -> str:
-    if len(text) <= room:
+    if len(text) <= max(room, PASSAGE):
         return text
-    passages = [text[start : start + PASSAGE] for start in range(0, len(text), PASSAGE)]
+    passages = _PASSAGES.findall(text)
     scores = similarities(query, passages)
-    count = (room - len(GAP)) // (PASSAGE + len(GAP))
-    kept = set(sorted(range(len(passages)), key=lambda n: -scores[n])[:count])
+    kept, room = set(), room - len(GAP)
+    for n in sorted(range(len(passages)), key=lambda n: -scores[n]):
+        if len(passages[n]) + len(GAP) <= room:
+            kept.add(n)
+            room -= len(passages[n]) + len(GAP)
     pieces = (p if n in kept else GAP * (n == 0 or n - 1 in kept) for n, p in enumerate(passages))
     return "".join(pieces)

@@ -12,12 +12,14 @@ CARD = Card(
     paper_id="2509.09677",
     paper_title="The Illusion of Diminishing Returns: Measuring Long Horizon Execution in LLMs",
     mechanism="A sliding window against long-horizon decay: keeps the opening and the latest "
-    "turns, fewer than the measured horizon. The latest result of each tool that falls out of the "
-    "window is carried forward as a note.",
+    "turns, fewer than the measured horizon. Every call that falls out of the window is carried "
+    "forward in a note, with each tool's latest result.",
     departures="The paper's window relies on the last answer to hold all state. Carrying tools' "
     "results is ours, and so is moving the window in jumps, which spares the prompt cache.",
     addresses=("decay", "self_conditioning", "context_overflow"),
     settings={"horizon": 16, "max_turns": 8, "carried_chars": 2000},
+    revision=2,
+    rebuilds=True,
 )
 
 
@@ -33,7 +35,7 @@ class Module:
         fresh = not any(message.role == "tool" for message in messages)
         opening = step.state.setdefault("opening", len(messages) if fresh else asked)
         turns = [n for n in range(opening, len(messages)) if messages[n].role == "assistant"]
-        if len(turns) <= self.most:
+        if len(turns) <= self.most or step.has_attachments:
             return self.inner.compose(step)
         jump = self.most // 2
         start = turns[(len(turns) - self.most + jump - 1) // jump * jump]
@@ -41,18 +43,30 @@ class Module:
             # The opening's own reply stays, so that turns still alternate.
             opening, start = opening + (not messages[turns[0]].calls), start - 1
         dropped, recent = messages[opening:start], messages[start:]
-        kept = (*messages[:opening], *self._carried(dropped, recent), *recent)
+        kept = (*messages[:opening], *self._carried(dropped, recent, bool(step.tools)), *recent)
         return self.inner.compose(replace(step, messages=kept))
 
-    def _carried(self, dropped: Sequence[Message], recent: Sequence[Message]) -> list[Message]:
-        latest = {
-            call.name: f"{call} gave: {result.text}"
-            for call, result in Episode("", tuple(dropped), (), 0).exchanges
-            if not result.failed
-        }
+    def _carried(
+        self, dropped: Sequence[Message], recent: Sequence[Message], acts: bool
+    ) -> list[Message]:
+        exchanges = [e for e in Episode("", tuple(dropped), (), 0).exchanges if not e[1].refused]
+        latest = {call.name: result for call, result in exchanges}
         room = self.settings["carried_chars"] // max(1, len(latest))
-        lines = ["From earlier turns:", *(line[:room] for line in latest.values())]
-        notes = [Message("user", "\n".join(lines))] if latest else []
-        if not any(message.role == "user" for message in recent):
-            notes += [message for message in dropped if message.role == "user"][-1:]
-        return notes
+        lines = [
+            f"{call} gave: {_shortened(result.text, room)}"
+            if latest[call.name] is result
+            else f"{call} was sent."
+            for call, result in exchanges
+        ]
+        policy = [message for message in dropped if message.is_policy]
+        asked = [message for message in dropped if message.role == "user"]
+        # Where the agent acts, any turn of the user's may correct or forbid an action.
+        if not acts:
+            asked = [] if any(message.role == "user" for message in recent) else asked[-1:]
+        sent = [Message("user", "\n".join(["From earlier turns:", *lines]))] if lines else []
+        return [*policy, *asked, *sent]
+
+
+def _shortened(text: str, room: int) -> str:
+    """It ends between words, since half of an id would pass for another id."""
+    return text if len(text) <= room else f"{text[:room].rpartition(' ')[0]} [...]"

@@ -1,5 +1,6 @@
 """Show the model how similar requests were solved before."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,7 +14,9 @@ from papergraft.harness import (
     Setup,
     Step,
     Training,
+    agent_key,
     similarities,
+    without_people,
 )
 
 CARD = Card(
@@ -24,21 +27,24 @@ CARD = Card(
     paper_title="What Makes Good In-Context Examples for GPT-3?",
     mechanism="Episodic memory: retrieves the solved episodes whose requests are nearest to this "
     "one, and shows them as in-context examples, the nearest last.",
-    departures="Examples are tool-use episodes with their failed calls removed. Nearness is by "
-    "letter n-grams, not a sentence encoder.",
+    departures="Examples are tool-use episodes with their failed calls removed, and stand-ins for "
+    "names and ids. Nearness is by letter n-grams, not a sentence encoder.",
     addresses=("wrong_tool", "no_action", "invented_value", "incomplete"),
     settings={"examples": 1, "min_similarity": 0.15, "capacity": 200, "max_chars": 4000},
+    revision=2,
 )
 
 
-def fit(training: Training) -> list[list[Json]]:
-    stories = {e.request: _clean(e) for e in training.episodes if e.solved and e.request}
-    short = [
-        [message.to_json() for message in story]
-        for story in stories.values()
-        if sum(len(m.text) + len(str(m.calls)) for m in story) <= training.settings["max_chars"]
-    ]
-    return short[: training.settings["capacity"]]
+def fit(training: Training) -> Json:
+    """For each agent, its solved episodes."""
+    settings = training.settings
+    stories: dict[str, dict[str, list[Json]]] = defaultdict(dict)
+    for episode in without_people(training.episodes):
+        story = _clean(episode) if episode.solved and episode.request else []
+        if 0 < sum(len(m.text) + len(str(m.calls)) for m in story) <= settings["max_chars"]:
+            key = agent_key(episode.messages, episode.tools)
+            stories[key][episode.request] = [message.to_json() for message in story]
+    return {key: [*each.values()][: settings["capacity"]] for key, each in stories.items()}
 
 
 def _clean(episode: Episode) -> list[Message]:
@@ -48,7 +54,7 @@ def _clean(episode: Episode) -> list[Message]:
     kept = (
         replace(message, calls=tuple(call for call in message.calls if call.id not in refused))
         for message in episode.messages[start:]
-        if not message.failed
+        if not message.failed and not message.is_policy
     )
     return [message for message in kept if message.text or message.calls or message.call_id]
 
@@ -56,13 +62,14 @@ def _clean(episode: Episode) -> list[Message]:
 class Module:
     def __init__(self, setup: Setup[Memory]) -> None:
         self.inner, self.settings = setup.inner, setup.settings
-        self.stories = [tuple(map(Message.from_json, story)) for story in setup.artifact or ()]
+        self.stories: dict[str, list[list[Json]]] = setup.artifact or {}
 
     def recall(self, step: Step) -> Sequence[Evidence]:
-        scores = similarities(step.task, [story[0].text for story in self.stories])
+        stories = self.stories.get(agent_key(step.messages, step.tools), [])
+        scores = similarities(step.task, [story[0]["content"] for story in stories])
         found = [
-            Evidence(turns=story, score=score, source=CARD.name)
-            for story, score in zip(self.stories, scores, strict=True)
+            Evidence(turns=tuple(map(Message.from_json, story)), score=score, source=CARD.name)
+            for story, score in zip(stories, scores, strict=True)
             if score >= self.settings["min_similarity"]
         ]
         found.sort(key=lambda evidence: evidence.score)

@@ -12,7 +12,9 @@ from papergraft.harness import (
     Skills,
     Step,
     Training,
+    agent_key,
     similarities,
+    without_people,
 )
 
 CARD = Card(
@@ -27,22 +29,26 @@ CARD = Card(
     "four checks, only binding is kept: each value is an input or comes from an earlier result.",
     addresses=("incomplete", "wrong_tool", "invented_value"),
     settings={"min_support": 2, "max_length": 4, "min_similarity": 0.3},
+    revision=2,
 )
 
 
-def fit(training: Training) -> list[Json]:
-    support: dict[tuple[str, str], dict[str, str]] = defaultdict(dict)
-    for episode in (episode for episode in training.episodes if episode.solved):
+def fit(training: Training) -> Json:
+    """For each agent, its skills and the requests that used them."""
+    support: dict[tuple[str, str, str], dict[str, str]] = defaultdict(dict)
+    for episode in (episode for episode in without_people(training.episodes) if episode.solved):
+        key = agent_key(episode.messages, episode.tools)
         count = sum(not result.failed for _, result in episode.exchanges)
         # A single call is a tool, not a skill.
         for length in range(2, min(count, training.settings["max_length"]) + 1):
             for start in range(count - length + 1):
-                support[_pseudocode(episode, start, length)][episode.task] = episode.request[:300]
-    return [
-        {"name": name, "text": text, "requests": list(requests.values())[:10]}
-        for (name, text), requests in support.items()
-        if len(requests) >= training.settings["min_support"]
-    ]
+                name, text = _pseudocode(episode, start, length)
+                support[key, name, text][episode.task] = episode.request[:300]
+    skills: dict[str, list[Json]] = defaultdict(list)
+    for (key, name, text), requests in support.items():
+        if len(requests) >= training.settings["min_support"]:
+            skills[key].append({"name": name, "text": text, "requests": [*requests.values()][:10]})
+    return skills
 
 
 def _pseudocode(episode: Episode, start: int, length: int) -> tuple[str, str]:
@@ -69,13 +75,15 @@ def _pseudocode(episode: Episode, start: int, length: int) -> tuple[str, str]:
 class Module:
     def __init__(self, setup: Setup[Skills]) -> None:
         self.inner, self.floor = setup.inner, setup.settings["min_similarity"]
-        self.cases = [(r, skill) for skill in setup.artifact or () for r in skill["requests"]]
+        self.skills: dict[str, list[Json]] = setup.artifact or {}
 
     def match(self, step: Step) -> Sequence[Skill]:
-        scores = similarities(step.task, [request for request, _ in self.cases])
+        skills = self.skills.get(agent_key(step.messages, step.tools), [])
+        cases = [(request, skill) for skill in skills for request in skill["requests"]]
+        scores = similarities(step.task, [request for request, _ in cases])
         found = [
             Skill(skill["name"], skill["text"], score)
-            for (_, skill), score in zip(self.cases, scores, strict=True)
+            for (_, skill), score in zip(cases, scores, strict=True)
             if score >= self.floor
         ]
         found.sort(key=lambda skill: (skill.score, len(skill.text)))

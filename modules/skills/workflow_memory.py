@@ -1,6 +1,7 @@
 """Induce a reusable workflow from each kind of solved episode."""
 
 import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from papergraft.harness import (
@@ -12,7 +13,9 @@ from papergraft.harness import (
     Skills,
     Step,
     Training,
+    agent_key,
     similarities,
+    without_people,
 )
 
 CARD = Card(
@@ -27,17 +30,21 @@ CARD = Card(
     "The paper mainly has a model write sub-routines, and can also learn online.",
     addresses=("wrong_tool", "incomplete", "no_action"),
     settings={"max_steps": 12, "min_similarity": 0.4},
+    revision=2,
 )
 
 
-def fit(training: Training) -> list[Json]:
-    workflows: dict[str, Json] = {}
-    for episode in (episode for episode in training.episodes if episode.solved):
+def fit(training: Training) -> Json:
+    """For each agent, pairs of a goal and its steps."""
+    cases: dict[str, list[list[str]]] = defaultdict(list)
+    seen: Counter[tuple[str, str]] = Counter()
+    for episode in (episode for episode in without_people(training.episodes) if episode.solved):
         goal, steps = _abstracted(episode)
-        if 0 < len(steps) <= training.settings["max_steps"]:
-            workflow = workflows.setdefault(", then ".join(steps), {"goals": []})
-            workflow["goals"] = [*workflow["goals"], goal][:10]
-    return [{"steps": steps, **workflow} for steps, workflow in workflows.items()]
+        key, workflow = agent_key(episode.messages, episode.tools), ", then ".join(steps)
+        seen[key, workflow] += 1
+        if 0 < len(steps) <= training.settings["max_steps"] and seen[key, workflow] <= 10:
+            cases[key].append([goal, workflow])
+    return cases
 
 
 def _abstracted(episode: Episode) -> tuple[str, list[str]]:
@@ -54,13 +61,14 @@ def _abstracted(episode: Episode) -> tuple[str, list[str]]:
 class Module:
     def __init__(self, setup: Setup[Skills]) -> None:
         self.inner, self.floor = setup.inner, setup.settings["min_similarity"]
-        self.cases = [(goal, w["steps"]) for w in setup.artifact or () for goal in w["goals"]]
+        self.cases: dict[str, list[list[str]]] = setup.artifact or {}
 
     def match(self, step: Step) -> Sequence[Skill]:
-        scores = similarities(step.task, [re.sub(r"<\w+>", "", goal) for goal, _ in self.cases])
+        cases = self.cases.get(agent_key(step.messages, step.tools), [])
+        scores = similarities(step.task, [re.sub(r"<\w+>", "", goal) for goal, _ in cases])
         found = [
             Skill(steps, f'For "{goal}", call {steps}.', score)
-            for (goal, steps), score in zip(self.cases, scores, strict=True)
+            for (goal, steps), score in zip(cases, scores, strict=True)
             if score >= self.floor
         ]
         found.sort(key=lambda skill: skill.score)

@@ -14,6 +14,7 @@ from papergraft.harness import (
     Step,
     Tools,
     call_problems,
+    is_english,
 )
 
 CARD = Card(
@@ -32,6 +33,7 @@ CARD = Card(
     settings={
         "reads": "get find list search read check show look fetch query view describe count can",
     },
+    revision=2,
 )
 
 _ID = re.compile(r"[^\W\d_]*\d{3}[^\W_]*")
@@ -54,6 +56,9 @@ class Module:
         return self.inner.offer(step)
 
     def act(self, step: Step) -> Proposal:
+        # The evidence may be where these rules cannot read it, or the model may not answer freely.
+        if step.has_attachments or not step.allows_prose or not is_english(step.task):
+            return self.inner.act(step)
         proposal = self._first(self.inner.act(step), step)
         if not (denial := self._denial(proposal, step)):
             return proposal
@@ -80,7 +85,10 @@ class Module:
         if not proposal.calls or not self._consequential(call := proposal.calls[0], step):
             return ""
         observed = [m for m in step.messages if m.role != "assistant"]
-        known = {found for m in observed if not m.failed for found in _ID.findall(m.text.lower())}
+        said = " ".join(message.text.lower() for message in observed if not message.failed)
+        # "A-1234" and "1,234" may each be sent with or without the separator.
+        known = {*_ID.findall(said), *_ID.findall(re.sub(r"(?<=\w)[,._-](?=\d)", "", said))}
+        known.update(re.findall(r"\d+", said))
         for name, value in call.arguments.items():
             written = str(value).lower()
             if name.lower().endswith("id") and _ID.fullmatch(written) and written not in known:

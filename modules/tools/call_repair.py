@@ -1,15 +1,11 @@
 """Check each call against its schema before it is sent, and repair it."""
 
-import contextlib
-import difflib
 import json
 from dataclasses import replace
-from typing import Any
 
 from papergraft.harness import (
     Call,
     Card,
-    Json,
     Message,
     Offer,
     Proposal,
@@ -18,6 +14,7 @@ from papergraft.harness import (
     Tool,
     Tools,
     call_problems,
+    converted,
 )
 
 CARD = Card(
@@ -26,13 +23,14 @@ CARD = Card(
     origin="library",
     paper_id="2504.01400",
     paper_title="ToolACE-R: Tool Learning with Adaptive Self-Refinement",
-    mechanism="Validates each tool call before it is sent, repairs names and types by rule, and "
-    "has the model refine what is left with the tool's documentation until the call stops "
-    "changing. A macro lets the model read that documentation itself.",
+    mechanism="Validates each tool call before it is sent, converts spellings and types where that "
+    "loses nothing, and has the model refine what is left with the tool's documentation until the "
+    "call stops changing. A macro lets the model read that documentation itself.",
     departures="No training. The schema, not the model, decides whether a call needs refining. "
-    "The rules and the documentation macro are additions.",
+    "The conversions and the documentation macro are additions.",
     addresses=("unknown_tool", "invalid_arguments"),
     settings={"refinements": 1},
+    revision=2,
 )
 
 MACRO = Tool(
@@ -49,7 +47,8 @@ class Module:
 
     def offer(self, step: Step) -> Offer:
         offer = self.inner.offer(step)
-        if not offer.tools or not _owns_macro(step):
+        chosen = step.request.get("tool_choice") not in (None, "auto")
+        if not offer.tools or chosen or not _owns_macro(step):
             return offer
         return replace(offer, tools=(MACRO, *offer.tools))
 
@@ -70,14 +69,14 @@ class Module:
 
     def _checked(self, step: Step, proposal: Proposal) -> Proposal:
         proposal = self.inner.act(replace(step, proposal=proposal))
-        calls = (c if _is_lookup(c, step) else _repaired(c, step.tools) for c in proposal.calls)
+        calls = (c if _is_lookup(c, step) else converted(c, step.tools) for c in proposal.calls)
         return replace(proposal, calls=tuple(calls))
 
     def _refine(self, step: Step, proposal: Proposal) -> Proposal:
         calls = tuple(replace(call, id=f"draft_{n}") for n, call in enumerate(proposal.calls))
         results = [Message("tool", _feedback(call, step), call_id=call.id) for call in calls]
-        tools = tuple(tool for tool in step.offer.tools if tool is not MACRO)
-        turns = [*step.prompt, Message("assistant", calls=calls), *results]
+        tools = tuple(tool for tool in step.offer.tools if tool != MACRO)
+        turns = [*step.prompt, replace(proposal.message, calls=calls), *results]
         return step.ask(turns, offer=replace(step.offer, tools=tools))
 
 
@@ -100,43 +99,6 @@ def _feedback(call: Call, step: Step) -> str:
 def _documentation(name: str, tools: tuple[Tool, ...]) -> str:
     for tool in tools:
         if tool.name == name:
-            return f"{name}: {tool.description} Parameters: {json.dumps(tool.properties)}"
+            schema = json.dumps(tool.parameters, ensure_ascii=False)
+            return f"{name}: {tool.description} Parameters: {schema}"
     return f"The tools are: {', '.join(tool.name for tool in tools)}."
-
-
-def _nearest(word: str, choices: list[str], cutoff: float) -> str | None:
-    lowered = {choice.lower(): choice for choice in choices}
-    matches = difflib.get_close_matches(word.lower(), lowered, n=1, cutoff=cutoff)
-    return lowered[matches[0]] if matches else None
-
-
-def _repaired(call: Call, tools: tuple[Tool, ...]) -> Call:
-    if call.malformed is not None or not call_problems(call, tools):
-        return call
-    by_name = {tool.name: tool for tool in tools}
-    # A high cutoff: this corrects spelling, and must not turn one action into another.
-    name = call.name if call.name in by_name else _nearest(call.name, list(by_name), 0.85)
-    if name is None:
-        return call
-    schemas = by_name[name].properties
-    arguments = {key: value for key, value in call.arguments.items() if key in schemas}
-    for key, value in call.arguments.items():
-        if key not in schemas:
-            missing = [wanted for wanted in by_name[name].required if wanted not in arguments]
-            free = [wanted for wanted in schemas if wanted not in arguments]
-            if target := _nearest(key, free, 0.8) or (missing[0] if len(missing) == 1 else None):
-                arguments[target] = value
-    coerced = {key: _coerced(value, schemas[key]) for key, value in arguments.items()}
-    return replace(call, name=name, arguments=coerced)
-
-
-def _coerced(value: Any, schema: Json) -> Any:
-    if isinstance(value, str):
-        if choices := [choice for choice in schema.get("enum", ()) if isinstance(choice, str)]:
-            return value if value in choices else _nearest(value, choices, 0.8) or value
-        if schema.get("type") in ("integer", "number", "boolean", "array", "object"):
-            with contextlib.suppress(ValueError):
-                return json.loads(value.strip().lstrip("#$"))
-    elif schema.get("type") == "string" and isinstance(value, int | float):
-        return json.dumps(value)
-    return value

@@ -1,10 +1,26 @@
-"""Let the model decode only argument values that the conversation has mentioned."""
+"""Ask the model again about an argument that nothing in the conversation gave."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
-from papergraft.harness import Card, Json, Offer, Proposal, Setup, Step, Tool, Tools, Training
+from papergraft.harness import (
+    Call,
+    Card,
+    Json,
+    Message,
+    Offer,
+    Proposal,
+    Setup,
+    Step,
+    Tool,
+    Tools,
+    Training,
+    call_problems,
+    is_english,
+)
 
 CARD = Card(
     name="grounded_values",
@@ -13,94 +29,160 @@ CARD = Card(
     paper_id="2509.23417",
     paper_title="Retrieval-Constrained Decoding Reveals Underestimated Parametric Knowledge in "
     "Language Models",
-    mechanism="Constrained decoding over retrieved candidates: a parameter whose values are "
-    "always copied from the conversation may take only a value of that form found in it, and a "
-    "tool cannot be called until its values have appeared.",
-    departures="The paper constrains answers to entity names from a knowledge base. Here the "
-    "candidates are words of the conversation, and their form is learned from solved episodes.",
-    addresses=("invented_value", "invalid_arguments", "unknown_tool", "rejected_call"),
+    mechanism="Grounds arguments in retrieved candidates: when a call has a value that the "
+    "conversation never gave, the model is shown the call with a value that it did give, without "
+    "that optional argument, or the look-up that would find it. The model then decides again.",
+    departures="The paper lets the model decode only the candidates. Here they are a suggestion, "
+    "since the right value may not be among them, and only the tools' schemas bind decoding.",
+    addresses=("invented_value", "wrong_arguments", "invalid_arguments", "rejected_call"),
     settings={"min_examples": 2},
+    revision=2,
 )
 
-_WORD = re.compile(r"\w+(?:[-.@]\w+)*")
+_VALUE = re.compile(r"(?<=[a-z,] )[A-Z][a-z]+(?: [A-Z][a-z]+)*|\w*\d\w*(?:[-.,]\w*\d\w*)*")
+_SUBJECT = re.compile(r"^[A-Z][a-z]+(?='s | [a-z]+s )")  # A name may open a sentence too.
+_NUMBER = re.compile(r"\d+(?:\.\d+)?")
+# With any of these, a right value may have been worked out, and not copied.
+_DERIVED = re.compile(
+    r"%|\b(zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|\w+teen|twenty|thirty"
+    r"|forty|fifty|sixty|seventy|eighty|ninety|hundred|thousand|million|dozen|couple|half|quarter"
+    r"|double|twice|percent|plus|minus|each|total|sum|today|tonight|tomorrow|yesterday|weekend|week"
+    r"|month|decade|\w+day)\b",
+    re.I,
+)
+_ASKING = "The request does not mention {values}. If that is a guess, send this instead:\n{calls}"
 
 
-def _form(word: str) -> str:
+def _form(value: Any) -> str:
     """Digits keep their count and letters their case: "Ab-1234" has the form "Aa-9999"."""
-    classes = (
-        "9" if c.isdigit() else "A" if c.isupper() else "a" if c.isalpha() else c for c in word
-    )
-    return re.sub(r"a+", "a", "".join(classes))
+    shape = re.sub(r"\d", "9", re.sub(r"[A-Z]", "A", re.sub(r"[a-z]+", "a", str(value))))
+    return re.sub(r"Aa( Aa)+", "Aa", shape)
+
+
+def _observed(messages: Sequence[Message]) -> str:
+    """An error message repeats the bad value, which must not make it a good one."""
+    return "\n".join(message.text for message in messages if not message.failed)
+
+
+def _is_given(value: Any, observed: str) -> bool:
+    """Whether the value may come from the text. In doubt, it does."""
+    if isinstance(value, list):
+        return not value or any(_is_given(item, observed) for item in value)
+    if isinstance(value, dict | bool) or value is None:
+        return True
+    if not isinstance(value, str):
+        numbers = _NUMBER.findall(f"{observed} {observed.replace(',', '')}")
+        scales = (1, 60, 100, 1000, 0.01, 0.001)  # Cents, seconds, percentages and the like.
+        return any(abs(float(n) * s - abs(value)) < 1e-9 for n in numbers for s in scales)
+    words = re.findall(r"[^\W\d_]+|\d+", value.lower())
+    stems = [word[:4] if word.isalpha() else word for word in words]
+    return not words or any(stem in observed.lower() for stem in stems)
+
+
+def _accepted(training: Training) -> Iterator[tuple[Call, Sequence[Message]]]:
+    """The calls of solved episodes and of tools' examples, each with the messages before it."""
+    examples = {t.name: t.examples for episode in training.episodes for t in episode.tools}
+    solved = [episode.messages for episode in training.episodes if episode.solved]
+    for messages in [*solved, *(example for each in examples.values() for example in each)]:
+        for place, message in enumerate(messages):
+            results = messages[place + 1 : place + 1 + len(message.calls)]
+            if not any(result.failed for result in results):
+                yield from ((call, messages[:place]) for call in message.calls)
 
 
 def fit(training: Training) -> Json:
-    return {"forms": _forms(training), "ordinary": _ordinary(training)}
-
-
-def _ordinary(training: Training) -> list[str]:
-    """Words that recur and were never passed to a tool. "Please" looks like a name, but is not."""
-    seen: Counter[str] = Counter()
-    passed: set[str] = set()
-    for episode in training.episodes:
-        said = " ".join(m.text for m in episode.messages if m.role != "assistant" and not m.failed)
-        seen.update({word for word in _WORD.findall(said.lower()) if word.isalpha()})
-        for call, _ in episode.exchanges:
-            passed.update(str(value).lower() for value in call.arguments.values())
-    return sorted(word for word, count in seen.items() if count > 1 and word not in passed)
-
-
-def _forms(training: Training) -> Json:
-    """The forms of each parameter name, where every accepted value had been mentioned before."""
+    """By parameter: whether the agent composes it, its forms, and the tools that find it."""
     values: dict[str, set[str]] = defaultdict(set)
+    lookups: dict[str, set[str]] = defaultdict(set)
     composed = set()
-    solved = [episode.messages for episode in training.episodes if episode.solved]
-    examples = {t.name: t.examples for episode in training.episodes for t in episode.tools}
-    for messages in [*solved, *(example for each in examples.values() for example in each)]:
-        refused = {message.call_id for message in messages if message.failed}
-        mentioned: set[str] = set()
-        for message in messages:
-            for call in (call for call in message.calls if call.id not in refused):
-                for name, value in call.arguments.items():
-                    values[name].add(str(value))
-                    if str(value) not in mentioned:
-                        composed.add(name)
-            if message.role != "assistant":
-                mentioned.update(_WORD.findall(message.text))
-    return {
-        name: sorted({_form(value) for value in seen})
-        for name, seen in values.items()
-        if name not in composed and len(seen) >= training.settings["min_examples"]
+    for call, before in _accepted(training):
+        asked = _observed([message for message in before if message.role != "tool"])
+        for name, value in call.arguments.items():
+            values[name].add(str(value))
+            if not _is_given(value, _observed(before)):
+                composed.add(name)
+            elif not _is_given(value, asked):
+                lookups[name].update(each.name for message in before[-2:] for each in message.calls)
+    least = training.settings["min_examples"]
+    forms = {
+        name: sorted({*map(_form, seen)}) for name, seen in values.items() if len(seen) >= least
     }
+    found_by = {name: sorted(tools) for name, tools in lookups.items()}
+    return {"composed": sorted(composed), "forms": forms, "lookups": found_by}
 
 
 class Module:
     def __init__(self, setup: Setup[Tools]) -> None:
-        self.inner = setup.inner
+        self.inner, self.composed = setup.inner, setup.artifact["composed"]
         self.forms: dict[str, list[str]] = setup.artifact["forms"]
-        self.ordinary = set(setup.artifact["ordinary"])
+        self.lookups: dict[str, list[str]] = setup.artifact["lookups"]
 
     def offer(self, step: Step) -> Offer:
         offer = self.inner.offer(step)
-        # An error message repeats the bad value, which must not make it a candidate.
-        texts = (m.text for m in step.messages if m.role != "assistant" and not m.failed)
-        by_form: dict[str, list[str]] = defaultdict(list)
-        for word in dict.fromkeys(word for text in texts for word in _WORD.findall(text)):
-            if word.lower() not in self.ordinary:
-                by_form[_form(word)].append(word)
-        beneath = offer.constraint or {}
-        tools = (replace(t, parameters=beneath.get(t.name, t.parameters)) for t in offer.tools)
-        return replace(offer, constraint={t.name: self._narrowed(t, by_form) for t in tools})
+        return replace(offer, constraint=offer.constraint or {})
 
     def act(self, step: Step) -> Proposal:
-        return self.inner.act(step)
+        proposal = self.inner.act(step)
+        if not step.calls_left or step.has_attachments or not is_english(step.task):
+            return proposal
+        if any(call_problems(call, step.tools) for call in proposal.calls):
+            return proposal
+        suggested = tuple(self._suggestion(call, step) for call in proposal.calls)
+        if suggested == proposal.calls:
+            return proposal
+        doubted = ", ".join(name for call in proposal.calls for name in self._guessed(call, step))
+        asking = _ASKING.format(values=f"that {doubted}", calls="\n".join(map(str, suggested)))
+        draft = Message("assistant", "\n".join(map(str, proposal.calls)))
+        second = step.ask([*step.prompt, draft, Message("user", asking)])
+        if second.kind == "answer" or any(call_problems(c, step.tools) for c in second.calls):
+            return proposal
+        return self.inner.act(replace(step, proposal=second))
 
-    def _narrowed(self, tool: Tool, by_form: dict[str, list[str]]) -> Json:
-        properties = tool.properties
-        for name, schema in tool.properties.items():
-            if name in self.forms and "enum" not in schema:
-                words = [word for form in self.forms[name] for word in by_form[form]]
-                if schema.get("type") == "string":
-                    properties[name] = {**schema, "enum": words}
-                elif schema.get("type") == "integer":
-                    properties[name] = {**schema, "enum": [int(w) for w in words if w.isdecimal()]}
-        return {**tool.parameters, "properties": properties}
+    def _guessed(self, call: Call, step: Step) -> list[str]:
+        observed, schemas = _observed(step.messages), _tool(call.name, step).properties
+        derived = _DERIVED.search(step.task) is not None
+        return [
+            name
+            for name, value in call.arguments.items()
+            if name not in self.composed
+            and value != schemas.get(name, {}).get("default")
+            and not (derived and re.search(r"\d", str(value)))
+            and not _is_given(value, observed)
+        ]
+
+    def _suggestion(self, call: Call, step: Step) -> Call:
+        tool, arguments = _tool(call.name, step), dict(call.arguments)
+        for name in self._guessed(call, step):
+            if name not in tool.required:
+                del arguments[name]
+            elif (value := self._candidate(name, tool, arguments, step)) is not None:
+                arguments[name] = value
+            elif lookup := self._lookup(name, arguments, step):
+                return lookup
+        return replace(call, arguments=arguments)
+
+    def _candidate(self, name: str, tool: Tool, others: Json, step: Step) -> Any:
+        """The only value that could be meant, if it also has a form that this parameter has had."""
+        asked = max(n for n, message in enumerate(step.messages) if message.role == "user")
+        said = [message for message in step.messages[asked:] if message.role != "assistant"]
+        taken = {str(value) for value in others.values()}
+        found = {value for value in _VALUE.findall(_observed(said)) if value not in taken}
+        found = found or set(_SUBJECT.findall(step.task)) - taken
+        fitting = [value for value in found if _form(value) in self.forms.get(name, ())]
+        if len(fitting) != 1 or "enum" in tool.properties.get(name, {}):
+            return None
+        numeric = tool.properties.get(name, {}).get("type") in ("integer", "number")
+        return int(fitting[0]) if numeric and fitting[0].isdecimal() else fitting[0]
+
+    def _lookup(self, name: str, others: Json, step: Step) -> Call | None:
+        made = [call for message in step.messages for call in message.calls]
+        for tool in (tool for tool in step.tools if tool.name in self.lookups.get(name, ())):
+            values = {each: self._candidate(each, tool, others, step) for each in tool.required}
+            call = Call(tool.name, values)
+            if call not in made and not call_problems(call, step.tools):
+                return call
+        return None
+
+
+def _tool(name: str, step: Step) -> Tool:
+    return next(tool for tool in step.tools if tool.name == name)

@@ -1,4 +1,4 @@
-"""Show the model only the tools that suit the request."""
+"""Put the tools that suit the request where the model looks first, and shorten the rest."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -13,7 +13,9 @@ from papergraft.harness import (
     Tool,
     Tools,
     Training,
+    is_english,
     similarities,
+    without_people,
 )
 
 CARD = Card(
@@ -23,23 +25,39 @@ CARD = Card(
     paper_id="2505.03275",
     paper_title="RAG-MCP: Mitigating Prompt Bloat in LLM Tool Selection via Retrieval-Augmented "
     "Generation",
-    mechanism="Tool retrieval: ranks the tools against the request and shows the model only the "
-    "best few, the best last, with any that it has already used.",
-    departures="Ranks by letter n-grams, not embeddings. Each tool's index entry also holds the "
-    "requests that it solved before.",
+    mechanism="Tool retrieval: ranks the tools against the request and shows the best few in full, "
+    "the best last. The others lose their examples and descriptions, and a call to one of them is "
+    "asked for again with its description back.",
+    departures="The paper hides the other tools. Here each stays callable, since a ranking can be "
+    "wrong. Ranks by letter n-grams, and each tool's entry also holds requests that it solved.",
     addresses=("wrong_tool", "unknown_tool", "rejected_call"),
-    settings={"share": 0.25, "min_tools": 2, "requests_per_tool": 20},
+    settings={"share": 0.25, "min_tools": 1, "requests_per_tool": 20},
+    revision=2,
 )
+
+MIN_SCORE = 0.1  # Below this, the request shares next to nothing with any tool.
 
 
 def fit(training: Training) -> Json:
     """For each tool, the solved requests whose first accepted call was to it."""
     requests: dict[str, list[str]] = defaultdict(list)
-    for episode in training.episodes:
+    for episode in without_people(training.episodes):
         used = [call.name for call, result in episode.exchanges if not result.failed]
         if episode.solved and used:
             requests[used[0]].append(episode.request[:300])
     return {name: each[: training.settings["requests_per_tool"]] for name, each in requests.items()}
+
+
+def _brief(tool: Tool) -> Tool:
+    """It takes the same calls as before."""
+    parameters = tool.parameters
+    if tool.description and parameters.get("properties") == tool.properties:
+        bare = {
+            name: {key: value for key, value in schema.items() if key != "description"}
+            for name, schema in tool.properties.items()
+        }
+        parameters = {**parameters, "properties": bare}
+    return replace(tool, description="", parameters=parameters, examples=())
 
 
 class Module:
@@ -50,24 +68,41 @@ class Module:
 
     def offer(self, step: Step) -> Offer:
         offer = self.inner.offer(step)
-        # Other modules' own tools are not ours to hide.
-        ranked = [tool for tool in offer.tools if tool in step.tools]
-        auxiliary = [tool for tool in offer.tools if tool not in step.tools]
-        # A bare "yes" says nothing about tools, so the turn before it counts too.
-        said = [message.text for message in step.messages if message.role == "user"][-2:]
-        entries = [self._entry(tool) for tool in ranked]
-        scores = {tool.name: 0.0 for tool in ranked}
-        for weight, text in zip((1.0, 0.25), reversed(said), strict=False):
-            for tool, score in zip(ranked, similarities(text, entries), strict=True):
-                scores[tool.name] += weight * score
-        ranked.sort(key=lambda tool: scores[tool.name])
-        keep = max(self.min_tools, round(self.share * len(ranked)))
+        chosen = step.request.get("tool_choice") not in (None, "auto")
+        if chosen or step.has_attachments or not is_english(step.task):
+            return offer
+        # Other modules' own tools are not ours to move.
+        callers = {tool.name for tool in step.tools}
+        auxiliary = [tool for tool in offer.tools if tool.name not in callers]
+        scores = self._scores([tool for tool in offer.tools if tool.name in callers], step)
+        if max(scores.values(), default=0) < MIN_SCORE:
+            return offer
+        ranked = sorted((t for t in offer.tools if t.name in scores), key=lambda t: scores[t.name])
+        keep = max(1, self.min_tools, round(self.share * len(ranked)))
         used = {call.name for message in step.messages for call in message.calls}
-        earlier = [tool for tool in ranked[:-keep] if tool.name in used]
-        return replace(offer, tools=(*auxiliary, *earlier, *ranked[-keep:]))
+        others = [tool if tool.name in used else _brief(tool) for tool in ranked[:-keep]]
+        return replace(offer, tools=(*auxiliary, *others, *ranked[-keep:]))
 
     def act(self, step: Step) -> Proposal:
+        called = {call.name for call in step.proposal.calls}
+        whole = {tool.name: tool for tool in step.tools if tool.name in called}
+        # A description may hold a warning or a unit, so no call is sent without it in view.
+        unread = any(t.description != whole.get(t.name, t).description for t in step.offer.tools)
+        if unread and step.calls_left:
+            tools = tuple(whole.get(tool.name, tool) for tool in step.offer.tools)
+            step = replace(step, offer=replace(step.offer, tools=tools))
+            step = replace(step, proposal=step.ask())
         return self.inner.act(step)
+
+    def _scores(self, tools: list[Tool], step: Step) -> dict[str, float]:
+        # A bare "yes" says nothing about tools, so the turn before it counts too.
+        said = [message.text for message in step.messages if message.role == "user"][-2:]
+        entries = [self._entry(tool) for tool in tools]
+        scores = {tool.name: 0.0 for tool in tools}
+        for weight, text in zip((1.0, 0.25), reversed(said), strict=False):
+            for tool, score in zip(tools, similarities(text, entries), strict=True):
+                scores[tool.name] += weight * score
+        return scores
 
     def _entry(self, tool: Tool) -> str:
         examples = [

@@ -5,6 +5,7 @@ import random
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from difflib import SequenceMatcher
 from itertools import pairwise
 from statistics import fmean
@@ -21,6 +22,7 @@ from papergraft.harness import (
     Tool,
     Training,
     Workflow,
+    is_english,
     similarities,
 )
 
@@ -40,6 +42,8 @@ CARD = Card(
     addresses=("guessed", "invented_value", "under_asking", "over_asking"),
     settings={"questions": 2, "targets": 6, "list_with_model": True, "batches": 4},
     refit=True,
+    revision=2,
+    rebuilds=True,
 )
 
 ROLLOUTS = 5  # For one history.
@@ -72,6 +76,10 @@ def _question(target: str) -> str:
     return f"{_ASKING}{target.removeprefix('the ')}?"
 
 
+def _is_ours(text: str) -> bool:
+    return text == _question(OPEN) or text.startswith(_ASKING)
+
+
 def _folded(messages: Sequence[Message]) -> list[Message]:
     """Without our questions. Each answer joins the message that it clarifies."""
     kept: list[Message] = []
@@ -79,20 +87,25 @@ def _folded(messages: Sequence[Message]) -> list[Message]:
         kept.append(message)
         match kept[-3:]:
             case [Message("user") as request, Message("assistant", asked), Message("user", answer)]:
-                if asked == _question(OPEN) or asked.startswith(_ASKING):
+                if _is_ours(asked):
                     about = asked.removeprefix(_ASKING)[:-1] if _ASKING in asked else "note"
                     added = f"{request.text}\n{about.capitalize()}: {answer}"
-                    kept[-3:] = [
-                        Message("user", answer if _restates(request.text, answer) else added)
-                    ]
+                    text = answer if _restates(request.text, answer) else added
+                    kept[-3:] = [replace(request, text=text)]
     return kept
 
 
 def _restates(request: str, answer: str) -> bool:
     """Whether the answer is the request again, with a few words made exact."""
-    edits = SequenceMatcher(None, request.split()[:500], answer.split()[:500]).get_opcodes()
-    kept = any(kind == "equal" for kind, *_ in edits) and len(request.split()) <= 500
-    return kept and all(k == "equal" or (k != "delete" and b - a <= 4) for k, a, b, _, _ in edits)
+    words = request.split()
+    edits = SequenceMatcher(None, words[:500], answer.split()[:500]).get_opcodes()
+    lost = [words[start:end] for kind, start, end, _, _ in edits if kind in ("replace", "delete")]
+    return (
+        len(words) <= 500
+        and all(kind != "delete" for kind, *_ in edits)
+        and all(len(run) <= 4 and not re.search(r"\d", " ".join(run)) for run in lost)
+        and sum(map(len, lost)) <= len(words) - 2
+    )
 
 
 def _kind(word: str, before: str) -> str:
@@ -200,9 +213,12 @@ class Module:
         self.weights = setup.artifact["weights"] if setup.artifact else {}
 
     def decide(self, step: Step) -> Proposal:
-        left = self.settings["questions"] - step.state.get("asked", 0)
+        if step.has_attachments or not step.allows_prose:
+            return self.inner.decide(step)
+        asked = sum(m.role == "assistant" and _is_ours(m.text) for m in step.messages)
+        left = self.settings["questions"] - asked
         consulted = step.messages[-1].role == "user" and not step.state.get("passed")
-        if not (self.weights and left > 0 and consulted):
+        if not (self.weights and left > 0 and consulted and is_english(step.task)):
             return self._pass(step)
 
         def ask(question: Message) -> str:
@@ -216,7 +232,6 @@ class Module:
         if value <= 0:
             step.state["passed"] = True
             return self._pass(step)
-        step.state["asked"] = step.state.get("asked", 0) + 1
         return Proposal(_question(target), intent="question")
 
     def _pass(self, step: Step) -> Proposal:

@@ -36,7 +36,7 @@ class Module:
         self.inner, self.settings = setup.inner, setup.settings
 
     def decide(self, step: Step) -> Proposal:
-        if step.calls_left < 2 or not (answers := self._answers(step)):
+        if step.calls_left < 2 or not step.allows_prose or not (answers := self._answers(step)):
             return self.inner.decide(step)
         thought = Message("assistant", json.dumps(answers, ensure_ascii=False))
         prompt = (*step.prompt, self._question(), thought, Message("user", "Now take that step."))

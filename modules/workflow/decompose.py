@@ -3,7 +3,17 @@
 import re
 from dataclasses import replace
 
-from papergraft.harness import Card, Message, Proposal, Setup, Step, Tool, Workflow, similarities
+from papergraft.harness import (
+    Card,
+    Message,
+    Proposal,
+    Setup,
+    Step,
+    Tool,
+    Workflow,
+    is_plain_request,
+    similarities,
+)
 
 CARD = Card(
     name="decompose",
@@ -14,14 +24,18 @@ CARD = Card(
     mechanism="Task decomposition: splits a request into simpler sub-requests and solves them in "
     "sequence, each with the earlier ones and their results in view.",
     departures="Splits by rule, at English conjunctions and sentence ends, where the paper asks "
-    "the model. A clause is a part only if it resembles a tool and names a value.",
+    "the model. A clause is a part only if it resembles a tool and names a value. A request with a "
+    "condition, a negation or a correction stays whole.",
     addresses=("incomplete", "invalid_arguments"),
     settings={"min_similarity": 0.15, "max_parts": 5},
+    revision=2,
+    rebuilds=True,
 )
 
 _BREAK = re.compile(
     r"((?:[.;!?,]\s+|\s+(?=(?:and|then|but)\s))(?:(?:and|then|but|also)\s+)*)", re.I
 )
+_DEPENDENT = re.compile(r"(it|which|that|who|they|as|since|because|so)\b", re.I)
 _VALUE = re.compile(r"\d|\s[A-Z][a-z]")
 
 
@@ -30,11 +44,15 @@ class Module:
         self.inner, self.settings = setup.inner, setup.settings
 
     def decide(self, step: Step) -> Proposal:
-        parts = self._parts(step.task, step.tools)
+        readable = step.allows_prose and not step.has_attachments and is_plain_request(step.task)
+        parts = self._parts(step.task, step.tools) if readable else []
         if not 1 < len(parts) <= self.settings["max_parts"]:
             return self.inner.decide(step)
         asked = max(n for n, message in enumerate(step.messages) if message.role == "user")
         if step.state.get("asked") != asked:
+            if any(message.calls for message in step.messages[asked:]):
+                # Which parts are done is unknown, so the model sees the whole request.
+                return self.inner.decide(step)
             step.state.update(asked=asked, finished=[])
         finished = step.state["finished"]  # For each part: where it ended, and what was said.
         while True:
@@ -45,6 +63,10 @@ class Module:
                 start = end
             view += [Message("user", parts[len(finished)]), *step.messages[start:]]
             proposal = self.inner.decide(step.focus(view))
+            done = [c for m in step.messages[asked:start] for c in m.calls]
+            if any(call in done for call in proposal.calls) and step.calls_left:
+                step.state.clear()  # It would do an earlier part again.
+                return self.inner.decide(step)
             if proposal.kind != "answer":
                 return proposal
             if len(finished) + 1 == len(parts) or not step.calls_left:
@@ -62,8 +84,11 @@ class Module:
         first, *rest = _BREAK.split(request)
         parts = [first]
         for joint, clause in zip(rest[::2], rest[1::2], strict=True):
-            if stands_alone(parts[-1]) and stands_alone(clause):
+            if stands_alone(parts[-1]) and stands_alone(clause) and not _DEPENDENT.match(clause):
                 parts.append(clause)
             else:
                 parts[-1] += joint + clause
+        # A closing remark, such as "Do all this on Friday", may bear on every part.
+        if any(len(remark.split()) > 3 for remark in re.split(r"[.;!?]\s+", parts[-1])[1:]):
+            return [request]
         return [f"{part[:1].upper()}{part[1:].rstrip('.')}." for part in parts]

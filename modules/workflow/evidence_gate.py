@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from papergraft.harness import Abstention, Call, Card, Message, Proposal, Setup, Step, Workflow
+from papergraft.harness import Abstention, Card, Message, Proposal, Setup, Step, Workflow
 
 CARD = Card(
     name="evidence_gate",
@@ -15,8 +15,8 @@ CARD = Card(
     paper_id="2608.12654",
     paper_title="SteerBench-Work: A Benchmark for Agent Steering at Action Boundaries",
     mechanism="An evidence-aware action gate: sorts the evidence records in the conversation into "
-    "open and cleared. Proceeding over an open one becomes a hold. A hold or an abstention is "
-    "questioned once, with the records in view, if none is open. It never forces an action.",
+    "open and cleared. Proceeding over an open one becomes an abstention. A hold or an abstention "
+    "is questioned once, with the records in view, if none is open. It never writes a call.",
     departures="The paper is a benchmark and proposes no gate. This one follows its finding that "
     "models hold actions whose risk signed evidence has cleared. Signatures are not verified.",
     addresses=("over_refusal", "under_refusal", "gave_up", "false_claim"),
@@ -25,6 +25,7 @@ CARD = Card(
         "hold": "hold",
         "open": "missing suspect partial failed expired revoked unverified pending",
     },
+    revision=2,
 )
 
 MAX_CHARS = 100_000
@@ -73,7 +74,9 @@ class Module:
         proposal = self.inner.decide(step)
         names = [call.name for call in proposal.calls]
         if unsettled and self.settings["proceed"] in names:
-            return self._hold(step, f"Evidence is still open: {'; '.join(unsettled)}"[:500])
+            return Proposal(
+                str(Abstention(f"Evidence is still open: {'; '.join(unsettled)}"[:500]))
+            )
         holds = self.settings["hold"] in names or proposal.kind == "abstention"
         if holds and cleared and not unsettled and step.calls_left:
             second = self._told(
@@ -87,9 +90,3 @@ class Module:
 
     def _told(self, step: Step, note: str) -> Step:
         return replace(step, prompt=(*step.prompt, Message("user", note)))
-
-    def _hold(self, step: Step, reason: str) -> Proposal:
-        for tool in step.tools:
-            if tool.name == self.settings["hold"]:
-                return Proposal(calls=(Call(tool.name, dict.fromkeys(tool.required, reason)),))
-        return Proposal(str(Abstention(reason)))

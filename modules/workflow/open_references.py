@@ -21,6 +21,8 @@ from papergraft.harness import (
     Training,
     Workflow,
     call_problems,
+    is_plain_request,
+    similarities,
 )
 
 CARD = Card(
@@ -33,13 +35,16 @@ CARD = Card(
     "request that no accepted call has touched. An answer that leaves one open gets one more try "
     "at that clause, and otherwise becomes an abstention that says what was done and what was not.",
     departures="The paper gives the model a tool that lists unread references. This is a rule, "
-    "and tracks only the kinds of reference that solved episodes nearly always touch. It cannot "
-    "tell a reference that the user meant to be left alone.",
+    "and tracks only the kinds of reference that solved episodes nearly always touch. It passes "
+    "over remarks, clauses that resemble no tool, and requests with a condition or a negation.",
     addresses=("false_claim", "incomplete", "missed_action"),
-    settings={"min_share": 0.9, "min_examples": 3},
+    settings={"min_share": 0.9, "min_examples": 3, "min_similarity": 0.1},
+    revision=2,
 )
 
 _TOKEN = re.compile(r"\w+|[.!?:\n]")
+# "It came 14 days late" asks for nothing.
+_REMARK = re.compile(r"^(it|which|that|they|this|as|since|because)\b|\b(was|were|had)\b", re.I)
 _CLAUSE = re.compile(r"[.;,!]\s+(?:(?:and|then)\s+)*|\s+(?:and|then)\s+", re.I)
 
 
@@ -80,24 +85,35 @@ def fit(training: Training) -> Json:
 class Module:
     def __init__(self, setup: Setup[Workflow]) -> None:
         self.inner, self.kinds = setup.inner, setup.artifact["kinds"]
+        self.floor = setup.settings["min_similarity"]
 
     def decide(self, step: Step) -> Proposal:
         proposal = self.inner.decide(step)
-        if proposal.kind != "answer" or not step.tools:
+        readable = step.allows_prose and is_plain_request(step.task)
+        if proposal.kind != "answer" or not proposal.text or not step.tools or not readable:
             return proposal
-        references = _references(step.messages, step.tools)
-        left = [word for word, kind, done in references if kind in self.kinds and not done]
+        clauses = {
+            word: next((c for c in _CLAUSE.split(step.task) if word in _TOKEN.findall(c)), "")
+            for word, kind, done in _references(step.messages, step.tools)
+            if kind in self.kinds and not done
+        }
+        tools = [f"{tool.name} {tool.description}" for tool in step.tools]
+        left = [
+            word
+            for word, clause in clauses.items()
+            if not _REMARK.search(clause) and max(similarities(clause, tools)) >= self.floor
+        ]
         if not left:
             return proposal
+        accepted = [call for call, _ in _accepted(step.messages)]
         if step.calls_left and not step.messages[-1].failed:
-            clauses = _CLAUSE.split(step.task)
-            clause = next((c for c in clauses if left[0] in _TOKEN.findall(c)), step.task)
+            clause = clauses[left[0]]
             again = Message("user", f"{clause[:1].upper()}{clause[1:].rstrip('.')}.")
             offer = replace(step.offer, constraint=step.offer.constraint or {})
             second = step.ask([*step.prompt, proposal.message, again], offer=offer)
             given = set(_TOKEN.findall(str([c.arguments for c in second.calls]).lower()))
-            sound = not any(call_problems(call, step.tools) for call in second.calls)
+            sound = not any(call_problems(c, step.tools) or c in accepted for c in second.calls)
             if second.kind == "question" or (sound and given & {word.lower() for word in left}):
                 return second
-        done = "; ".join(str(call) for call, _ in _accepted(step.messages)[-10:])
+        done = "; ".join(map(str, accepted[-10:]))
         return Proposal(str(Abstention(f"I have not dealt with {', '.join(left)}.", done[:1000])))

@@ -20,6 +20,7 @@ from papergraft.harness import (
     Training,
     Workflow,
     call_problems,
+    is_english,
 )
 
 CARD = Card(
@@ -35,6 +36,7 @@ CARD = Card(
     "prerequisites. This is a rule, and it learns from episodes which results are dead ends.",
     addresses=("false_claim", "missed_blocker", "gave_up", "repeated_call", "rejected_call"),
     settings={"retries": 1},
+    revision=2,
 )
 
 _NOT_DONE = re.compile(r"\b(denied|forbidden|unauthori[sz]ed|not (allowed|permitted))\b", re.I)
@@ -141,7 +143,11 @@ class Module:
         self.blockers, self.passing = setup.artifact["blockers"], setup.artifact["passing"]
 
     def decide(self, step: Step) -> Proposal:
-        proposal, reading = self.inner.decide(step), _Reading(step.messages, step.tools)
+        proposal = self.inner.decide(step)
+        # Which values the user gave cannot be told in a picture, or in another language.
+        if step.has_attachments or not is_english(step.task):
+            return proposal
+        reading = _Reading(step.messages, step.tools)
         asked = max((n for n, m in enumerate(step.messages) if m.role == "user"), default=0)
         exchanges = [each for each in reading.exchanges if each.place > asked]
         latest = {str(each.call): each for each in exchanges}.values()
@@ -174,9 +180,9 @@ class Module:
 
     def _second_try(self, step: Step, proposal: Proposal) -> Proposal:
         """After nothing but its own bad call, the model gets one fresh try before it gives up."""
-        if proposal.calls or not step.messages[-1].failed or not step.calls_left:
+        if proposal.calls or not step.messages[-1].refused or not step.calls_left:
             return proposal
-        bad = next((message.calls for message in reversed(step.messages) if message.calls), ())
+        made = [call for message in step.messages for call in message.calls]
         clean = [message for message in step.prompt if message != step.messages[-1]]
         second = step.ask(clean, offer=replace(step.offer, constraint=step.offer.constraint or {}))
-        return second if second.calls and second.calls[0] not in bad else proposal
+        return second if second.calls and not any(c in made for c in second.calls) else proposal

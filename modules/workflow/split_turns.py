@@ -1,8 +1,9 @@
 """Give a turn's instructions to the model one at a time, and send only its last answer."""
 
 import re
+from dataclasses import replace
 
-from papergraft.harness import Card, Message, Proposal, Setup, Step, Workflow
+from papergraft.harness import Card, Message, Proposal, Setup, Step, Workflow, is_english
 
 CARD = Card(
     name="split_turns",
@@ -16,6 +17,8 @@ CARD = Card(
     departures="The paper measures single-turn capacity, and does not test splitting a turn.",
     addresses=("decay", "incomplete"),
     settings={"max_parts": 4, "max_chars": 200},
+    revision=2,
+    rebuilds=True,
 )
 
 _BREAK = re.compile(r"(?<=[.!;])\s+")
@@ -26,7 +29,8 @@ class Module:
         self.inner, self.settings = setup.inner, setup.settings
 
     def decide(self, step: Step) -> Proposal:
-        if step.tools or step.messages[-1].role != "user":
+        readable = step.allows_prose and not step.has_attachments and is_english(step.task)
+        if step.tools or step.messages[-1].role != "user" or not readable:
             return self.inner.decide(step)
         between = step.state.setdefault("answers", {})  # For each turn, all answers but the last.
         view: list[Message] = []
@@ -53,5 +57,5 @@ class Module:
         parts = _BREAK.split(message.text.strip())
         short = all(len(part) <= self.settings["max_chars"] for part in parts)
         if short and 1 < len(parts) <= self.settings["max_parts"]:
-            return [Message("user", part) for part in parts]
+            return [replace(message, text=part) for part in parts]
         return [message]

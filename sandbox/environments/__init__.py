@@ -23,7 +23,8 @@ Split = Literal["evolve", "search", "confirm", "test"]
 
 @dataclass(frozen=True)
 class Task:
-    """One graded task. `data` is JSON for the environment alone, and may hold the answer.
+    """One graded task. `data` is JSON for the environment alone, and may hold the answer. Only
+    `data["expected"]` is shown, and only for evolve tasks: to the audit, and to a module's `fit`.
 
     Tasks that are variants of one another share a `group`. Groups are never split up, and the
     gate counts each as one piece of evidence. `split` overrides the choice made by hashing.

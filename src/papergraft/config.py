@@ -14,6 +14,13 @@ from papergraft.harness.contracts import Slot
 CONFIG = "papergraft.toml"
 FORMAT = 1
 BUILTIN = "builtin"
+# The models that Papergraft downloads and serves by name, with their sizes in parameters.
+LOCAL_MODELS = {
+    BUILTIN: "135M",
+    "smollm2-135m": "135M",
+    "smollm2-360m": "360M",
+    "smollm2-1.7b": "1.7B",
+}
 BUILTIN_MODEL = {"name": BUILTIN, "request": {"temperature": 0, "max_tokens": 32}}
 CATALOGUE = "catalogue"
 ARXIV = "arxiv"
@@ -43,7 +50,7 @@ class Record(BaseModel):
 
 
 class ModelConfig(Record):
-    name: str  # With no base_url: "builtin", or the path of a GGUF file.
+    name: str  # With no base_url: one of LOCAL_MODELS, or the path of a GGUF file.
     base_url: Address | None = None
     api_key_env: str | None = None
     dialect: Literal["native", "text", "code"] | None = None
@@ -62,8 +69,10 @@ class ModelConfig(Record):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.local and self.name != BUILTIN and not self.name.lower().endswith(".gguf"):
-            raise ValueError(f'set base_url, or use the name "{BUILTIN}" or a .gguf file')
+        if self.local and not self.size and not self.name.lower().endswith(".gguf"):
+            raise ValueError(
+                f"set base_url, or name a .gguf file or one of {', '.join(LOCAL_MODELS)}"
+            )
         if owned := sorted(self.request.keys() & {"model", "messages", "tools", "stream", "n"}):
             raise ValueError(f"remove {owned[0]} from request, as Papergraft sets it")
         return self
@@ -71,6 +80,17 @@ class ModelConfig(Record):
     @property
     def local(self) -> bool:
         return self.base_url is None
+
+    @property
+    def size(self) -> str | None:
+        """For a model that we download. It may also be named as its repository is."""
+        name = self.name.lower().removeprefix("huggingfacetb/").removesuffix("-instruct")
+        return LOCAL_MODELS.get(name) if self.local else None
+
+    @property
+    def deterministic(self) -> bool:
+        """Hosted models vary even at temperature 0."""
+        return self.local and self.request.get("temperature") == 0
 
     @property
     def window(self) -> int:
@@ -383,6 +403,12 @@ class Config(Record):
     def profile(self) -> Profile:
         profile = self.models.task.profile(self.limits.calls_per_step)
         return replace(profile, corrector=self.models.corrector is not None)
+
+    @property
+    def deterministic(self) -> bool:
+        """Whether every model in an episode always gives the same reply."""
+        models = (getattr(self.models, role) for role in ("task", *HELPER_ROLES))
+        return all(model.deterministic for model in models if model)
 
     @property
     def generations(self) -> int:

@@ -51,7 +51,8 @@ class Agent:
         return {"choices": [{"message": reply.to_json()}]}
 
     def step(self, request, *history, policy=samples.POLICY):
-        messages = [m.to_json() for m in (policy, Message("user", request), *history)]
+        request = Message("user", request) if isinstance(request, str) else request
+        messages = [m.to_json() for m in (policy, request, *history)]
         body = {"messages": messages, "tools": [tool.to_json() for tool in self.tools]}
         result = self.harness.step(body, self.model, self.state, self.profile)
         self.state = result.state

@@ -8,9 +8,8 @@ from papergraft.harness.contracts import SLOTS
 
 BLUEPRINT = "".join(f"## {heading.title()}\n- One.\n- Two.\n- Three.\n" for heading in HEADINGS)
 CODE = """
-import difflib
 from dataclasses import replace
-from papergraft.harness import Card
+from papergraft.harness import Card, converted
 
 CARD = Card({fields} mechanism="Mends a tool's name. {remark}")
 
@@ -22,11 +21,8 @@ class Module:
         return self.inner.offer(step)
 
     def act(self, step):
-        proposal, names = self.inner.act(step), [tool.name for tool in step.tools]
-        calls = [
-            replace(call, name=[*difflib.get_close_matches(call.name, names), call.name][0])
-            for call in proposal.calls
-        ]
+        proposal = self.inner.act(step)
+        calls = [converted(call, step.tools) for call in proposal.calls]
         return replace(proposal, calls=tuple(calls))
 """
 

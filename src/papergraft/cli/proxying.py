@@ -1,5 +1,6 @@
 """The proxy command."""
 
+import logging
 import os
 import secrets
 import sys
@@ -13,6 +14,7 @@ from papergraft.cli.output import show
 from papergraft.config import ModelConfig, Role
 from papergraft.errors import InputError
 from papergraft.flows.evaluate import find_harness
+from papergraft.flows.implement import advisories
 from papergraft.gateway.gateway import open_endpoint
 from papergraft.project import Project
 from papergraft.proxy.server import Server
@@ -34,6 +36,8 @@ def run_proxy(
     as_json: bool,
 ) -> None:
     bundle, listener = find_harness(project, harness), listen(*address)
+    if advice := advisories.advice(bundle):
+        logging.getLogger(__name__).warning("%s", advice)
     host, port = listener.getsockname()[:2]
     tokens = [token for token in map(str.strip, os.environ.get(TOKEN, "").split(",")) if token]
     if not tokens and not is_loopback(host):

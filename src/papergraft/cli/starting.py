@@ -76,7 +76,8 @@ def _model(given: Json, benchmark: bool, paper: bool) -> Json:
         raise InputError("Also give the model's name, with --model.")
     model = given or (_PAPERS if paper else BUILTIN_MODEL)
     draft = {"format": FORMAT, "models": {"task": model}, "environment": {"use": "desk"}}
-    validated(draft, "--model and --base-url")
+    if validated(draft, "--model and --base-url").models.task.size and not benchmark:
+        return {**BUILTIN_MODEL, **model}
     return model
 
 

@@ -120,7 +120,8 @@ class Conversation:
 
     def __init__(self, gateway: Gateway, role: Role, scope: Any) -> None:
         self._gateway, self._role = gateway, role
-        self._scope = [gateway.identity(role), scope]
+        self._model, self._scope = gateway.identity(role), scope
+        self._local = gateway.config(role).local
         self._asked: Counter[str] = Counter()
         self._replies: list[Reply] = []
         self.keys: list[str] = []
@@ -128,7 +129,10 @@ class Conversation:
     def complete(self, request: Json) -> Json:
         asked = digest(request)
         self._asked[asked] += 1
-        key = digest([self._scope, asked, self._asked[asked]])
+        # A local model at temperature 0 would only work out the same reply again.
+        repeats = self._local and request.get("temperature") == 0
+        scope, occurrence = (None, 1) if repeats else (self._scope, self._asked[asked])
+        key = digest([[self._model, scope], asked, occurrence])
         self._replies.append(self._gateway.reply(self._role, request, key))
         self.keys.append(key)
         return self._replies[-1].response

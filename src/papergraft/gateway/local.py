@@ -7,10 +7,10 @@ import threading
 from pathlib import Path
 
 from papergraft.children import Child
-from papergraft.config import BUILTIN, ModelConfig
+from papergraft.config import ModelConfig
 from papergraft.errors import InputError
 from papergraft.gateway.remote import Remote
-from papergraft.gateway.weights import builtin_weights
+from papergraft.gateway.weights import local_weights
 from papergraft.harness import Json
 
 
@@ -19,7 +19,7 @@ class Local:
 
     def __init__(self, config: ModelConfig, root: Path, logs: Path, count: int) -> None:
         self._config, self._logs, self._count = config, logs, count
-        self._weights = builtin_weights() if config.name == BUILTIN else root / config.name
+        self._weights = local_weights(config.size) if config.size else root / config.name
         if not self._weights.is_file():
             raise InputError(f"There is no model file at {self._weights}. Fix the model's name.")
         self._servers: list[Child] = []

@@ -1,4 +1,4 @@
-"""The built-in model's weights: published as safetensors, served as 8-bit GGUF."""
+"""SmolLM2's weights: published as safetensors, served as 8-bit GGUF."""
 
 import json
 import logging
@@ -15,16 +15,19 @@ from papergraft.downloads import fetch
 
 log = logging.getLogger(__name__)
 
-REPO = "HuggingFaceTB/SmolLM2-135M-Instruct"
+# By number of parameters: the download, and the converted file.
+DISK = {"135M": ("270 MB", "145 MB"), "360M": ("725 MB", "385 MB"), "1.7B": ("3.4 GB", "1.8 GB")}
 FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
 
 
-def builtin_weights() -> Path:
+def local_weights(size: str) -> Path:
     """The converted file, downloaded and built on first use."""
-    target = user_cache_path("papergraft", ensure_exists=True) / "smollm2-135m-instruct-q8_0.gguf"
+    folder = user_cache_path("papergraft", ensure_exists=True)
+    target = folder / f"smollm2-{size.lower()}-instruct-q8_0.gguf"
     if not target.exists():
-        files = fetch(REPO, FILES, "270 MB")
-        log.info("Converting it to %s (145 MB)", target)
+        download, converted = DISK[size]
+        files = fetch(f"HuggingFaceTB/SmolLM2-{size}-Instruct", FILES, download)
+        log.info("Converting it to %s (%s)", target, converted)
         partial = target.with_suffix(f".{os.getpid()}.partial")
         _convert(files, partial)
         partial.replace(target)
@@ -85,9 +88,9 @@ def _add_tokenizer(writer: gguf.GGUFWriter, files: dict[str, Path], end_token: i
 
 def _tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
     """Read bfloat16 safetensors, which the safetensors package cannot do without torch."""
-    data = path.read_bytes()
-    start = 8 + int.from_bytes(data[:8], "little")
-    for name, entry in json.loads(data[8:start]).items():
+    data = np.memmap(path, mode="r")
+    start = 8 + int.from_bytes(data[:8].tobytes(), "little")
+    for name, entry in json.loads(data[8:start].tobytes()).items():
         if name != "__metadata__":
             begin, end = entry["data_offsets"]
             top_halves = np.frombuffer(data, "<u2", (end - begin) // 2, start + begin)

@@ -15,7 +15,8 @@ from papergraft.proxy.tracelog import TraceLog
 from papergraft.sandbox.agent import Agent, Model, running
 from papergraft.sandbox.guests import wire
 from papergraft.sandbox.process import GuestFault
-from papergraft.sandbox.traffic import InProcess, States, Traffic, through
+from papergraft.sandbox.states import Place, States
+from papergraft.sandbox.traffic import InProcess, Traffic, through
 
 log = logging.getLogger(__name__)
 
@@ -97,19 +98,19 @@ class Service:
             InProcess(self.bundle, self._profile).build()
 
     def _step(self, caller: str, request: Json, model: Model) -> Json:
-        before, after = self._states.keys(caller, request["messages"])
-        state = self._states.get(before)
-        known = state is not None
-        if before and not known and self.bundle.entries:
+        place = Place(caller, request["messages"])
+        state = self._states.get(place)
+        if place.continues and state is None and self.bundle.entries:
             self.count("state_misses")
         response, state = self._through_harness(request, model, state or {})
         reply = response["choices"][0]["message"]
         if all("function" in call for call in reply.get("tool_calls") or ()):
-            key = after(reply)
-            self._states.put(key, state)
+            parent = self._states.parent(place)
+            step = self._states.put(place, reply, state)
             if self._traces:
-                self._traces.add(key, before if known else None, request, reply)
-        if not reply.get("tool_calls") and (stop := Abstention.read(Message.from_json(reply).text)):
+                self._traces.add(step, parent, request, reply)
+        said = Message.from_json(reply).text or str(reply.get("refusal") or "")
+        if not reply.get("tool_calls") and (stop := Abstention.read(said)):
             self.count("abstentions")
             return {**response, "abstention": vars(stop)}
         return response
@@ -127,7 +128,8 @@ class Service:
                 self._vacate()
                 self.count("fallbacks")
                 log.warning("The harness failed, so this request passed through: %.300s", fault)
-        return self.traffic.plainly(request, model), state
+        # The modules have missed this step, so what they remember would mislead them.
+        return self.traffic.plainly(request, model), {}
 
     def _agent(self) -> Agent:
         seat = self._seat

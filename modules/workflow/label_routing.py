@@ -1,0 +1,113 @@
+"""Route a request to one of the labels that the policy lists, with the likeliest as examples."""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+
+from papergraft.harness import (
+    Card,
+    Json,
+    Message,
+    Proposal,
+    Setup,
+    Step,
+    Training,
+    Workflow,
+    agent_key,
+    respelled,
+    similarities,
+    without_people,
+)
+
+CARD = Card(
+    name="label_routing",
+    slot="workflow",
+    origin="library",
+    paper_id="2309.07900",
+    paper_title="Ambiguity-Aware In-Context Learning with Large Language Models",
+    mechanism="Classification with demonstrations of the labels that a request could be confused "
+    "between: ranks the labels, and shows the nearest example of each of the best, the best last. "
+    "A reply that is no label is asked for again, with decoding held to the whole list.",
+    departures="Labels are ranked by letter n-grams, not by the model's own probabilities. A label "
+    "with no example stands for itself by its name. The second ask is ours.",
+    addresses=("wrong_form", "wrong_answer"),
+    settings={"labels": 3, "examples_per_label": 20, "min_tasks": 5},
+)
+
+MAX_LABEL_CHARS = 60
+_SEPARATOR = re.compile(r"""[,;:|\n"'`()\[\]*=]|\.(?:\s|$)|\s[-/]\s|^\s*(?:-|\d+\.)\s""", re.M)
+
+
+def fit(training: Training) -> Json:
+    """For each agent whose expected answers are all short, each answer's requests."""
+    requests: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    labelled = [e for e in training.episodes if e.expected is not None and not e.tools]
+    answers = {episode.task: str(episode.expected).strip() for episode in labelled}
+    unlisted = set()
+    for episode in without_people(labelled):
+        key, label = agent_key(episode.messages, ()), answers[episode.task]
+        requests[key][label].append(episode.request[:300])
+        if label.lower() not in map(str.lower, _listed(_policy(episode.messages), [label])):
+            unlisted.add(key)
+    most, least = training.settings["examples_per_label"], training.settings["min_tasks"]
+    return {
+        key: {label: each[:most] for label, each in by_label.items()}
+        for key, by_label in requests.items()
+        if key not in unlisted and sum(map(len, by_label.values())) >= least
+    }
+
+
+def _policy(messages: tuple[Message, ...]) -> str:
+    return "\n".join(message.text for message in messages if message.is_policy)
+
+
+def _listed(policy: str, known: list[str]) -> list[str]:
+    """The items of the policy's lists that look like the known labels, and those labels."""
+    pieces = [piece.strip() for piece in _SEPARATOR.split(policy)]
+    pieces += [part for piece in pieces for part in re.split(r"(?:^| )(?:or|and) ", piece)]
+    longest = max(len(label.split()) for label in known)
+    words = longest + 2 if longest > 1 else 1
+    items = [p for p in pieces if 0 < len(p.split()) <= words and len(p) <= MAX_LABEL_CHARS]
+    named = [label for label in known if len(label) <= MAX_LABEL_CHARS and _has(policy, label)]
+    return list(dict.fromkeys([*named, *items]))
+
+
+def _has(text: str, phrase: str) -> bool:
+    return re.search(rf"(?<!\w){re.escape(phrase)}(?!\w)", text, re.I) is not None
+
+
+class Module:
+    def __init__(self, setup: Setup[Workflow]) -> None:
+        self.inner, self.count = setup.inner, setup.settings["labels"]
+        self.requests: dict[str, dict[str, list[str]]] = setup.artifact or {}
+
+    def decide(self, step: Step) -> Proposal:
+        requests = self.requests.get(agent_key(step.messages, step.tools))
+        if not requests or not step.allows_prose or step.prompt[-1].role != "user":
+            return self.inner.decide(step)
+        policy = _policy(step.messages)
+        labels = _listed(policy, list(requests))
+        shown = self._examples(step.task, {label: requests.get(label, []) for label in labels})
+        step = replace(step, prompt=(*step.prompt[:-1], *shown, step.prompt[-1]))
+        proposal = self.inner.decide(step)
+        if not proposal.text.strip() or proposal.kind != "answer":
+            return proposal
+        label = respelled(proposal.text.strip().removesuffix("."), labels)
+        if label in labels:
+            return replace(proposal, text=label)
+        # The policy may name a further reply outside its list, such as one for "none of these".
+        if _has(policy, label) or not step.calls_left or not step.profile.grammar:
+            return proposal
+        return step.ask(offer=replace(step.offer, answers=tuple(labels)))
+
+    def _examples(self, request: str, requests: dict[str, list[str]]) -> list[Message]:
+        names = {label: re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", label).lower() for label in requests}
+        documents = [" ".join([names[label], *each]) for label, each in requests.items()]
+        ranked = sorted(zip(similarities(request, documents), requests, strict=True))
+        turns = []
+        for score, label in ranked[len(ranked) - self.count :]:
+            if score > 0:
+                texts = [*requests[label], names[label]]
+                _, nearest = max(zip(similarities(request, texts), texts, strict=True))
+                turns += [Message("user", nearest), Message("assistant", label)]
+        return turns
