@@ -14,7 +14,6 @@ from statistics import fmean
 from typing import Any
 
 from builtin import folder, project
-
 from papergraft.flows.brief import Brief
 from papergraft.flows.broker import Broker
 from papergraft.flows.implement.sources import library
