@@ -100,8 +100,11 @@ class _Link:
         """
         written = step._loop.written
         written += step.proposal.calls
-        for call in result.calls:
-            if call not in written and not self._users_own and not _is_written(call, step):
+        # A call to a module's own tool is that module's to resolve.
+        private = {tool.name for tool in step.offer.tools} - {tool.name for tool in step.tools}
+        exempt = self._users_own or any(call.name in private for call in step.proposal.calls)
+        for call in () if exempt else result.calls:
+            if call not in written and not _is_written(call, step):
                 raise HarnessError(
                     f"{self._name} sent a call to {call.name[:80]} that the model did not write. "
                     "Convert a value without loss, or ask the model again."

@@ -82,7 +82,8 @@ class _Loop:
         self._offered: set[str] = set()
         self._replies: list[Message] = []  # Those that were asked for on the caller's terms.
         self._attachments = [part for message in self.messages for part in message.attachments]
-        self._sighted: list[tuple[Proposal, bool]] = []  # Each reply, and whether it saw them all.
+        # Each reply, and whether the model was shown every attachment for it.
+        self._shown_all: list[tuple[Proposal, bool]] = []
 
     def run(self, harness: Harness) -> Proposal:
         self.harness = harness
@@ -95,8 +96,7 @@ class _Loop:
         private = self._offered - {tool.name for tool in self.tools}
         if leaked := [call.name for call in proposal.calls if call.name in private]:
             raise HarnessError(f"{leaked[0]} is a module's own tool. Resolve it in `act`.")
-        own = [saw for reply, saw in self._sighted if reply == proposal]
-        if self._sighted and not any(own or [saw for _, saw in self._sighted]):
+        if self._missed_attachments(proposal):
             raise HarnessError(
                 "The model was not shown a picture or file that the caller sent. Keep every "
                 "message that has `attachments`, and edit it only with `replace`."
@@ -111,6 +111,12 @@ class _Loop:
             for position, call in enumerate(message.calls)
         )
         return replace(message, calls=calls).to_json()
+
+    def _missed_attachments(self, proposal: Proposal) -> bool:
+        """An edited reply cannot be traced to one request, so any of them counts."""
+        its_own = [shown for reply, shown in self._shown_all if reply == proposal]
+        requests = its_own or [shown for _, shown in self._shown_all]
+        return bool(requests) and not any(requests)
 
     def prepare(self, step: Step) -> Step:
         harness = self.harness
@@ -144,7 +150,7 @@ class _Loop:
             offer = replace(offer, tools=self.terms.with_forced(offer.tools, self.tools))
             offer = replace(offer, tools=tuple(map(self.originals.tool, offer.tools)))
         self._offered.update(tool.name for tool in offer.tools)
-        shown = without_orphans([self.originals.turn(message) for message in messages])
+        shown = [self.originals.turn(message) for message in without_orphans(messages)]
         dialect = DIALECTS[self.profile.dialect]
         # The model and every other field stay the caller's.
         response = self.model(
@@ -157,7 +163,7 @@ class _Loop:
             self._replies.append(reply.message)
         if self._attachments:
             parts = [part for message in shown for part in message.attachments]
-            self._sighted.append((reply, all(part in parts for part in self._attachments)))
+            self._shown_all.append((reply, all(part in parts for part in self._attachments)))
         return reply
 
 

@@ -27,8 +27,13 @@ class Originals:
         return tool
 
     def turn(self, message: Message) -> Message:
-        """A turn of a prompt. It is known by the id of one of its calls."""
-        original = self._by_id(message)
+        """A turn of a prompt. One that was built afresh is known by the id of one of its calls."""
+        if not message.calls:
+            return message
+        if message._source is not None:
+            return _restored(message, Message.from_json(message._source))
+        ids = (str((call._source or {}).get("id") or call.id) for call in message.calls)
+        original = next((self._turns[each] for each in ids if each in self._turns), None)
         return _restored(message, original) if original else message
 
     def reply(self, message: Message) -> Message:
@@ -37,12 +42,6 @@ class Originals:
         own = [each for each in self._replies if each._source is message._source]
         originals = own or same_kind or self._replies
         return _restored(message, originals[-1]) if originals else message
-
-    def _by_id(self, message: Message) -> Message | None:
-        for call in message.calls:
-            if original := self._turns.get(str((call._source or {}).get("id") or call.id)):
-                return original
-        return None
 
 
 def _restored(message: Message, original: Message) -> Message:

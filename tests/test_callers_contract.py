@@ -173,6 +173,15 @@ def test_fields_survive_a_history_and_tools_that_are_built_afresh():
     assert (sent["tools"][0]["function"]["strict"], sent["tools"][0]["cache"]) == (True, 1)
 
 
+def test_a_signature_stays_in_its_own_turn_when_calls_are_dropped_or_share_an_id():
+    find = Call("find_book", {"author": "Eco"}, "f")
+    results = Message("tool", "Error: no.", call_id="r"), Message("tool", "ok", call_id="f")
+    agent = Agent("drop_failed_turns")
+    agent.step("Go", *tried(find, "ok"), signed(RENEW, find), *results, says(text="Done."))
+    calls = [call for turn in agent.sent[0]["messages"] for call in turn.get("tool_calls", ())]
+    assert [call.get("extra_content") for call in calls] == [None, SIGNATURE]
+
+
 def test_a_draft_that_is_shown_again_keeps_its_signature():
     agent = Agent("call_repair", signed(replace(RENEW, arguments={})), says(RENEW))
     agent.step("Renew it")

@@ -90,7 +90,7 @@ class Module:
 
     def compose(self, step: Step) -> Sequence[Message]:
         prompt = list(self.inner.compose(step))
-        asked = [n for n, m in enumerate(prompt) if m.role == "user" and m.text == step.task]
+        asked = [n for n, m in enumerate(prompt) if m.role == "user" and step.task in m.text]
         forbidden = step.request.get("tool_choice") == "none"
         if step.profile.dialect != "text" or not step.offer.tools or not asked or forbidden:
             return prompt
