@@ -17,6 +17,7 @@ from papergraft.flows.repository import Repository
 from papergraft.flows.research import project_prompts
 from papergraft.gateway.gateway import model_identity
 from papergraft.harness.bundle import Bundle, Entry, digest
+from papergraft.harness.loop import BEHAVIOUR
 from papergraft.project import Project
 from papergraft.sandbox.environments import Split, Task
 from papergraft.sandbox.episodes import Player
@@ -101,6 +102,7 @@ class Brief:
             [
                 {name: section for name, section in config.items() if section != {}},
                 self.champion.id,
+                BEHAVIOUR,
                 Player(self.project).identity(),
                 [asdict(task) for task in self.tasks],
                 {name: entry.id for name, entry in self.candidates.items()},
@@ -127,6 +129,7 @@ class Brief:
             setting={
                 "task model": model_identity(self.project, config.models.task),
                 "agent or environment": Player(self.project).identity(),
+                "harness loop": str(BEHAVIOUR),
                 "tasks": digest([asdict(task) for task in self.tasks]),
                 **{
                     role: model_identity(self.project, model)

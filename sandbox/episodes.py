@@ -11,7 +11,6 @@ from papergraft.errors import InputError
 from papergraft.gateway.remote import RequestRefused
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, digest
-from papergraft.harness.loop import BEHAVIOUR
 from papergraft.project import Project
 from papergraft.sandbox import habitat
 from papergraft.sandbox.agent import Agent, Model, routed, running
@@ -55,10 +54,10 @@ class Player:
         self._traffic = Traffic(self._model, self.profile)
 
     def identity(self) -> str:
-        """A hash of all that every episode depends on, apart from the models."""
+        """A hash of all that every episode depends on, apart from the models and the loop."""
         agent, limits = self._command and self._command.identity(), self._limits.model_dump()
         environment = habitat.environment_identity(self._project)
-        return digest([BEHAVIOUR, environment, agent, asdict(self.profile), limits])
+        return digest([environment, agent, asdict(self.profile), limits])
 
     def files(self) -> dict[str, Path]:
         """The project's files that episodes read."""

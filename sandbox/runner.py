@@ -11,6 +11,7 @@ from papergraft.config import HELPER_ROLES, Role
 from papergraft.gateway.gateway import Conversation, Gateway
 from papergraft.harness import Json
 from papergraft.harness.bundle import digest
+from papergraft.harness.loop import BEHAVIOUR
 from papergraft.progress import step
 from papergraft.project import Project
 from papergraft.sandbox.episodes import Player
@@ -45,7 +46,7 @@ class Runner:
         self.helpers = [role for role in HELPER_ROLES if getattr(project.config.models, role)]
         gateway.connect("task", *self.helpers)
         self.profile = self._player.profile
-        self._setting = digest([self._player.identity(), gateway.identity("task")])
+        self._setting = digest([BEHAVIOUR, self._player.identity(), gateway.identity("task")])
         self._identities = {role: gateway.identity(role) for role in self.helpers}
 
     def run(self, label: str, jobs: Sequence[Job]) -> list[Result]:

@@ -6,7 +6,7 @@ from papergraft.config import Candidates
 from papergraft.flows.implement.advisories import FAULTS, is_unsafe, made_safe, mended
 from papergraft.flows.implement.sources import RETIRED, candidate_entries, library
 from papergraft.harness.bundle import Entry, read_folder
-from papergraft.sandbox import episodes
+from papergraft.sandbox import runner
 from support.projects import as_json, commit_harness, configure, module, papergraft, play, proxying
 
 # What marks a copy as unsafe is its card, which here has no revision.
@@ -62,6 +62,6 @@ def test_a_sweep_offers_the_mended_module_even_if_it_gains_nothing(project, serv
 
 def test_a_new_behaviour_of_the_loop_plays_stored_episodes_again(project, server, monkeypatch):
     [(before, _)], [(again, _)] = play(project), play(project)
-    monkeypatch.setattr(episodes, "BEHAVIOUR", episodes.BEHAVIOUR + 1)
+    monkeypatch.setattr(runner, "BEHAVIOUR", runner.BEHAVIOUR + 1)
     [(after, _)] = play(project)
     assert before.key == again.key != after.key

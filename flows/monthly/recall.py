@@ -24,7 +24,7 @@ def recall(brief: Brief) -> Memory:
     declined: list[str] = []
     proposed: dict[str, int] = {}
     unsafe = advisories.warnings(brief.champion)
-    notices = [f"{warning} This sweep offers a harness without it." for warning in unsafe]
+    notices = [f"{warning} This sweep offers a harness without that copy." for warning in unsafe]
     notices += [*_changes(brief, past), *_withdrawals(brief)]
     for story in past:
         if not (stored := ledger.record(story.sweep.id, "proposal")):
