@@ -11,6 +11,7 @@ from papergraft.config import Config
 from papergraft.errors import InputError, SetupError
 from papergraft.harness import Json
 from papergraft.harness.bundle import digest
+from papergraft.harness.loop import BEHAVIOUR
 from papergraft.project import Project
 from papergraft.sandbox.episodes import Player
 
@@ -18,7 +19,7 @@ MAX_BYTES = 100 * 2**20
 
 
 def _identity(player: Player) -> str:
-    return digest([version("papergraft"), player.identity()])
+    return digest([version("papergraft"), BEHAVIOUR, player.identity()])
 
 
 def name_of(project: Project, player: Player) -> str:
