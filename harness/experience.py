@@ -130,6 +130,7 @@ class _Disguise:
 
     def __init__(self, episode: Episode, vocabulary: _Vocabulary) -> None:
         self._episode, self._stand_ins = episode, dict[str, str]()
+        self._vocabulary = vocabulary
         self._random = random.Random(len(episode.request))
         said = list(_said(episode))
         heard = _heard(episode)
@@ -164,7 +165,7 @@ class _Disguise:
 
     def _value(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {self._value(key): self._value(item) for key, item in value.items()}
+            return {self._key(key): self._value(item) for key, item in value.items()}
         if isinstance(value, list):
             return [self._value(item) for item in value]
         if isinstance(value, str):
@@ -172,6 +173,11 @@ class _Disguise:
         if type(value) in (int, float) and "e" not in str(value):
             return type(value)(self._value(str(value)))
         return value
+
+    def _key(self, key: str) -> str:
+        """The parameter `city` stays, even where "New York City" is replaced."""
+        public = all(self._vocabulary.is_public(word, as_name=False) for word in _words([key]))
+        return key if public else str(self._value(key))
 
     def _word(self, word: str) -> str:
         stand_in = self._stand_ins.get(word.lower())

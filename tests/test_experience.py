@@ -51,6 +51,13 @@ def test_a_regular_customer_is_replaced_too_and_the_agents_words_stay():
         assert (" Renew loan " in shown.request, shown.request[-8:]) == (True, "14 days.")
 
 
+def test_a_parameter_keeps_its_name_when_a_persons_has_the_same_word():
+    call = Call("opening_hours", {"branch": "Olive Branch"}, "h")
+    [shown] = without_people([episode("Ask for Olive Branch.", *tried(call, "ok"))])
+    [(name, value)] = shown.messages[2].calls[0].arguments.items()
+    assert (name, "Olive" in value, "Branch" in value) == ("branch", False, False)
+
+
 def test_an_agent_is_known_by_its_policy_and_tools_but_not_by_the_time():
     def key(policy, tools=samples.TOOLS):
         return agent_key([Message("system", policy)], tools)
