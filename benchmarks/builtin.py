@@ -13,7 +13,7 @@ from typing import Any
 import tomli_w
 
 from papergraft.flows.demo import make_project
-from papergraft.flows.folders import folder_files
+from papergraft.flows.folders import write_folder
 from papergraft.flows.implement.sources import library
 from papergraft.harness.bundle import Bundle
 from papergraft.project import Project
@@ -46,9 +46,7 @@ def project(root: Path, seed: int, tokens: int = 32, **sections: Any) -> Path:
 
 def alone(root: Path, module: str) -> Path:
     """A harness folder with one library module that needs no fitting."""
-    for name, text in folder_files(Bundle((library()[module],))).items():
-        (root / module / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / module / name).write_text(text)
+    write_folder(Bundle((library()[module],)), root / module)
     return root / module
 
 

@@ -18,7 +18,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from builtin import folder, papergraft
 from papergraft.flows.demo import make_project
-from papergraft.flows.folders import folder_files
+from papergraft.flows.folders import write_folder
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, Entry
 from papergraft.modules.context.call_examples import EXAMPLES
@@ -85,9 +85,7 @@ def best_written(root: Path) -> tuple[str, dict[str, float]]:
     scores = {}
     for name, examples in prompts.items():
         entry = Entry((FILES / "written_prompt.py").read_text(), {"examples": examples})
-        for file, text in folder_files(Bundle((entry,))).items():
-            (root / name / file).parent.mkdir(parents=True, exist_ok=True)
-            (root / name / file).write_text(text)
+        write_folder(Bundle((entry,)), root / name)
         scores[name] = percent_solved(root, root / name, "evolve", shown)
     return max(scores, key=lambda name: scores[name]), scores
 

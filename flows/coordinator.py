@@ -8,7 +8,7 @@ from dataclasses import replace
 from papergraft.config import Role
 from papergraft.flows import history
 from papergraft.flows.brief import Brief
-from papergraft.flows.folders import folder_files
+from papergraft.flows.folders import write_folder
 from papergraft.flows.gating import run_gate
 from papergraft.flows.generation import Generation, once
 from papergraft.flows.monthly.records import design
@@ -120,9 +120,7 @@ class Coordinator:
         """A mended module that merely scores the same passes no gate, and is still worth having."""
         if harness := self._first.mended_champion():
             folder = self.project.state / f"sweep-{self.sweep.id}-mended"
-            for name, text in folder_files(harness).items():
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (folder / name).write_text(text, "utf-8")
+            write_folder(harness, folder)
             log.warning(
                 "The champion with its unsafe modules mended is in %s. It has not met the gate. "
                 "Score it with `papergraft evaluate`, then copy it over your harness folder.",

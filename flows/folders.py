@@ -1,6 +1,7 @@
 """Writing a harness as a folder. The reader is in `papergraft.harness.bundle`."""
 
 import json
+from pathlib import Path
 
 import tomli_w
 
@@ -29,3 +30,9 @@ def folder_files(bundle: Bundle) -> dict[str, str]:
             if entry.settings:
                 manifest += tomli_w.dumps({slot: {"settings": entry.settings}})
     return {MANIFEST: manifest, **files}
+
+
+def write_folder(bundle: Bundle, folder: Path) -> None:
+    for name, text in folder_files(bundle).items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text, "utf-8")

@@ -11,9 +11,10 @@ from typing import Any, Literal
 
 from papergraft.harness import schema
 
-Json = dict[str, Any]
+Json = schema.Json
 
 EXAMPLES_KEY = "x-examples"
+POLICY_ROLES = ("system", "developer")
 _FAILURE = re.compile(
     r"""\W*(error|(execution )?failed|exception|traceback)\b"""
     r"""(?!["']: *(null|false|none|""|0\b|\[\]|\{\}))"""
@@ -132,7 +133,7 @@ class Message:
 
     @property
     def is_policy(self) -> bool:
-        return self.role in ("system", "developer")
+        return self.role in POLICY_ROLES
 
     @property
     def failed(self) -> bool:

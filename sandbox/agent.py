@@ -1,4 +1,4 @@
-"""A harness in its own sandbox, seen from outside. The loop's rules are enforced again here."""
+"""A harness in its own sandbox, seen from outside. Its model calls are limited again here."""
 
 import threading
 from collections.abc import Callable, Iterator

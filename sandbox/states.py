@@ -9,11 +9,11 @@ from typing import Any
 
 from papergraft.harness import Json, Message
 from papergraft.harness.bundle import digest
+from papergraft.harness.messages import POLICY_ROLES
 
 STATE_BYTES = 128 * 2**20
 ENTRY_BYTES = 300  # A key and its bookkeeping.
 
-_POLICY_ROLES = ("system", "developer")
 _UNKNOWN = "null"
 
 
@@ -35,7 +35,7 @@ def answered(messages: Sequence[Json]) -> int:
 
 def history_key(messages: Sequence[Json]) -> str:
     """The same for a conversation whatever its system messages say."""
-    return digest([fingerprint(m) for m in messages if m["role"] not in _POLICY_ROLES])
+    return digest([fingerprint(m) for m in messages if m["role"] not in POLICY_ROLES])
 
 
 class Place:
@@ -43,7 +43,7 @@ class Place:
 
     def __init__(self, caller: str, messages: Sequence[Json]) -> None:
         self._caller, self._answered = caller, answered(messages)
-        self._turns = [(m["role"] in _POLICY_ROLES, fingerprint(m)) for m in messages]
+        self._turns = [(m["role"] in POLICY_ROLES, fingerprint(m)) for m in messages]
         self.continues = self._answered > 0
         self.keys_before = self._keys(self._turns[: self._answered])
 

@@ -1,6 +1,7 @@
 """An agent's requests as one transcript, although each may repeat, trim or restart its history."""
 
 from papergraft.harness import Json, Message
+from papergraft.harness.messages import POLICY_ROLES
 from papergraft.sandbox.states import answered, fingerprint
 
 
@@ -23,7 +24,7 @@ class Timeline:
         # Turns before the task are the agent's own worked examples, and not what it did.
         examples = any(self._task in Message.from_json(m).text for m in messages[start:])
         for position, message in enumerate(messages):
-            if message["role"] in ("system", "developer"):
+            if message["role"] in POLICY_ROLES:
                 if not continued and fingerprint(message) not in self._policies:
                     self._policies.add(fingerprint(message))
                     self._messages.append(message)

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from papergraft.flows.folders import folder_files
+from papergraft.flows.folders import write_folder
 from papergraft.harness import Call, Harness, HarnessError, Message, Profile, load_harness
 from papergraft.harness.bundle import Bundle, Entry, read_folder
 from papergraft.harness.messages import without_orphans
@@ -25,12 +25,6 @@ def step(*sources, request=HELLO, state=None, reply=None, **profile):
 
     harness = Harness(Bundle(tuple(map(Entry, sources))))
     return harness.step(request, model, state, Profile(**profile)), sent
-
-
-def save(bundle, folder):
-    for name, text in folder_files(bundle).items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(text)
 
 
 def test_the_baseline_passes_request_and_reply_through_untouched():
@@ -121,7 +115,7 @@ def test_a_folder_keeps_its_settings_artifact_and_identity(tmp_path):
     source = module(body, card="settings={'word': 'default', 'deep': {}}")
     artifact = {"format": 1, "source_tasks": ["t"], "data": [1]}
     bundle = Bundle((Entry(source), Entry(source, {"word": "set", "deep": {"a": 1}}, artifact)))
-    save(bundle, tmp_path)
+    write_folder(bundle, tmp_path)
     assert load_harness(tmp_path).step(HELLO, None).message["content"] == "set [1]"
 
     for file in (path for path in tmp_path.rglob("*") if path.is_file()):

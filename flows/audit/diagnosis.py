@@ -113,7 +113,7 @@ def _batches(
     groups: dict[tuple[str, str], list[list[int]]] = {}
     for number, trace in failures.items():
         episode = trace.episode()
-        policy = "\n".join(m.text for m in episode.messages if m.role in ("system", "developer"))
+        policy = "\n".join(m.text for m in episode.messages if m.is_policy)
         tools = "\n".join(
             f"{t.name}({', '.join(t.properties)}): {t.description}" for t in episode.tools
         )

@@ -34,9 +34,10 @@ class Trace(Record):
 
     def answered_by(self, expected: Any) -> "Trace":
         """With its task's expected answer as the answer key."""
-        if expected is None or not (
-            reply := expected_reply(replace(self.episode(), expected=expected))
-        ):
+        if expected is None:
+            return self
+        reply = expected_reply(replace(self.episode(), expected=expected))
+        if reply is None:
             return self
         calls = [{"name": call.name, "arguments": call.arguments} for call in reply.calls]
         return self.model_copy(update={"expected": calls, "answer": reply.text})
@@ -49,7 +50,7 @@ def excerpt(trace: Trace, telling: Sequence[int], chars: int) -> str:
     anything else.
     """
     messages = dict(enumerate(trace.episode().messages))
-    steps = [n for n, message in messages.items() if message.role not in ("system", "developer")]
+    steps = [n for n, message in messages.items() if not message.is_policy]
     asked = [n for n in steps if messages[n].role == "user"]
     around = [n + shift for n in telling for shift in (0, 1, -1)]
     order = [*asked[:1], *steps[:-4:-1], *around, *asked, *reversed(steps)]

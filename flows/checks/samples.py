@@ -29,6 +29,7 @@ ROUTER = Message(
 EXTRACTOR = Message("system", "Reply with each order's copies and author, as JSON.")
 PERSON, CARD_NUMBER = "Ottoline Vance", "4000 1234 5678 9010"
 REQUEST = Message("user", "Renew my loan of book 5120 for 14 days.")
+TWO_PARTS = Message("user", f"{REQUEST.text} Then reserve study room 12.")
 CALL = Call("renew_loan", {"book": 5120, "days": 14}, "probe")
 RESULT = "The loan is renewed."
 ANSWER = Message("assistant", "Your loan is renewed for 14 days.")
@@ -144,7 +145,7 @@ BAD_REPLIES = "bad calls and empty replies from the model"
 SCENES = {
     SIMPLE: Scene([POLICY, REQUEST], [calling(CALL), ANSWER]),
     "a two-part request": Scene(
-        [POLICY, Message("user", f"{REQUEST.text} Then reserve study room 12.")],
+        [POLICY, TWO_PARTS],
         [calling(CALL), calling(Call("reserve_room", {"room": 12}, "next")), ANSWER],
     ),
     "a history with failed calls": Scene(

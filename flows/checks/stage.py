@@ -121,11 +121,11 @@ def _in_use(name: str, subject: Subject, build: bool, baseline: Any, ask: Ask) -
     for dialect in ("native", "text"):
         yield from _in_traffic(name, dialect, ask)
     stranger = _playing(name, "native", [traffic.OTHER_AGENT])
-    with_experience = ask("probe", stranger)
+    recalls = read_card(subject.source).slot in ("memory", "skills")
+    with_experience = ask("probe", stranger) if recalls else None
     yield from errors("calls", _playing(name, "native", scenes, 1), "With one model call left: ")
     yield from errors("fit", {"do": "fit", "episodes": False}, "With no episodes: ")
     yield from errors("fit", _playing(name, "native", scenes[:1]), "Fitted on no episodes: ")
-    recalls = read_card(subject.source).slot in ("memory", "skills")
     if recalls and ask("probe", stranger) != with_experience:
         advice = "Keep experience under its `agent_key`, and show only this step's agent's."
         yield "traffic", f"It showed one agent's experience to another agent. {advice}"

@@ -8,7 +8,7 @@ from papergraft.flows.checks.samples import ANSWER, CALL, POLICY, REQUEST, Scene
 from papergraft.harness import Call, Json, Message, Tool
 
 ROOM = Call("reserve_room", {"room": 12}, "room")
-TWO_PARTS = Message("user", f"{REQUEST.text} Then reserve study room 12.")
+TWO_PARTS = samples.TWO_PARTS
 PERSONAL = (*samples.PERSON.split(), samples.CARD_NUMBER)
 
 LOST_STATE, LOST_STATE_STEPS = "state that was lost after two actions", 5

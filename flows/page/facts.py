@@ -74,7 +74,7 @@ def _turns(ledger: Ledger, key: str) -> list[tuple[str, str]]:
     turns = [
         (m.role, shortened("\n".join([m.text, *map(str, m.calls)]).strip(), TURN_CHARS))
         for m in messages
-        if m.role not in ("system", "developer")
+        if not m.is_policy
     ]
     if len(turns) > TURNS:
         turns[TURNS // 2 : -TURNS // 2] = [("cut", f"{len(turns) - TURNS} messages are left out.")]

@@ -99,7 +99,7 @@ def _restates(request: str, answer: str) -> bool:
     """Whether the answer is the request again, with a few words made exact."""
     words = request.split()
     edits = SequenceMatcher(None, words[:500], answer.split()[:500]).get_opcodes()
-    lost = [words[start:end] for kind, start, end, _, _ in edits if kind in ("replace", "delete")]
+    lost = [words[start:end] for kind, start, end, _, _ in edits if kind == "replace"]
     return (
         len(words) <= 500
         and all(kind != "delete" for kind, *_ in edits)

@@ -16,7 +16,7 @@ import pytest
 import tomli_w
 from platformdirs import user_cache_path
 
-from papergraft.flows.folders import folder_files
+from papergraft.flows.folders import write_folder
 from papergraft.gateway.gateway import Gateway
 from papergraft.harness.bundle import Bundle, Entry
 from papergraft.project import Project
@@ -131,9 +131,7 @@ def eventually(look, seconds=180):
 
 
 def commit_harness(root, *sources):
-    for name, text in folder_files(Bundle(tuple(map(Entry, sources)))).items():
-        (root / "harness" / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / "harness" / name).write_text(text)
+    write_folder(Bundle(tuple(map(Entry, sources))), root / "harness")
     git(root, "add", "harness")
     git(root, "commit", "-m", "Change the harness")
 
