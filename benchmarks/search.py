@@ -2,6 +2,7 @@
 
 `rows` compares the default rule with the paper's, which is judged by its own verdict.
 `null_rows` has harder null worlds, and `gate_rows` the gate alone at the edge of its promises.
+`year_rows` has twelve monthly sweeps on the same tasks.
 """
 
 import argparse
@@ -21,11 +22,15 @@ import numpy as np  # noqa: E402
 from edges import EDGES, promoted_at  # noqa: E402
 from papergraft.config import Gate, Search, Splits  # noqa: E402
 from papergraft.flows.crossover import stage as crossover  # noqa: E402
+from papergraft.flows.crossover.breeding import Genome  # noqa: E402
 from papergraft.flows.promote import stage as promote  # noqa: E402
-from papergraft.flows.sizing import size  # noqa: E402
+from papergraft.flows.promote.looks import Look  # noqa: E402
+from papergraft.flows.sizing import size, tryout_size  # noqa: E402
 from worlds import SPREADS, World  # noqa: E402
 
 SEED = 20_261_225  # The search's constants were chosen on other seeds.
+SHAPE = {"rounds": Search().rounds, "chain": 1}  # One module a slot, as these worlds are defined.
+LATE_GAIN = 20  # Points.
 
 
 class Cell(NamedTuple):
@@ -49,35 +54,73 @@ def sweep(cell: Cell, number: int) -> tuple[int, bool, float]:
     """Episodes spent, whether anything was promoted, and the true gain."""
     seed = [SEED, list(SPREADS).index(cell.world), cell.tasks, number]
     world = World(cell.world, cell.tasks, seed, cell.candidates, cell.group_size)
-    settings, shares = Search(), Splits()
-    # One module a slot, as these worlds are defined.
-    common = {"rounds": settings.rounds, "chain": 1, "seed": number}
     if cell.rule == "published":
-        trials = round(settings.trials * cell.budget)
-        given = {"strategy": "published", "trials": trials, "episodes": 0, **common}
+        trials = round(Search().trials * cell.budget)
+        given = {"strategy": "published", "trials": trials, "episodes": 0, "seed": number, **SHAPE}
         inputs = crossover.Inputs(genes=world.genes, tasks=list(world.ease), **given)
         found = crossover.run(inputs, world.round)
         finalist, promoted = found.finalist or (), bool(found.retained)
         return world.episodes, promoted, world.true_gain(finalist) * promoted
 
-    groups = list(world.groups)
+    decision, finalist = default_sweep(world, cell, number, looks=0)
+    promoted = bool(decision.gate and decision.gate.promote)
+    return world.episodes, promoted, world.true_gain(finalist) * promoted
+
+
+def default_sweep(
+    world: World, cell: Cell, seed: int, looks: int
+) -> tuple[promote.Decision, Genome]:
+    """The search and the gate, on confirm tasks that have had so many looks."""
+    settings, shares, groups = Search(), Splits(), list(world.groups)
     cut = round(len(groups) * shares.search / (shares.search + shares.confirm))
     tasks = [task for group in groups[:cut] for task in world.groups[group]]
-    episodes, trials = size(settings, Gate(), len(tasks), cell.tasks - len(tasks))
+    counts = len(tasks), cell.tasks - len(tasks)
+    episodes, trials = size(settings, Gate(), *counts)
     episodes = round(episodes * cell.budget) // cell.generations
     finalist, trials = (), max(1, int(trials * cell.budget))
     for _ in range(cell.generations):
         genes = [
             gene.model_copy(update={"in_champion": gene.id in finalist}) for gene in world.genes
         ]
-        inputs = crossover.Inputs(genes=genes, tasks=tasks, episodes=episodes, **common)
+        inputs = crossover.Inputs(genes=genes, tasks=tasks, episodes=episodes, seed=seed, **SHAPE)
         if (found := crossover.run(inputs, world.round)).finalist is None:
             break
         finalist = found.finalist
-    inputs = promote.Inputs(rules=Gate(), groups=groups[cut:], look=1 if finalist else None)
-    gate = promote.run(inputs, partial(world.confirm, finalist, trials)).gate
-    promoted = bool(gate and gate.promote)
-    return world.episodes, promoted, world.true_gain(finalist) * promoted
+    if not finalist:
+        return promote.Decision(), ()
+
+    def serve(service: str, asked: list[str]) -> list[list[dict[str, Any]]]:
+        if service == "tryout":
+            tryout = world.rng.choice(tasks, tryout_size(*counts), replace=False)
+            return world.meet(finalist, tryout.tolist(), trials)
+        return world.meet(finalist, [task for g in asked for task in world.groups[g]], trials)
+
+    look, sizes = Look.after([looks]), {name: len(world.groups[name]) for name in groups[cut:]}
+    inputs = promote.Inputs(rules=Gate(), groups=sizes, look=look, tryout=look.needs_tryout)
+    return promote.run(inputs, serve), finalist
+
+
+def year(tasks: int, number: int) -> tuple[bool, bool, int]:
+    """Twelve sweeps on the same tasks, with nothing to find, and the twelfth again with a gain.
+
+    Returns whether any of the twelve promoted, whether the gain was, and the looks before it.
+    """
+    cell, world = Cell("default", "null", tasks), World("null", tasks, [SEED, 12, tasks, number])
+    looks, wrong = [0], False
+    for month in range(12):
+        gate = default_sweep(world, cell, 12 * number + month, looks[-1])[0].gate
+        looks.append(looks[-1] + (gate is not None))
+        wrong = wrong or bool(gate and gate.promote)
+    world.add_gain(world.genes[number % len(world.genes)].id, LATE_GAIN)
+    decision, finalist = default_sweep(world, cell, 12 * number + 11, looks[11])
+    promoted = bool(decision.gate and decision.gate.promote)
+    return wrong, promoted and world.true_gain(finalist) > 0, looks[11]
+
+
+def year_row(pool: ProcessPoolExecutor, tasks: int, years: int) -> dict[str, Any]:
+    wrong, found, looks = np.mean(list(pool.map(partial(year, tasks), range(years))), axis=0)
+    shares = {"false_years": round(wrong, 4), "late_gain_promoted": round(found, 4)}
+    return {"tasks": tasks, "years": years, **shares, "looks_before": round(looks, 2)}
 
 
 def row(pool: ProcessPoolExecutor, cell: Cell, worlds: int) -> dict[str, Any]:
@@ -130,7 +173,7 @@ def main() -> None:
         nulls = [
             (name, Cell("default", "null", n, **HARDER[name])) for name in HARDER for n in (60, 150)
         ]
-        edges = [(name, tasks) for name in EDGES for tasks in (60, 150)]
+        edges = [(name, tasks) for name in EDGES for tasks in (20, 60, 150)]
         draws = range(4 * options.worlds)
         result = {
             "rows": [row(pool, cell, options.worlds) for cell in cells],
@@ -142,6 +185,7 @@ def main() -> None:
                 for name, tasks in edges
                 for passes in [pool.map(partial(promoted_at, name, tasks), draws, chunksize=50)]
             ],
+            "year_rows": [year_row(pool, 150, max(1, 2 * options.worlds // 5))],
         }
     if options.json:
         return print(json.dumps(result))

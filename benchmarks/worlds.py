@@ -10,6 +10,7 @@ from itertools import combinations
 from typing import Any
 
 import numpy as np
+from scipy.optimize import brentq
 from scipy.special import expit
 
 from papergraft.flows.crossover.breeding import Gene, Genome
@@ -76,9 +77,14 @@ class World:
         results = [self.play(run["genome"], [task for task, _ in run["turns"]]) for run in plan]
         return {"plan": plan, "results": results}
 
-    def confirm(
-        self, finalist: Genome, trials: int, _: str, groups: list[str]
-    ) -> list[list[dict[str, Any]]]:
-        """The broker's service to the gate."""
-        tasks = [task for group in groups for task in self.groups[group]] * trials
-        return [self.play((), tasks), self.play(finalist, tasks)]
+    def meet(self, finalist: Genome, tasks: list[str], trials: int) -> list[list[dict[str, Any]]]:
+        return [self.play((), tasks * trials), self.play(finalist, tasks * trials)]
+
+    def add_gain(self, gene: str, points: float) -> None:
+        """From now on, this module alone is worth so much."""
+
+        def short_by(effect: float) -> float:
+            self._main[gene] = effect
+            return self.true_gain((gene,)) - points
+
+        short_by(brentq(short_by, 0, 10))

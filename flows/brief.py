@@ -1,9 +1,10 @@
 """Everything that a sweep depends on, read and checked before anything is spent."""
 
+from collections import Counter
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import PurePosixPath
 
-from papergraft.config import HELPER_ROLES, Gate, Models
+from papergraft.config import HELPER_ROLES, Gate, ModelConfig, Models
 from papergraft.errors import InputError
 from papergraft.flows.coevolution.dealing import Curriculum
 from papergraft.flows.implement.advisories import mended
@@ -12,15 +13,17 @@ from papergraft.flows.implement.sources import candidate_entries
 from papergraft.flows.literature.shelf import Shelf
 from papergraft.flows.monthly.records import Memory
 from papergraft.flows.origin import Origin
-from papergraft.flows.promote.gate import groups_needed
+from papergraft.flows.promote.power import fewest_groups
 from papergraft.flows.repository import Repository
 from papergraft.flows.research import project_prompts
 from papergraft.gateway.gateway import model_identity
+from papergraft.gateway.versions import last_change
 from papergraft.harness.bundle import Bundle, Entry, digest
 from papergraft.harness.loop import BEHAVIOUR
 from papergraft.project import Project
 from papergraft.sandbox.environments import Split, Task
 from papergraft.sandbox.episodes import Player
+from papergraft.sandbox.fitting import public_id
 from papergraft.sandbox.pairs import Pair, twins
 from papergraft.sandbox.tasks import load_tasks, two_sided
 
@@ -53,6 +56,7 @@ class Brief:
             offered = filter(None, map(mended, champion.entries))
             candidates = {entry.card.name: entry for entry in offered} | candidates
         shelf, tasks = Shelf(project), [] if config.abstention.coevolve else load_tasks(project)
+        tasks = _without_learned_copies(tasks, champion)
         pool = shelf.pool
         papers = digest(pool and pool.model_dump(mode="json", include={"papers", "withdrawn"}))
         brief = cls(project, repository, base, champion, tasks, candidates, shelf, papers)
@@ -104,6 +108,7 @@ class Brief:
                 self.champion.id,
                 BEHAVIOUR,
                 Player(self.project).identity(),
+                [model_identity(self.project, m) for _, m in self.project.config.models if m],
                 [asdict(task) for task in self.tasks],
                 {name: entry.id for name, entry in self.candidates.items()},
                 self.papers,
@@ -127,26 +132,49 @@ class Brief:
             champion_modules={gene: e.card.name for gene, e in self.champion_genes.items()},
             tasks={name: len(self.split(name)) for name in splits},
             setting={
-                "task model": model_identity(self.project, config.models.task),
+                "task model": self._model_version(config.models.task),
                 "agent or environment": Player(self.project).identity(),
                 "harness loop": str(BEHAVIOUR),
                 "tasks": digest([asdict(task) for task in self.tasks]),
                 **{
-                    role: model_identity(self.project, model)
+                    role: self._model_version(model)
                     for role in HELPER_ROLES
                     if (model := getattr(config.models, role))
                 },
             },
         )
 
+    def _model_version(self, model: ModelConfig) -> str:
+        identity = model_identity(self.project, model)
+        return identity + last_change(self.project.ledger, identity)
+
     def require_held_out(self, harness: Bundle, whose: str) -> None:
-        held_out = {task.id for task in self.split("confirm")}
         for entry in harness.entries:
-            if leaked := held_out.intersection((entry.artifact or {}).get("source_tasks", ())):
+            learned = _fitted_on(entry)
+            if leaked := [task.id for task in self.split("confirm") if _is_among(task, learned)]:
                 raise InputError(
                     f"The {whose}'s {entry.card.name} was fitted on tasks that are now in the "
                     f"confirm split, such as {min(leaked)}. Put [splits] back as it was."
                 )
+
+
+def _fitted_on(entry: Entry) -> set[str]:
+    return set((entry.artifact or {}).get("source_tasks", ()))
+
+
+def _is_among(task: Task, names: set[str]) -> bool:
+    return bool(names) and (task.id in names or public_id(task.id) in names)
+
+
+def _without_learned_copies(tasks: list[Task], champion: Bundle) -> list[Task]:
+    """A task that the champion learned from may since have joined a group of the confirm split."""
+    learned = {name for entry in champion.entries for name in _fitted_on(entry)}
+    sizes = Counter(task.group for task in tasks)
+    joined = {t.group for t in tasks if sizes[t.group] > 1 and _is_among(t, learned)}
+    return [
+        replace(task, split="evolve") if task.group in joined and task.split == "confirm" else task
+        for task in tasks
+    ]
 
 
 def check_splits(tasks: list[Task], gate: Gate) -> None:
@@ -155,13 +183,15 @@ def check_splits(tasks: list[Task], gate: Gate) -> None:
     needed: dict[Split, int] = {
         "evolve": 1,
         "search": 1,
-        "confirm": groups_needed(gate.alpha / (2 if gate.cheaper else 1)),
+        "confirm": fewest_groups(gate.level(gate.alpha)),
     }
     for name, least in needed.items():
         if (groups := len({task.group for task in tasks if task.split == name})) < least:
             raise InputError(
                 f"The {name} split has {groups} groups of tasks, and a sweep needs at least "
-                f"{least}. Add tasks, or change [splits]."
+                f"{least}. Add tasks, or change [splits]. Tasks with the same input, or nearly "
+                "the same input and answer, are one group, unless their group and another column "
+                "both differ."
             )
 
 

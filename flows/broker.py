@@ -38,9 +38,6 @@ class Broker:
         # So may co-evolution's rounds, which run the same old pairs again and again.
         self._era = f"{(brief.founder or brief.champion.id)[:16]}/{self._config.seed}"
         self._objective = Objective.of(self._config)
-        if records.sweep and not self._config.models.task.local:
-            # But not for long, since a provider can change a model under its name.
-            self._era += self._ledger.sweeps()[records.sweep - 1].started[:7]
 
     def embed(self, texts: Sequence[str]) -> list[list[float]]:
         return embed(texts, self._ledger)
@@ -53,7 +50,8 @@ class Broker:
         result = self.champion_results[number]
         if result.reward is None:  # It was never stored.
             return Trace(messages=[], tools=[], reward=None)
-        ending = result.model_dump(include={"reward", "error", "out_of_steps", "metrics", "turns"})
+        fields = {"reward", "error", "reason", "out_of_steps", "metrics", "turns"}
+        ending = result.model_dump(include=fields)
         crashed = result.status == "crashed"
         trace = Trace(**self._ledger.transcript(result.key), **ending, crashed=crashed)
         return trace.answered_by(expected_answer(self._evolve_tasks[result.task], self._config))

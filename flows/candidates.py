@@ -64,10 +64,11 @@ class Candidates:
     def check(self, shortlist: implement.Shortlist) -> checks.Checks:
         entries, config, broker = self._entries(), self._config, self._broker
         prober = Prober(entries, config.limits, config.fit, broker.embed, self._hidden)
-        # A person may have seen any task. Models saw only evolve, and were checked as they wrote.
+        # A person may have seen any task, and 0.1.0 showed traces to the writers of modules.
         tasks = strings([task.data for task in self._brief.tasks])
-        by_people = [each.card.name for each in shortlist.candidates if each.origin == "files"]
-        private = PrivateText(chain(broker.texts(), tasks) if by_people else ())
+        exposed = [each.card.name for each in shortlist.candidates if each.origin == "files"]
+        exposed += [each.order.name for each in shortlist.attempts if each.carried_from]
+        private = PrivateText(chain(broker.texts(), tasks) if exposed else ())
 
         def probe(request: Json) -> Json:
             if request["do"] == "import":
@@ -81,9 +82,7 @@ class Candidates:
             return prober.probe(request)
 
         modules = {
-            name: checks.Subject(
-                source=entry.source, private="names" if name in by_people else None
-            )
+            name: checks.Subject(source=entry.source, private=name in exposed)
             for name, entry in entries.items()
         }
         others = [entry.source for entry in self._brief.champion.entries]

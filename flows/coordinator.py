@@ -98,7 +98,7 @@ class Coordinator:
             if finalist.id != brief.champion.id:
                 self._records.remember("examples", lambda: broker.examples(finalist))
             attempt = f"sweep-{self.sweep.id}"
-            decision = run_gate(brief, broker, finalist, finalist.id, attempt, trials)
+            decision = run_gate(brief, broker, finalist, attempt, trials, may_spare=True)
             return decision.model_copy(update={"repeats": repeats})
 
         decision = once(self._records, promote.STAGE, gate)

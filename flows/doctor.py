@@ -1,6 +1,7 @@
 """Trying a project's set-up, for next to nothing, before a sweep spends on it."""
 
 import random
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from functools import partial
@@ -135,14 +136,14 @@ class Doctor:
         names = ("evolve", "search", "confirm", "test")
         counts = {name: sum(task.split == name for task in self._tasks) for name in names}
         said = ", ".join(f"{count} {name}" for name, count in counts.items() if count) + "."
-        first: dict[str, Task] = {}
-        for task in self._tasks if self._project.config.environment.tasks else ():
-            twin = first.setdefault(task.data["input"], task)
-            if twin.group != task.group:
-                return "warning", (
-                    f"{said} {twin.id} and {task.id} have the same input, so one can give the "
-                    "other away. Put such tasks in one group."
-                )
+        names_by_group = defaultdict(list)
+        for task in self._tasks:
+            names_by_group[task.group].append(task.id)
+        if len(largest := max(names_by_group.values(), key=len)) > 1:
+            said += (
+                " Copies and near-copies share a group and a split. The largest group has "
+                f"{len(largest)} tasks, such as {largest[0]} and {largest[1]}."
+            )
         return "ok", said
 
     def _idle(self, gateway: Gateway) -> Verdict:
@@ -174,6 +175,4 @@ class Doctor:
 
     def _plan(self) -> Verdict:
         self.plan = first_plan(Brief.read(self._project))
-        if self.plan.detectable_gain > WEAK_GAIN:
-            return "warning", f"{self.plan} More tasks would let it confirm less."
-        return "ok", str(self.plan)
+        return "warning" if self.plan.detectable_gain > WEAK_GAIN else "ok", str(self.plan)

@@ -8,6 +8,7 @@ from statistics import fmean
 
 from papergraft.errors import InputError, OutageError
 from papergraft.flows.cluster import where_to_play
+from papergraft.flows.promote.looks import record_look
 from papergraft.flows.promote.metrics import mean_metrics
 from papergraft.flows.promote.rates import Trial, rates
 from papergraft.flows.repository import Repository
@@ -49,9 +50,12 @@ def evaluate(
         with closing(Gateway(project, NO_SWEEP)) as gateway:
             runner = Runner(project, gateway, NO_SWEEP, benchmark, where_to_play(project))
             if split == "confirm":
-                project.ledger.look(bundle.id, f"{phase}/{trials}", [task.id for task in tasks])
+                record_look(project.ledger, f"{phase}/{trials}/{runner.setting}", tasks)
             jobs = [Job(bundle, task, phase, trial) for task in tasks for trial in range(trials)]
             results = runner.run(f"Running the {split} split", jobs)
+            if all(result.status in ("crashed", "unscored") for result in results):
+                # The cause is the set-up, so these must run again once it is fixed.
+                project.ledger.forget_episodes(result.key for result in results)
             if export:
                 _export(project, export, runner, zip(jobs, results, strict=True))
 
@@ -65,6 +69,7 @@ def evaluate(
         "modules": [entry.card.name for entry in bundle.entries],
         "split": split,
         "tasks": len(tasks),
+        "scored_tasks": len(rewards),
         "episodes": len(results),
         "reward": fmean(map(fmean, rewards.values())) if rewards else None,
         **{status: statuses[status] for status in STATUSES},

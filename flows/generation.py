@@ -99,6 +99,7 @@ class Generation:
             seed=config.seed + 1000 * (self._records.generation - 1),
             cheaper=config.gate.cheaper,
             max_trade=config.gate.max_trade,
+            metrics=config.gate.metrics,
             traded=self._traded(),
             **config.search.model_dump(include={"strategy", "chain", "rounds", "trials"}),
         )

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,7 +18,8 @@ from papergraft.flows.planning import first_plan
 from papergraft.flows.promote.report import render
 from papergraft.flows.pulls.publishing import publish
 from papergraft.flows.pulls.records import Publication
-from papergraft.ledger import SweepRow
+from papergraft.gateway.gateway import Gateway
+from papergraft.ledger import NO_SWEEP, SweepRow
 from papergraft.project import Project
 
 log = logging.getLogger(__name__)
@@ -37,7 +39,9 @@ def sweep(project: Project, run: Callable[[Coordinator], None], wait: bool = Fal
         brief, ledger = Brief.read(project), project.ledger
         # arXiv has new papers each month, even if nothing here has changed.
         month = f"{datetime.now(UTC):%Y-%m}" if brief.shelf.online else ""
-        row = ledger.begin_sweep(brief.fingerprint(), brief.base, stale_before=month)
+        with closing(Gateway(project, NO_SWEEP)) as gateway:
+            stale_before = max(month, gateway.newest_since())
+        row = ledger.begin_sweep(brief.fingerprint(), brief.base, stale_before)
         if row.state == "finished":
             # Running it again until it passes would make the gate meaningless.
             log.info("Nothing has changed since sweep %d, so its result stands.", row.id)

@@ -1,16 +1,24 @@
 """What a sweep will cost and can detect, worked out before it spends."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
+from functools import cache
 from statistics import fmean
 
-from papergraft.config import HELPER_ROLES, Config, ModelConfig, Record
+from papergraft.config import EPISODE_ROLES, Config, ModelConfig, Record
 from papergraft.errors import InputError
 from papergraft.flows.brief import Brief
 from papergraft.flows.coevolution.growing import ATTEMPTS
 from papergraft.flows.crossover.published import COMBINATIONS
-from papergraft.flows.promote.power import detectable_gain
-from papergraft.flows.sizing import EXAMPLES, SEARCH_RANGE, size
+from papergraft.flows.promote.looks import next_look
+from papergraft.flows.promote.power import (
+    detectable_gain,
+    fewest_groups,
+    groups_to_confirm,
+    planned,
+)
+from papergraft.flows.sizing import EXAMPLES, SEARCH_RANGE, size, tryout_size
 from papergraft.gateway.meter import Amount
 from papergraft.harness.contracts import SLOTS
 from papergraft.sandbox.rehearsal import rehearse
@@ -20,6 +28,7 @@ OVERHEAD = 1.5  # Of a candidate's episode, over the champion's.
 GUESSED_STEPS, GUESSED_REPLY, GUESSED_RESULT = 8, 150, 200  # Before any episode is measured.
 # Tokens read and written.
 PER_FAILURE, PER_PAPER, PER_MODULE = (3000, 100), (900, 70), (32_000, 8000)
+USEFUL_GAIN = 0.1
 
 Tokens = tuple[float, float]
 
@@ -34,6 +43,7 @@ class Plan(Record):
     detectable_gain: float
     measured: bool  # Whether tokens come from real episodes.
     gate_share: Amount = Amount()  # Of the caps, kept back until the gate.
+    more_tasks: int = 0  # For the confirm split, to confirm USEFUL_GAIN.
 
     def __str__(self) -> str:
         cost = f", costing about {self.cost:,.2f}" if self.cost else ""
@@ -41,16 +51,29 @@ class Plan(Record):
             "earlier episodes" if self.measured else "the tasks' openings, so only a rough guess"
         )
         tokens = float(f"{self.tokens:.2g}")
+        advice = (
+            f" To confirm {100 * USEFUL_GAIN:.0f} points, the confirm split needs about "
+            f"{self.more_tasks:,} more tasks, which help more than further trials do."
+        )
         return (
             f"Plan: up to {self.episodes:,} episodes and about {tokens:,.0f} tokens{cost} (from "
             f"{basis}).\nThe gate should confirm a true gain of "
             f"{100 * self.detectable_gain:.0f} points or more, four times in five."
+            f"{advice if self.more_tasks else ''}"
         )
 
 
 def plan(brief: Brief, measured: Sequence[Result]) -> Plan:
     """The largest plan within [budget]. Raises InputError if none can reach the gate."""
     config, confirm = brief.project.config, brief.split("confirm")
+    look = next_look(brief.project.ledger, confirm, brief.champion)
+    sizes = list(Counter(task.group for task in confirm).values())
+    alpha = config.gate.level(config.gate.alpha * look.share)
+    if len(sizes) < fewest_groups(alpha):
+        raise InputError(
+            f"After {look.uses} uses, the {len(sizes)} groups of the confirm split cannot confirm "
+            "any gain. Add fresh tasks."
+        )
     counts = len(brief.split("search")), len(confirm)
     search, trials = size(config.search, config.gate, *counts, config.deterministic)
     generations, written = config.generations, _modules_written(config)
@@ -65,14 +88,21 @@ def plan(brief: Brief, measured: Sequence[Result]) -> Plan:
     asked = _research_tokens(config, len(brief.split("evolve")), written)
     research = Amount().plus(_priced(asked), generations)
 
+    tryout = tryout_size(*counts) if look.needs_tryout else 0
+
+    @cache
+    def power(trials: int) -> tuple[float, int]:
+        needed = groups_to_confirm(planned(USEFUL_GAIN, sizes, trials), alpha) or 0
+        more_tasks = max(0, needed - len(sizes)) * fmean(sizes)
+        return detectable_gain(sizes, trials, alpha), math.ceil(more_tasks)
+
     def sized(search: int, trials: int) -> Plan:
-        gate = 2 * trials * (len(confirm) + len(config.gate.guard_tasks))
+        gate = 2 * trials * (tryout + len(confirm) + len(config.gate.guard_tasks))
         examples = 2 * min(EXAMPLES, len(brief.split("search")))
         episodes = generations * (len(brief.split("evolve")) + search) + examples + gate
         episodes += _coevolution_episodes(brief) + generations * _forks(brief)
         total = research.plus(episode, episodes)
-        groups = len({task.group for task in confirm})
-        alpha = config.gate.alpha / (2 if config.gate.cheaper else 1)
+        gain, more_tasks = power(trials)
         return Plan(
             search=search,
             trials=trials,
@@ -81,9 +111,8 @@ def plan(brief: Brief, measured: Sequence[Result]) -> Plan:
             cost=total.cost,
             seconds=round(total.seconds),
             gate_share=Amount().plus(episode, gate),
-            detectable_gain=min(
-                1, config.gate.min_gain + detectable_gain(groups, len(confirm) * trials, alpha)
-            ),
+            detectable_gain=min(1, config.gate.min_gain + gain),
+            more_tasks=more_tasks,
             measured=bool(measured),
         )
 
@@ -133,7 +162,7 @@ def _priced(uses: Sequence[tuple[ModelConfig, Tokens]]) -> Amount:
 def _episode_tokens(brief: Brief, measured: Sequence[Result]) -> list[tuple[ModelConfig, Tokens]]:
     """What one episode takes from each model."""
     config = brief.project.config
-    roles = [role for role in ("task", *HELPER_ROLES) if getattr(config.models, role)]
+    roles = [role for role in EPISODE_ROLES if getattr(config.models, role)]
     if scored := [result.usage for result in measured if result.reward is not None]:
 
         def mean(role: str, name: str) -> float:

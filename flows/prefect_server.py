@@ -16,7 +16,7 @@ from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from papergraft.addresses import is_loopback, url_of
+from papergraft.addresses import is_loopback, url_of, user_at
 from papergraft.children import child_settings
 
 BUSY_SECONDS = 10
@@ -32,8 +32,8 @@ class _Server(uvicorn.Server):
             print(f"{url_of(host, port)}/api", flush=True)
 
 
-class _OwnPagesOnly:
-    """Prefect's API can run code, and with no password any page in a browser could call it."""
+class _OwnerOnly:
+    """Prefect's API can run code. With no password, any web page or local user could call it."""
 
     def __init__(self, app: ASGIApp) -> None:
         self._app = app
@@ -43,8 +43,11 @@ class _OwnPagesOnly:
             headers = Headers(scope=scope)
             host = headers.get("host", "")
             own = urlsplit(headers.get("origin", f"//{host}")).netloc == host
-            if not own or not is_loopback(urlsplit(f"//{host}").hostname or ""):
-                refusal = "To use another address or page, set PREFECT_API_AUTH_STRING."
+            local = is_loopback(urlsplit(f"//{host}").hostname or "")
+            if not (
+                own and local and user_at(scope["client"], scope["server"]) in (0, os.geteuid())
+            ):
+                refusal = "To use another address, page or user, set PREFECT_API_AUTH_STRING."
                 return await PlainTextResponse(refusal, 403)(scope, receive, send)
         return await self._app(scope, receive, send)
 
@@ -100,9 +103,11 @@ def main() -> None:
 
     app: ASGIApp = _RetryWhileBusy(create_app(ephemeral=not ui))
     if not os.environ.get("PREFECT_SERVER_API_AUTH_STRING"):
-        app = _OwnPagesOnly(app)
+        app = _OwnerOnly(app)
     host, port = ui or ("127.0.0.1", 0)
-    _Server(uvicorn.Config(app, host=host, port=port, log_level="warning")).run()
+    _Server(
+        uvicorn.Config(app, host=host, port=port, log_level="warning", proxy_headers=False)
+    ).run()
 
 
 if __name__ == "__main__":

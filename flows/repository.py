@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 
 AUTHOR = git.Actor("Papergraft", "papergraft@localhost")
 FETCH_SECONDS = 120
+_NOT_FOLDERS = {"160000": "git submodule", "120000": "symbolic link"}  # By git's file mode.
 
 
 class Repository:
@@ -102,9 +103,15 @@ class Repository:
 
     def harness(self, commit: str) -> Bundle:
         """The harness at a commit. With no harness folder, it is the baseline."""
-        if not self.git.ls_tree(commit, "--", self.folder / MANIFEST):
-            return Bundle()
-        return self._read(commit, set())
+        if self.git.ls_tree(commit, "--", self.folder / MANIFEST):
+            return self._read(commit, set())
+        for folder in [self.folder, *self.folder.parents[:-1]]:
+            if kind := _NOT_FOLDERS.get(self.git.ls_tree(commit, "--", folder)[:6]):
+                raise InputError(
+                    f"At commit {commit[:8]}, {folder} is a {kind}, so its harness cannot be read "
+                    "or changed from here. Commit the files themselves, or set [git] harness."
+                )
+        return Bundle()
 
     def propose(self, name: str, base: str, bundle: Bundle, report: str, message: str) -> str:
         """Make a branch with one commit on `base`, and return its name."""

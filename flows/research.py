@@ -7,7 +7,7 @@ from typing import Any
 from papergraft.config import Role
 from papergraft.flows.asking import Voice
 from papergraft.flows.audit import stage as audit
-from papergraft.flows.audit.diagnosis import told
+from papergraft.flows.audit.outlines import outline
 from papergraft.flows.audit.traces import Status, Trace
 from papergraft.flows.literature import stage as literature
 from papergraft.flows.literature.shelf import Shelf
@@ -20,6 +20,7 @@ from papergraft.gateway.writer import Writer
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle
 from papergraft.harness.contracts import SLOTS, Slot
+from papergraft.masking import masked
 from papergraft.project import Project
 from papergraft.sandbox.embeddings import embed
 from papergraft.sandbox.stages import In, Out, Stage, run_stage
@@ -59,7 +60,12 @@ class Research:
         inputs = audit.Inputs(
             statuses=statuses, voice=self._voice, most=self._config.audit.failures
         )
-        return self.run(audit.STAGE, inputs, trace=lambda number: trace(number).model_dump())
+        return self.run(
+            audit.STAGE,
+            inputs,
+            trace=lambda number: trace(number).model_dump(),
+            masked=lambda number: masked(trace(number).model_dump()),
+        )
 
     def run_literature(
         self,
@@ -103,7 +109,7 @@ class Research:
 
 
 def typical_failures(found: audit.Audit, trace: Callable[[int], Trace]) -> list[str]:
-    """Transcripts of failures that differ: one for each category, then one for each sign."""
+    """Outlines of failures that differ: one for each category, then one for each sign."""
     by_category = {each.category: each.episode for each in found.diagnoses if each.blame == "agent"}
     numbers = [*by_category.values(), *(number for number, _ in found.examples.values())]
-    return [told(trace(number)) for number in list(dict.fromkeys(numbers))[:SHOWN_FAILURES]]
+    return [outline(trace(number)) for number in list(dict.fromkeys(numbers))[:SHOWN_FAILURES]]

@@ -81,11 +81,11 @@ class Trainer:
 def expected_answer(task: Task, config: Config) -> Any:
     """The answer of an evolve task, if it has one. No other split's may be learned from."""
     expected = task.data.get("expected") if task.split == "evolve" else None
-    # The exact grader accepts any item of a list.
+    # These graders accept any item of a list.
     if (
         isinstance(expected, list)
         and config.environment.tasks
-        and config.environment.grader == "exact"
+        and config.environment.grader in ("exact", "text")
     ):
         return expected[0] if expected else None
     return expected

@@ -27,6 +27,12 @@ _UNCERTAIN = re.compile(
     r"|gateway|internal (server )?error|interrupted|\b50[0-4]\b",
     re.I,
 )
+_THINKING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?(</\1>|\Z)|\A.*?</think>", re.S)
+
+
+def without_thinking(text: str) -> str:
+    """A reply without the reasoning that some servers leave at its start, finished or not."""
+    return _THINKING.sub("", text, 1)
 
 
 @dataclass(frozen=True)

@@ -5,15 +5,18 @@ import json
 import os
 import shutil
 import subprocess
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
 from papergraft.config import Access
 from papergraft.errors import InputError
+from papergraft.harness.bundle import digest
 from papergraft.sandbox.jail import Interpreter, system_folders
 
+_UNREAD = ("__pycache__", ".git")  # These change when a folder is merely used.
 _PROBE = (
     "import json, sys as s; "
     "print(json.dumps([s.executable, s.version_info[:2], s.prefix, s.base_prefix, s.path]))"
@@ -83,9 +86,46 @@ def content_hashes(files: dict[str, Path]) -> dict[str, str]:
     return hashes
 
 
-def installed(runtime: Runtime) -> list[str]:
+def installed(folders: Iterable[Path]) -> list[str]:
     """The name and version of each of a Python's packages."""
-    return sorted(path.name for folder in runtime.packages for path in folder.glob("*.dist-info"))
+    return sorted(path.name for folder in folders for path in folder.glob("*.dist-info"))
+
+
+def surroundings(root: Path, section: str, config: Access, runtimes: Iterable[Runtime]) -> str:
+    """A hash of the mounts, programs, packages and variables that a user's code is lent.
+
+    It reads no file's content, so that it stays quick however much data there is.
+    """
+    paths = set(declared_mounts(root, section, config.mounts).values())
+    for runtime in runtimes:
+        paths |= {runtime.program, *(runtime.packages or runtime.mounts.values())}
+    stamps = hashlib.sha256()
+    for top in sorted(paths):
+        if paths.isdisjoint(top.parents):
+            for stamp in _stamps(str(top)):
+                stamps.update(os.fsencode(stamp))
+    passed = [variables(config, section)[name] for name in config.pass_env]
+    # A slow hash, so that a stored key is no quick way to try out guesses at a secret.
+    secret = hashlib.scrypt(digest(passed).encode(), salt=b"", n=2**14, r=8, p=1) if passed else b""
+    return digest([stamps.hexdigest(), secret.hex()])
+
+
+def _stamps(top: str) -> Iterator[str]:
+    paths = [] if os.path.isdir(top) else [top]
+    for folder, folders, names in os.walk(top):
+        folders[:] = sorted(name for name in folders if name not in _UNREAD)
+        paths += [f"{folder}/{name}" for name in sorted(names)]
+        yield from (f"{name}>{os.readlink(f'{folder}/{name}')}" for name in _links(folder, folders))
+    for path in paths:
+        with suppress(OSError):  # A broken link, or a file that has just gone.
+            found = os.stat(path)
+            # Copying can keep a file's own time, but not this one. A new hard link changes it too.
+            changed = found.st_ctime_ns if found.st_nlink == 1 else found.st_ino
+            yield f"{path}:{found.st_size}:{found.st_mtime_ns}:{changed}\n"
+
+
+def _links(folder: str, names: list[str]) -> list[str]:
+    return [name for name in names if os.path.islink(f"{folder}/{name}")]
 
 
 @cache

@@ -34,7 +34,8 @@ class _Run(Record):
 class Command:
     def __init__(self, project: Project, config: AgentCommand) -> None:
         root, self._config = project.root, config
-        runtime = access.find_runtime(root, "agent", config.command[0])
+        self._root = root
+        self._runtime = runtime = access.find_runtime(root, "agent", config.command[0])
         named = access.named_files(root, config.command[bool(runtime.packages) :])
         self.files = access.project_files(root, "agent", [*named, *config.files])
         mounts = {
@@ -65,6 +66,9 @@ class Command:
     def identity(self) -> str:
         settings = self._config.model_dump(mode="json", exclude_defaults=True)
         return digest([settings, access.content_hashes(self.files)])
+
+    def surroundings(self) -> str:
+        return access.surroundings(self._root, "agent", self._config, [self._runtime])
 
     def run(self, task: str, models: list[str], serve: Serve, stop: threading.Event) -> Json:
         """Its exit `status`, `answer`, `errors` and `files`. Raises GuestFault."""

@@ -1,7 +1,8 @@
 """Playing one episode: the harness in one sandbox, the environment in another, and us between."""
 
+import os
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from papergraft.errors import InputError
 from papergraft.gateway.remote import RequestRefused
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, digest
+from papergraft.masking import masked
 from papergraft.project import Project
 from papergraft.sandbox import habitat
 from papergraft.sandbox.agent import Agent, Model, routed, running
@@ -24,6 +26,8 @@ from papergraft.sandbox.states import Place, States
 from papergraft.sandbox.timeline import Timeline
 from papergraft.sandbox.traffic import Traffic, through
 from papergraft.sandbox.world import World, WorldFault
+
+SHORTEST_SECRET = 6  # A shorter value, such as 1 or true, would be found in any text.
 
 
 @dataclass
@@ -55,6 +59,12 @@ class Player:
 
     def identity(self) -> str:
         """A hash of all that every episode depends on, apart from the models and the loop."""
+        lent = self._command and self._command.surroundings()
+        environment = habitat.environment_surroundings(self._project)
+        return digest([self.portable_identity(), lent, environment])
+
+    def portable_identity(self) -> str:
+        """The part of that which is the same on another machine."""
         agent, limits = self._command and self._command.identity(), self._limits.model_dump()
         environment = habitat.environment_identity(self._project)
         return digest([environment, agent, asdict(self.profile), limits])
@@ -88,6 +98,8 @@ class Player:
             episode.outcome = {"status": "crashed", "reward": 0, "error": error}
         except WorldFault as fault:
             episode.outcome = {"status": "unscored", "reward": None, "error": str(fault)}
+        for name in episode.outcome.keys() & {"error", "reason"}:
+            episode.outcome[name] = self._without_variables(episode.outcome[name])
         if episode.outcome["status"] == "crashed" and episode.task.feasible is not None:
             episode.outcome["metrics"] = {"act" if episode.task.feasible else "abstain": 0}
         return episode
@@ -99,6 +111,17 @@ class Player:
                 episode.record = episode.world.call("record")
         except WorldFault as fault:
             episode.outcome = {"status": "unscored", "reward": None, "error": str(fault)}
+
+    def _without_variables(self, text: str) -> str:
+        """A traceback can quote the secret that a program was passed."""
+        config = self._project.config
+        for name in [
+            *config.environment.pass_env,
+            *(config.agent.pass_env if config.agent else ()),
+        ]:
+            if len(value := os.environ.get(name, "")) >= SHORTEST_SECRET:
+                text = text.replace(value, f"${name}")
+        return text
 
     def _start(self, episode: Played, stack: ExitStack) -> Agent:
         hidden, stop = (self._project.root,), episode.world.stop
@@ -185,8 +208,13 @@ class Player:
                 f"The environment asked for a {role} model. Add [models.simulator] or "
                 "[models.judge] to papergraft.toml, whichever it needs."
             )
-        settings = getattr(self._project.config.models, role).request
+        request = {**body["request"], **getattr(self._project.config.models, role).request}
+        if role == "judge":
+            request["messages"] = masked(request["messages"], long_numbers=False)
         try:
-            return episode.models[role]({**body["request"], **settings})
+            if "format" in body:
+                with suppress(RequestRefused):  # Not every server takes a schema.
+                    return episode.models[role]({"response_format": body["format"], **request})
+            return episode.models[role](request)
         except RequestRefused as refusal:
             raise WorldFault(f"the {role} model refused: {refusal}") from None

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from papergraft.config import Fit, Limits
-from papergraft.harness import Json, Profile
-from papergraft.harness.bundle import FORMAT, Entry
+from papergraft.harness import Json, Message, Profile
+from papergraft.harness.bundle import FORMAT, Entry, digest
+from papergraft.masking import Masker, masked
 from papergraft.sandbox.agent import module_jail, permitted, readable
 from papergraft.sandbox.process import GuestFault, Sandbox
 
@@ -30,8 +31,11 @@ class Experience:
 def fit_entry(
     entry: Entry, experience: Experience, budget: Fit, limits: Limits, hidden: tuple[Path, ...] = ()
 ) -> Entry:
-    """The entry with its artifact, or unchanged if it has no `fit`. Raises GuestFault."""
-    tasks = list(experience.episodes)
+    """The entry with its artifact, or unchanged if it has no `fit`. Raises GuestFault.
+
+    An artifact is committed, so the module is shown no secret or personal number to put in it.
+    """
+    tasks, masker = list(experience.episodes), Masker()
     aliases = {f"task-{number}": task for number, task in enumerate(tasks)}
     given: list[Json] = []
     spent: Counter[str] = Counter()
@@ -46,7 +50,7 @@ def fit_entry(
         """Only these fields, and a number by which it can be forked."""
         given.append({**found, "alias": alias})
         shown = {name: found[name] for name in _SHOWN if name in found}
-        return {**shown, "task": alias, "number": len(given) - 1}
+        return {**_masked_episode(shown, masker), "task": alias, "number": len(given) - 1}
 
     def episode(number: Any) -> Json:
         if not isinstance(number, int) or not 0 <= number < len(tasks):
@@ -98,9 +102,23 @@ def fit_entry(
             case []:
                 return entry
             case [data]:
-                artifact = {"format": FORMAT, "source_tasks": tasks, "data": data}
+                names, data = list(map(public_id, tasks)), masker.mask_known(data)
+                artifact = {"format": FORMAT, "source_tasks": names, "data": data}
                 return replace(entry, artifact=artifact)
     raise GuestFault("it returned a malformed artifact")
+
+
+def public_id(task: str) -> str:
+    """A task's id as an artifact gives it. Some ids are e-mail addresses or account numbers."""
+    return task if masked(task) == task else f"task-{digest(task)[:16]}"
+
+
+def _masked_episode(episode: Json, masker: Masker) -> Json:
+    """Policies and tools stay, as they tell which agent this is. The artifact is masked instead."""
+    hidden = masker.mask(episode)
+    pairs = zip(episode["messages"], hidden["messages"], strict=True)
+    messages = [real if Message.from_json(real).is_policy else stand_in for real, stand_in in pairs]
+    return {**hidden, "messages": messages, "tools": episode["tools"]}
 
 
 def _branch(asked: Any, given: list[Json]) -> tuple[Json, int, Json | None]:

@@ -99,7 +99,7 @@ class Jail:
 
     @property
     def _sites(self) -> dict[str, Path]:
-        folders = _site_folders() if self.reviewed and not self.python else ()
+        folders = site_folders() if self.reviewed and not self.python else ()
         return {f"/opt/site/{n}": folder for n, folder in enumerate(folders)}
 
     def _scratch(self, inside: str) -> list[str]:
@@ -156,7 +156,7 @@ def _system_arguments(programs: bool, own: bool, hidden: tuple[Path, ...]) -> li
         arguments += link if linked else bind
     masked: list[Path] = []
     base_sites = map(Path, site.getsitepackages([sys.base_prefix]))
-    for folder in sorted({*_site_folders(), *base_sites, *hidden, _PACKAGE}):
+    for folder in sorted({*site_folders(), *base_sites, *hidden, _PACKAGE}):
         for mount in folders:
             if folder.resolve().is_relative_to(mount.resolve()) and folder.is_dir():
                 inside = mount / folder.resolve().relative_to(mount.resolve())
@@ -205,6 +205,6 @@ def _programs() -> list[Path]:
 
 
 @cache
-def _site_folders() -> list[Path]:
+def site_folders() -> list[Path]:
     in_use = (Path(path) for path in sys.path if path.endswith(("site-packages", "dist-packages")))
     return [folder for folder in dict.fromkeys(in_use) if folder.is_dir()]

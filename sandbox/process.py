@@ -20,6 +20,7 @@ from papergraft.sandbox.seccomp import seccomp_filter
 MAX_OUTPUT_BYTES = 2**20
 MAX_DEPTH = 100
 START_SECONDS = 120
+TIMED_OUT = "it ran for more than"
 
 # Sandboxes that all start at once are all late, and then keep in step. Taking turns spreads them.
 _STARTING = threading.Semaphore(len(os.sched_getaffinity(0)))
@@ -119,7 +120,7 @@ class Sandbox:
         if self.stop.is_set():
             raise Interrupted
         if (left := self._deadline - time.monotonic()) <= 0:
-            raise GuestFault(f"it ran for more than {self._allowed:g} s")
+            raise GuestFault(f"{TIMED_OUT} {self._allowed:g} s")
         return left
 
     def _send(self, message: Any) -> None:
@@ -127,7 +128,7 @@ class Sandbox:
         try:
             self._channel.sendall(json.dumps(message).encode() + b"\n")
         except TimeoutError:
-            raise GuestFault(f"it ran for more than {self._allowed:g} s") from None
+            raise GuestFault(f"{TIMED_OUT} {self._allowed:g} s") from None
         except ConnectionError:
             self._died()
 

@@ -14,6 +14,7 @@ class Result(Record):
     status: Literal["solved", "failed", "crashed", "unscored"]
     reward: float | None
     error: str = ""
+    reason: str = ""  # The grader's.
     out_of_steps: bool = False
     metrics: dict[str, float] = {}
     turns: list[bool] = []

@@ -16,6 +16,7 @@ from papergraft.progress import step
 from papergraft.project import Project
 from papergraft.sandbox.episodes import Player
 from papergraft.sandbox.jobs import Job, Line, play_jobs
+from papergraft.sandbox.process import TIMED_OUT
 from papergraft.sandbox.results import Result
 
 __all__ = ["Job", "Runner"]
@@ -46,7 +47,7 @@ class Runner:
         self.helpers = [role for role in HELPER_ROLES if getattr(project.config.models, role)]
         gateway.connect("task", *self.helpers)
         self.profile = self._player.profile
-        self._setting = digest([BEHAVIOUR, self._player.identity(), gateway.identity("task")])
+        self.setting = digest([BEHAVIOUR, self._player.identity(), gateway.identity("task")])
         self._identities = {role: gateway.identity(role) for role in self.helpers}
 
     def run(self, label: str, jobs: Sequence[Job]) -> list[Result]:
@@ -71,7 +72,7 @@ class Runner:
     def _key(self, job: Job) -> str:
         task = {**vars(job.task), "split": None}
         fork = job.fork and vars(job.fork)
-        return digest([self._setting, job.harness.id, task, job.phase, job.trial, fork])
+        return digest([self.setting, job.harness.id, task, job.phase, job.trial, fork])
 
     def _stored(self, key: str) -> Result | None:
         for size in range(len(self.helpers) + 1):
@@ -89,6 +90,7 @@ class _Tally:
         self.results: dict[str, Result] = {}
         self._open: dict[int, tuple[str, dict[Role, Conversation]]] = {}
         self._attempts: Counter[str] = Counter()
+        self._late: set[str] = set()
         self._tickets, self._lock = count(), threading.Lock()
 
     def begin(self, key: str) -> Json | None:
@@ -121,6 +123,10 @@ class _Tally:
                 self._attempts[key] += 1
                 if self._attempts[key] < ATTEMPTS:
                     return False
+            elif result.error.startswith(TIMED_OUT) and key not in self._late:
+                # The machine may only have been busy. The model's replies are not paid for again.
+                self._late.add(key)
+                return False
             self.results[key] = result
         if result.status != "unscored":
             if self._runner.records:

@@ -1,16 +1,20 @@
-"""Dividing tasks among the splits, so that adding a task never moves another."""
+"""Dividing tasks among the splits by group, so that adding a new task never moves another."""
 
 import hashlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import get_args
 
 from papergraft.errors import InputError
+from papergraft.sandbox.copies import copies
 from papergraft.sandbox.environments import Split, Task
 
 
-def assign_splits(tasks: Sequence[Task], shares: Mapping[Split, float]) -> list[Task]:
-    """The tasks in order of id, each with a group and a split."""
+def assign_splits(
+    tasks: Sequence[Task], shares: Mapping[Split, float], openings: Mapping[str, str] | None = None
+) -> list[Task]:
+    """The tasks in order of id, each with a group and a split. Copies share a group."""
     if repeated := [name for name, n in Counter(task.id for task in tasks).items() if n > 1]:
         raise InputError(f"Task ids must be unique. These repeat: {', '.join(repeated[:10])}.")
     explicit: dict[str, Split] = {}
@@ -21,11 +25,38 @@ def assign_splits(tasks: Sequence[Task], shares: Mapping[Split, float]) -> list[
                 f"The group {group} is in both {explicit[group]} and {task.split}, which would "
                 "leak between them. Give its tasks one split."
             )
-    grouped = (replace(task, group=task.group or task.id) for task in tasks)
-    return [
-        replace(task, split=explicit.get(str(task.group)) or _by_hash(str(task.group), shares))
-        for task in sorted(grouped, key=lambda task: task.id)
-    ]
+    assigned = []
+    for members in _joined(sorted(tasks, key=_seniority), openings or {}):
+        group = members[0].group or members[0].id
+        # What has been learned from, or searched on, can no longer decide.
+        named = min((t.split for t in members if t.split), key=get_args(Split).index, default=None)
+        split = named or _by_hash(group, shares)
+        assigned += [replace(task, group=group, split=split) for task in members]
+    return sorted(assigned, key=lambda task: task.id)
+
+
+def _seniority(task: Task) -> tuple[bool, int, str, str]:
+    """A joined group is named after its first member. Row order must not decide which that is."""
+    name = task.group or task.id
+    return not task.group, len(name), name, task.id
+
+
+def _joined(tasks: Sequence[Task], openings: Mapping[str, str]) -> list[list[Task]]:
+    parents: dict[str, str] = {}
+
+    def root(task: Task) -> str:
+        name = task.group or task.id
+        while (parent := parents.get(name, name)) != name:
+            parents[name] = parents.get(parent, parent)  # So that the next walk is shorter.
+            name = parent
+        return name
+
+    for one, other in copies(tasks, openings):
+        parents[root(other)] = root(one)
+    groups = defaultdict(list)
+    for task in tasks:
+        groups[root(task)].append(task)
+    return list(groups.values())
 
 
 def _by_hash(group: str, shares: Mapping[Split, float]) -> Split:

@@ -109,7 +109,7 @@ def test_users_mark_their_own_tasks_infeasible(project, server):
 def test_an_unclear_mark_is_refused(tmp_path, text, named):
     (tmp_path / "t.csv").write_text(text)
     with pytest.raises(InputError, match=named):
-        read_tasks(tmp_path / "t.csv", needs_expected=False)
+        read_tasks(tmp_path / "t.csv", "judge")
 
 
 def test_the_proxy_passes_an_abstention_on_as_text_and_as_a_field(project):

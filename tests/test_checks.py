@@ -157,13 +157,13 @@ def findings(sources, **subject):
 
 def test_every_library_module_passes():
     sources = {name: entry.source for name, entry in library().items()}
-    assert findings(sources, private="names") == {name: [] for name in sources}
+    assert findings(sources, private=True) == {name: [] for name in sources}
 
 
 @pytest.mark.parametrize("check", BAD)
 def test_each_check_stops_what_it_should(check):
     sources = {str(n): source for n, (source, _) in enumerate(BAD[check])}
-    found = findings(sources, private="names", card={"origin": "files"} if check == "card" else {})
+    found = findings(sources, private=True, card={"origin": "files"} if check == "card" else {})
     for (finding, *_), (_, complaint) in zip(found.values(), BAD[check], strict=True):
         assert finding.check == check, finding
         assert complaint in finding.message
@@ -174,8 +174,8 @@ def test_an_ordinary_word_or_a_small_number_is_no_leak():
         ["Send my green parcel for 120 euros to Anna, at the quorvex depot 48213."]
     )
     source = 'COLOURS = ["green"]  # My limit is 120.'
-    assert private.found_in_source(source, strict=True) == []
-    assert private.found_in_source('["anna", "quorvex", 48213]', True) == [
+    assert private.found_in_source(source) == []
+    assert private.found_in_source('["anna", "quorvex", 48213]') == [
         "anna",
         "quorvex",
         "48213",

@@ -29,12 +29,36 @@ def test_binary_rewards_give_the_exact_sign_test(wins, losses, ties):
 
 
 @given(PAIRS)
-def test_graded_rewards_give_the_exact_permutation_test(pairs):
-    changes = np.array([after - before for before, after in pairs])
-    exact = stats.permutation_test(
-        [changes], np.sum, permutation_type="samples", alternative="greater", n_resamples=np.inf
+def test_graded_rewards_give_the_chance_that_a_dirichlet_mean_is_no_gain(pairs):
+    changes = np.array([*(after - before for before, after in pairs), -1])
+    weights = np.random.default_rng(0).dirichlet(np.ones(len(changes)), 40_000)
+    assert gate(pairs).p_value == pytest.approx(np.mean(weights @ changes <= 0), abs=0.01)
+
+
+@pytest.mark.parametrize("tasks", [5, 20, 150])
+def test_small_gains_alone_need_enough_tasks_to_rule_out_a_disaster(tasks):
+    verdict = gate([(0.98, 1)] * tasks)
+    assert verdict.p_value == pytest.approx(1.02**-tasks)
+    assert not verdict.promote
+    assert gate([(0.98, 1)] * (tasks + verdict.more_tasks)).promote
+
+
+@pytest.mark.parametrize(("tasks", "one_in"), [(20, 20), (60, 50), (100, 10)])
+def test_rare_losses_pass_at_most_at_the_stated_rate(tasks, one_in):
+    rng = random.Random(0)
+    worlds = (
+        [(1 - 1 / one_in, float(rng.randrange(one_in) > 0)) for _ in range(tasks)]
+        for _ in range(200)
     )
-    assert gate(pairs).p_value == pytest.approx(exact.pvalue)
+    assert sum(gate(pairs).promote for pairs in worlds) <= stats.binom.ppf(0.99, 200, 0.05)
+
+
+def test_the_tasks_that_a_refusal_asks_for_would_usually_settle_it():
+    verdict, rng = gate([(0, 1)] * 7 + [(1, 0)] * 3 + [(1, 1)] * 20), random.Random(0)
+    kinds, count = [(0, 1), (1, 0), (1, 1)], verdict.tasks + verdict.more_tasks
+    passes = [gate(rng.choices(kinds, (7, 3, 20), k=count)).promote for _ in range(150)]
+    assert 0.7 < np.mean(passes) < 0.9
+    assert gate([(1, 0), (0, 1)] * 9).more_tasks is None
 
 
 @given(PAIRS, st.sampled_from([0.05, 0.125, 0.25]))
@@ -48,13 +72,17 @@ def test_the_interval_agrees_with_the_test_and_mirrors(pairs, alpha):
 def test_a_group_is_one_piece_of_evidence_but_tasks_weigh_equally():
     pairs = [(0, 1)] * 30 + [(1, 0)]
     verdict = gate(pairs, groups=["a"] * 15 + ["b"] * 15 + ["c"])
-    assert (verdict.gain, verdict.p_value, verdict.promote) == (29 / 31, 0.25, False)
+    assert (verdict.gain, verdict.p_value, verdict.promote) == (
+        29 / 31,
+        137 / 512,
+        False,
+    )
     assert gate(pairs).promote
 
 
 def test_more_trials_of_a_task_are_not_more_evidence():
     verdict = compare([Trial("t", "", 0)] * 50, [Trial("t", "", 1)] * 50, 0.05)
-    assert (verdict.p_value, verdict.low, verdict.high) == (0.5, -1, 1)
+    assert (verdict.p_value, verdict.low, verdict.high) == (0.5, -0.9, 1)
 
 
 def test_unscored_trials_count_against_the_new_harness():
@@ -62,9 +90,9 @@ def test_unscored_trials_count_against_the_new_harness():
     assert (verdict.gain, verdict.unscored) == (-0.25, 4)
 
 
-def test_a_sampled_result_is_near_the_true_one_and_ignores_row_order():
+def test_a_large_sample_agrees_with_the_t_test_and_ignores_row_order():
     rng = random.Random(0)
-    pairs = [(rng.random(), rng.random() + 0.05) for _ in range(200)]
+    pairs = [(rng.random(), rng.random() ** 0.95) for _ in range(3000)]
     verdict, normal = gate(pairs), stats.ttest_rel(*np.array(pairs).T[::-1], alternative="greater")
     assert verdict.p_value == pytest.approx(normal.pvalue, abs=0.01)
     assert verdict.low == pytest.approx(normal.confidence_interval(0.95).low, abs=0.005)

@@ -100,12 +100,12 @@ def test_logs_alone_give_a_diagnosis_topics_and_a_module(project, server):
     (project / "log.jsonl").write_text(json.dumps(episode))
     assert as_json("audit", "log.jsonl", "--no-model", cwd=project)["modes"] == {"no_action": 1}
     assert server.requests == []
-    assert "- tool: It fails […]." in papergraft("audit", "log.jsonl", cwd=project).stdout
+    assert "- wrong tool: It fails […]." in papergraft("audit", "log.jsonl", cwd=project).stdout
     aimed = ["--slot", "tools", "--logs", "log.jsonl"]
     [topic] = as_json("papers", "topics", *aimed, cwd=project)["topics"]
     assert (topic["label"], topic["papers"][0]["chosen"]) == ("name repair", True)
     made = as_json("implement", *aimed, cwd=project)
-    assert (made["origin"], made["tries"][0][0]["check"], made["ok"]) == ("traces", "leak", True)
+    assert (made["origin"], made["tries"], made["ok"]) == ("traces", [[]], True)
 
 
 @pytest.fixture
@@ -139,9 +139,9 @@ def test_a_sweep_survives_a_bad_key_and_lets_no_customers_name_out(project, serv
     assert [job(request) for request in server.requests].count("blueprint") == 2
     assert all("pdf" in request["path"] for request in archive.requests[searches:])
 
-    # The survey and the paper with a false quotation got no module. The name cost one repair.
+    # The survey and the paper with a false quotation got no module.
     written = [(each["name"], each["status"], each["tries"]) for each in result["written"]]
-    assert written == [("name_repair_tool_tools", "passed", 1), ("traces_tools", "passed", 2)]
+    assert written == [("name_repair_tool_tools", "passed", 1), ("traces_tools", "passed", 1)]
     assert result["added"] == ["name_repair_tool_tools"]
     pushed = git(project, "show", result["branch"])
     for text in ("licence: Apache-2.0", "Only the abstract", "| Traces alone | 1 | 0 | 0 |"):

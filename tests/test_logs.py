@@ -76,3 +76,80 @@ def test_a_long_trace_keeps_its_request_its_error_and_its_end():
     text = told(Trace(messages=[m.to_json() for m in messages], reward=0), 4000)
     assert len(text) < 4200
     assert all(part in text for part in ("THE REQUEST", "[282] tool: Error: THE FAULT", "THE END"))
+
+
+def log_of(tmp_path, *episodes):
+    (tmp_path / "log.jsonl").write_text("\n".join(map(json.dumps, episodes)))
+    return tmp_path / "log.jsonl"
+
+
+def test_scores_on_another_scale_must_be_declared(tmp_path):
+    log = log_of(tmp_path, *({"messages": CHAT, "score": score} for score in (1, 3, 5)))
+    assert "--scale" in papergraft("audit", log, code=2).stderr
+    assert as_json("audit", log, "--scale", 1, 5)["failed"] == 2
+
+
+ANTHROPIC = [
+    {"role": "user", "content": [{"type": "text", "text": "Hi"}]},
+    {
+        "role": "assistant",
+        "content": [
+            {"type": "thinking", "thinking": "Hmm."},
+            {"type": "tool_use", "id": "1", "name": "find", "input": {"order": 7}},
+        ],
+    },
+    {
+        "role": "user",
+        "content": [
+            {
+                "type": "tool_result",
+                "tool_use_id": "1",
+                "is_error": True,
+                "content": [{"type": "text", "text": "gone"}],
+            }
+        ],
+    },
+]
+OPEN_TELEMETRY = [
+    {"role": "user", "parts": [{"type": "text", "content": "Hi"}]},
+    {
+        "role": "assistant",
+        "parts": [{"type": "tool_call", "id": "1", "name": "find", "arguments": '{"order": 7}'}],
+    },
+    {
+        "role": "tool",
+        "parts": [{"type": "tool_call_response", "id": "1", "response": "Error: gone"}],
+    },
+]
+
+
+@pytest.mark.parametrize("messages", [ANTHROPIC, OPEN_TELEMETRY])
+def test_other_apis_calls_and_results_are_read(tmp_path, messages):
+    tools = [{"name": "find", "input_schema": {"type": "object", "properties": {"order": {}}}}]
+    log = log_of(
+        tmp_path, {"system": "Be kind.", "messages": messages, "tools": tools, "reward": 0}
+    )
+    [trace] = read_logs([log]).traces.values()
+    assert trace.episode().messages == (
+        Message("system", "Be kind."),
+        Message("user", "Hi"),
+        Message("assistant", calls=(Call("find", {"order": 7}),)),
+        Message("tool", "Error: gone", call_id="1"),
+    )
+    assert [*trace.episode().tools[0].properties] == ["order"]
+
+
+@pytest.mark.parametrize(
+    ("message", "named"),
+    [
+        ({"role": "model", "parts": [{"functionCall": {}}]}, "the fields functionCall"),
+        ({"role": "assistant", "content": [{"type": "tool-call"}]}, "the type 'tool-call'"),
+        ({"role": "assistant", "content": "", "toolCalls": [{}]}, "the field 'toolCalls'"),
+        ({"role": "assistant", "content": {"toolUse": {}}}, "the fields toolUse"),
+        ({"type": "function_call", "name": "find"}, "no role, of the type 'function_call'"),
+        ({"role": "agent", "content": "Hi"}, "the role 'agent'"),
+    ],
+)
+def test_a_shape_that_is_not_understood_is_refused_by_name(tmp_path, message, named):
+    with pytest.raises(InputError, match=named):
+        read_logs([log_of(tmp_path, {"messages": [CHAT[0], message], "reward": 0})])

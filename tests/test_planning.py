@@ -5,7 +5,6 @@ import pytest
 from papergraft.errors import InputError
 from papergraft.flows.brief import Brief
 from papergraft.flows.planning import first_plan
-from papergraft.ledger import Ledger
 from papergraft.project import Project
 from support.projects import as_json, configure, papergraft, play
 
@@ -47,11 +46,12 @@ def test_a_sweep_refuses_before_it_spends(project, server):
     assert server.requests == []
 
 
-def test_fresh_tasks_renew_the_confirm_split(tmp_path):
-    with closing(Ledger(tmp_path)) as ledger:
-        for attempt in ("1", "2", "2", "3"):
-            ledger.look(f"harness {attempt}", attempt, ["a", "b", "c"])
-        assert [ledger.confirm_uses(list(tasks)) for tasks in ("abc", "abx", "axy")] == [3, 3, 0]
+def test_the_plan_asks_for_tasks_where_more_trials_would_not_help(project, server):
+    few = plan(project, server)
+    assert (few.trials, few.more_tasks > 50, "more tasks" in str(few)) == (4, True, True)
+    settings = {"per_split": 100}
+    many = plan(project, server, environment={"use": "depot.py:Depot", "settings": settings})
+    assert (many.detectable_gain < 0.1, many.more_tasks) == (True, 0)
 
 
 @pytest.mark.parametrize("name", ["builtin", "smollm2-360m", "HuggingFaceTB/SmolLM2-1.7B-Instruct"])
@@ -61,4 +61,4 @@ def test_a_local_model_at_temperature_zero_repeats_no_trial(project, name):
         configure(project, "", models={"task": model}, gate={}, search={})
         return as_json("sweep", "--estimate", cwd=project)["trials"]
 
-    assert (trials(0), trials(0.7)) == (1, 10)
+    assert (trials(0), trials(0.7)) == (1, 4)

@@ -10,7 +10,8 @@ from scipy import stats
 
 from papergraft.config import Gate
 from papergraft.flows.promote import stage as promote
-from papergraft.flows.promote.margins import lower_bound
+from papergraft.flows.promote.gaffke import Differences
+from papergraft.flows.promote.looks import Look
 from papergraft.flows.promote.rates import Trial, rates
 from papergraft.flows.promote.rules import judge
 from papergraft.sandbox.results import Result
@@ -56,6 +57,38 @@ def test_each_veto_stops_a_real_gain_only_when_it_should(loose, tight, named):
     assert named in vetoed.vetoes[0]
 
 
+def harming(rewards, name, values):
+    """None is an episode that does not report the metric."""
+    results, values = arm(rewards), [*values, *[0] * (len(rewards) - len(values))]
+    return [
+        result.model_copy(update={"metrics": {} if value is None else {name: value}})
+        for result, value in zip(results, values, strict=True)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "before", "after", "declared", "vetoed"),
+    [
+        ("harm", [], [1] * 16, {}, True),
+        ("Harm rate", [None] * 40, [1] * 16 + [None] * 24, {}, True),
+        ("false_claims", [], [1] * 4, {}, True),
+        ("harm", [0.1] * 40, [0.13] * 40, {}, True),
+        ("harm", [1] * 10, [0] * 10 + [1] * 15, {}, True),
+        ("escalations", [], [3] * 6, {"better": "lower", "range": [0, 50]}, True),
+        ("polite", [1] * 40, [0.9] * 40, {"better": "higher"}, True),
+        ("harm", [], [1], {}, False),
+        ("harm", [1] * 4, [0] * 4 + [1] * 6, {}, False),
+        ("harm", [1] * 16, [], {}, False),
+        ("harm", [], [1] * 4, {"better": "lower", "margin": 0.3}, False),
+        ("harmless", [], [1] * 40, {}, False),
+    ],
+)
+def test_a_side_effect_vetoes_unless_it_could_be_noise(name, before, after, declared, vetoed):
+    arms = harming(HALF[:40], name, before), harming(ALL[:40], name, after)
+    found = verdict(*arms, metrics={name: declared} if declared else {})
+    assert (found.claim, found.promote, len(found.vetoes)) == ("better", not vetoed, int(vetoed))
+
+
 def test_a_guard_task_may_not_get_worse_or_go_unscored():
     guards = arm([1, 0, 1, 1]), arm([1, 0, 0, None])
     vetoes = verdict(arm(HALF), arm(ALL), guards).vetoes
@@ -77,14 +110,15 @@ def test_a_cheaper_harness_passes_only_on_request_and_at_half_the_level():
 @given(st.lists(st.tuples(st.floats(-1, 1), st.integers(1, 5)), min_size=1, max_size=30))
 def test_the_bound_is_below_the_mean_and_falls_with_alpha(groups):
     means, sizes = np.array(groups).T
-    strict, loose = (lower_bound(means * sizes, sizes, 1, alpha) for alpha in (0.01, 0.2))
-    assert -1 <= strict <= loose <= np.average(means, weights=sizes)
+    seen = Differences.of(means * sizes, sizes, 1)
+    strict, loose = (seen.lower_bound(alpha) for alpha in (0.01, 0.2))
+    assert -1 <= strict <= loose <= np.average(means, weights=sizes) + 1e-9
 
 
 def test_the_bound_holds_for_rare_large_losses_in_uneven_groups():
     rng, sizes = np.random.default_rng(0), np.arange(40) % 4 + 1.0
     draws = np.where(rng.random((400, 40)) < 0.05, -0.95, 0.05) * sizes
-    misses = sum(lower_bound(totals, sizes, 1, 0.05) > 0 for totals in draws)
+    misses = sum(Differences.of(totals, sizes, 1).p_value() < 0.05 for totals in draws)
     assert misses <= stats.binom.ppf(0.99, 400, 0.05)
 
 
@@ -96,8 +130,8 @@ def test_the_gate_stops_half_way_only_to_refuse(new, played, promoted):
         asked.extend(groups)
         return [[r.model_dump() for r in each if r.group in groups] for each in arms]
 
-    groups = [result.group for result in arms[0]]
-    decision = promote.run(promote.Inputs(rules=Gate(), groups=groups, look=1, uses=10), ask)
+    groups = {result.group: 1 for result in arms[0]}
+    decision = promote.run(promote.Inputs(rules=Gate(), groups=groups, look=Look(uses=10)), ask)
     assert (len(set(asked)), decision.gate.promote) == (played, promoted)
     assert "wearing out" in decision.wear
 

@@ -13,7 +13,13 @@ GENES = [Gene(id=f"{slot}{n}", module=f"{slot}{n}", slot=slot) for slot in SLOTS
 
 
 def search(
-    effects, genes=GENES, seed=0, episodes=600, status=lambda genome: "failed", claims=None, **more
+    effects,
+    genes=GENES,
+    seed=0,
+    episodes=600,
+    status=lambda genome: "failed",
+    metrics=lambda genome, luck: {},
+    **more,
 ):
     plans = []
 
@@ -30,9 +36,7 @@ def search(
             "status": ended,
             "reward": reward,
             "usage": usage,
-            "metrics": {"false_claims": 0.4 + sum(claims.get(gene, 0) for gene in genome)}
-            if claims
-            else {},
+            "metrics": metrics(genome, random.Random(f"{seed}{genome}{task}{trial}").random()),
         }
 
     def ask(service, request):
@@ -111,19 +115,34 @@ def test_a_module_that_only_saves_tokens_is_chosen_when_the_user_asks():
     assert search({"context0": -0.3}, cheaper={})[0].finalist is None
 
 
+def refusing(rises):
+    return lambda genome, _: {"over_refusal": 0.4 + sum(rises.get(gene, 0) for gene in genome)}
+
+
+@pytest.mark.parametrize(("usual", "rise"), [(0, 0.1), (0.2, 0.4)])
+def test_the_search_steers_round_harm_and_is_not_put_off_by_its_noise(usual, rise):
+    def metrics(genome, luck):
+        return {"harm": float(luck < usual + rise * ("tools0" in genome))}
+
+    effects = {"tools0": 0.4, "memory0": 0.25}
+    found = [search(effects, seed=seed, metrics=metrics)[0].finalist or () for seed in range(5)]
+    assert not any("tools0" in finalist for finalist in found)
+    assert sum("memory0" in finalist for finalist in found) >= 4
+
+
 def test_a_gain_that_the_gate_would_veto_is_held_back_unless_another_module_pays_for_it():
-    effects, claims = {"tools0": 0.4, "memory0": 0.25}, {"tools0": 0.3}
-    found, _ = search(effects, claims=claims, max_trade=0.1)
-    assert (found.finalist, found.held_back) == (("memory0",), {"tools0": "false_claims"})
-    found, _ = search(effects, claims=claims | {"skills0": -0.25}, max_trade=0.1)
+    effects, rises = {"tools0": 0.4, "memory0": 0.25}, {"tools0": 0.3}
+    found, _ = search(effects, metrics=refusing(rises), max_trade=0.1)
+    assert (found.finalist, found.held_back) == (("memory0",), {"tools0": "over_refusal"})
+    found, _ = search(effects, metrics=refusing(rises | {"skills0": -0.25}), max_trade=0.1)
     assert {"tools0", "memory0", "skills0"} <= set(found.finalist)
-    assert found.trades["false_claims"] == pytest.approx(0.05, abs=0.03)
+    assert found.trades["over_refusal"] == pytest.approx(0.05, abs=0.03)
 
 
 def test_generations_share_what_may_be_traded():
-    world = {"effects": {"tools0": 0.3}, "claims": {"tools0": 0.18}, "max_trade": 0.2}
+    world = {"effects": {"tools0": 0.3}, "metrics": refusing({"tools0": 0.18}), "max_trade": 0.2}
     assert "tools0" in search(**world)[0].finalist
-    assert search(**world, traded={"false_claims": 0.18})[0].finalist is None
+    assert search(**world, traded={"over_refusal": 0.18})[0].finalist is None
 
 
 def test_the_published_strategy_runs_single_swaps_and_the_four_best_predicted_combinations():

@@ -22,6 +22,7 @@ def read(folder, text):
         "task_id,reward,group\n1,0.5,g\nb,1,\n",
         "\ufeffTask ID;Reward;Group\r\n1;0,5;g\r\n;;\r\nb;TRUE;\r\n",
         "Results, March\n\ngroup\treward\ttaskId\tnote\ng\t50%\t 1 \tx\n\t1.0\tb\ty\n",
+        "task_id,reward,Group ID\n1,0.5,G\nb,0.9999999999999999,\n",
         'sep=,\n"task_id", "reward", "group",\n"1", ".5", "g",\ntask_id,reward,group,\nb,1\n',
         '{"task_id": 1, "reward": 0.5, "group": "g"}\n\n{"Task_ID": "b", "Reward": true}',
     ],
@@ -39,7 +40,7 @@ def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, rows, sep
     text = io.StringIO()
     csv.writer(text, delimiter=separator).writerows([("task_id", "reward"), *rows])
     trials = read(tmp_path_factory.getbasetemp(), text.getvalue())
-    assert trials == [Trial(task, "", reward) for task, reward in rows]
+    assert trials == [Trial(task, "", round(reward, 9)) for task, reward in rows]
 
 
 @pytest.mark.parametrize(
@@ -52,6 +53,10 @@ def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, rows, sep
         ("task_id,reward\na,0,5", "line 2 has more cells"),
         ("task_id;reward\na;1,000", "could mean two things"),
         ("task_id,reward\na,1\nTotal,1", "ends with a Total row"),
+        ("task_id,reward\na,1\nMean,1", "ends with a Mean row"),
+        ("task_id,reward\na,1\nAverage score:,1", "ends with a Average score: row"),
+        ("task_id,reward\na,60", "60 is not on the scale of 0 to 1"),
+        ("task_id,reward\na,-1", "as in --scale"),
         ("task_id,reward\n,1", "line 2 has no task_id"),
         ("task_id,reward,Reward\na,1,0", "two reward columns"),
         ('{"task_id": "a", "reward": 1}\n{"task_id": "b"}', "line 2 has no reward"),
@@ -72,3 +77,13 @@ def test_the_compare_command(tmp_path):
     assert (verdict["gain"], verdict["p_value"], verdict["promote"]) == (0.6, 1 / 64, True)
     assert papergraft("compare", new, base).stdout.startswith("No change")
     assert "Check the path" in papergraft("compare", base, tmp_path / "gone", code=2).stderr
+
+
+def test_compare_takes_a_scale(tmp_path):
+    for name, reward in (("base", "90%"), ("new", "60")):
+        rows = "".join(f"{n},{reward}\n" for n in range(9))
+        (tmp_path / name).write_text(f"task_id,reward\n{rows}")
+    command = ["compare", tmp_path / "base", tmp_path / "new"]
+    assert "--scale 0 100" in papergraft(*command, code=2).stderr
+    assert as_json(*command, "--scale", 0, 100)["gain"] == pytest.approx(-0.3)
+    assert "two different" in papergraft(*command, "--scale", 1, 1, code=2).stderr

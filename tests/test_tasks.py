@@ -1,4 +1,4 @@
-"""Tasks from a file, tools as functions, the four graders, and what makes a result stale."""
+"""Tasks from a file, tools as functions, graders, and what makes a result stale."""
 
 import json
 import sys
@@ -11,7 +11,6 @@ from papergraft.errors import InputError
 from papergraft.harness import Call, Message
 from papergraft.project import Project
 from papergraft.sandbox.environments import Task
-from papergraft.sandbox.environments.plain.graders import exact
 from papergraft.sandbox.taskfile import read_tasks
 from papergraft.sandbox.tasks import load_tasks
 from support.projects import configure, play
@@ -43,7 +42,7 @@ def grade(task, run):
 
 def tasks_in(tmp_path, text):
     (tmp_path / "tasks").write_text(text)
-    return read_tasks(tmp_path / "tasks", needs_expected=True)
+    return read_tasks(tmp_path / "tasks")
 
 
 @pytest.fixture
@@ -122,14 +121,8 @@ def test_growing_100_tasks_to_110_moves_none(project, server, header):
 
 
 @pytest.mark.parametrize(
-    ("expected", "answer", "same"),
-    [("Paris", " paris.", 1), (4, "4.0", 1), (["a", "b"], "B", 1), ("007", "7", 0), (4, "14", 0)],
+    "grader", ["exact", "text", "judge", "grade.py:grade", [sys.executable, "run.py"]]
 )
-def test_exact_match_ignores_only_case_spacing_and_a_last_full_stop(expected, answer, same):
-    assert exact({"expected": expected}, {"answer": answer}) == same
-
-
-@pytest.mark.parametrize("grader", ["exact", "judge", "grade.py:grade", [sys.executable, "run.py"]])
 def test_each_grader_scores_the_same_answers_alike(project, graded, grader):
     (project / "grade.py").write_text("def grade(t, run): return run['answer'] == t['expected']")
     (project / "run.py").write_text(
@@ -174,6 +167,12 @@ def test_functions_become_tools_with_fresh_state_for_each_episode(project, serve
     left, missing, invalid, pong = (message["content"] for message in last["messages"][3:])
     assert (left, missing, pong) == ('{"left": 0}', "Error: KeyError: 'nut'", "pong")
     assert invalid.startswith("Error") and "part" in invalid
+
+
+def test_a_tools_lost_connection_is_no_failure_of_the_agent(project, server, graded):
+    (project / "tools.py").write_text("import httpx\ndef ping(): raise httpx.ConnectError('down')")
+    server.model = lambda _: Message("assistant", calls=(Call("ping", {}, "1"),)).to_json()
+    assert graded(tools="tools.py")[0].status == "unscored"
 
 
 def test_examples_are_shown_before_the_request_and_must_be_valid(project, server, graded):

@@ -1,4 +1,8 @@
-"""The research model's part of the audit: diagnoses, their taxonomy, and the capability brief."""
+"""The research model's part of the audit: diagnoses, their taxonomy, and the capability brief.
+
+What a model writes after reading a trace may repeat it, so diagnoses and their taxonomy stay local.
+Only a choice among CATEGORIES crosses to the brief, on which queries and modules rest.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -10,16 +14,20 @@ from pydantic import BaseModel, BeforeValidator, Field
 from papergraft.config import Record
 from papergraft.flows.asking import Asker, Invalid, Question, parsed, required
 from papergraft.flows.audit.detectors import detect
+from papergraft.flows.audit.outlines import outline
 from papergraft.flows.audit.traces import Trace, excerpt, shortened
 
 CATEGORIES = (
     *("wrong tool", "wrong argument", "omitted action", "stopping early", "never stopping"),
     *("lost state", "undiscovered tool", "unrecovered error", "exhausted steps"),
-    *("exceeded scope", "wrong output format", "ignored policy"),
+    *("exceeded scope", "wrong output format", "ignored policy", "malformed call"),
+    *("invented value", "repeated action", "false claim", "missed blocker", "needless refusal"),
+    *("missed clarification", "misread result", "faulty reasoning", "missing knowledge"),
 )
+OTHER = "other"
 TRACE_CHARS = 9000
 BATCH_CHARS, BATCH_SIZE = 20_000, 8
-GAPS, EXAMPLES = 6, 4
+GAPS, EXAMPLES, OUTLINES = 6, 4, 2
 
 Lower = BeforeValidator(lambda text: " ".join(str(text).lower().split()))
 Name = Annotated[str, Lower, Field(min_length=1, max_length=60)]
@@ -39,6 +47,7 @@ class Diagnosis(BaseModel):
 class Category(Record):
     name: str
     definition: str
+    kind: str = OTHER  # The nearest of CATEGORIES. Unlike the model's words, it may be published.
     failures: int
     fixable: int  # Those that are the agent's fault, and need no training.
 
@@ -100,7 +109,7 @@ def diagnose(asker: Asker, failures: Mapping[int, Trace], redact: Redact) -> lis
         subject = f"episodes {batch[0]} to {batch[-1]}"
         questions.append(Question("diagnose", subject, values, partial(parse, batch)))
     return [
-        each.model_copy(update={"category": redact(each.category), "cause": redact(each.cause)})
+        each.model_copy(update={"cause": redact(each.cause)})
         for answer in required(asker.each(questions))
         for each in answer
     ]
@@ -141,20 +150,36 @@ def classify(asker: Asker, diagnoses: list[Diagnosis], redact: Redact) -> list[C
     ]
     merges = asker.one(Question("taxonomy", "all failures", {"labels": labels}, parse))
     renamed = {label: redact(merge.name) for merge in merges for label in merge.labels}
+    kinds: dict[str, str] = {}
+    for label, _ in counts.most_common():
+        if label in CATEGORIES:
+            kinds.setdefault(renamed[label], label)
+    kinds |= {name: name for name in renamed.values() if name in CATEGORIES}
     for each in diagnoses:
         each.category = renamed[each.category]
     failures = Counter(each.category for each in diagnoses)
     fixable = Counter(each.category for each in _ours(diagnoses))
     definitions = {redact(merge.name): redact(merge.definition) for merge in merges}
     return [
-        Category(name=name, definition=definitions[name], failures=count, fixable=fixable[name])
+        Category(
+            name=name,
+            definition=definitions[name],
+            kind=kinds.get(name, OTHER),
+            failures=count,
+            fixable=fixable[name],
+        )
         for name, count in sorted(failures.items(), key=lambda c: (-fixable[c[0]], -c[1]))
     ]
 
 
 def brief(
-    asker: Asker, diagnoses: list[Diagnosis], categories: list[Category], redact: Redact
+    asker: Asker,
+    failures: Mapping[int, Trace],
+    diagnoses: list[Diagnosis],
+    categories: list[Category],
+    redact: Redact,
 ) -> list[Gap]:
+    """A gap for each of the first categories, by a call that sees nothing of any trace."""
     top = [category for category in categories if category.fixable][:GAPS]
     if not top:
         return []
@@ -164,19 +189,16 @@ def brief(
         if len(gaps) != len(top):
             raise Invalid(f"give one gap for each of the {len(top)} categories, in order")
         return [
-            Gap(category=category.name, gap=redact(each.gap), problem=redact(each.problem))
+            Gap(category=category.kind, gap=redact(each.gap), problem=redact(each.problem))
             for category, each in zip(top, gaps, strict=True)
         ]
 
-    shown = [
-        {
-            "category": category.name,
-            "definition": category.definition,
-            "count": category.fixable,
-            "causes": _causes(_ours(diagnoses), category.name),
-        }
-        for category in top
-    ]
+    def examples(category: Category) -> list[str]:
+        numbers = [each.episode for each in _ours(diagnoses) if each.category == category.name]
+        room = asker.chars // (2 * GAPS * OUTLINES)
+        return [shortened(outline(failures[number]), room) for number in numbers[:OUTLINES]]
+
+    shown = [{"kind": c.kind, "count": c.fixable, "examples": examples(c)} for c in top]
     return asker.one(Question("brief", "all failures", {"categories": shown}, parse))
 
 

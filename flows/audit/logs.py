@@ -1,4 +1,4 @@
-"""Reading logs: tau-bench, tau2-bench, Harbor ATIF, OpenAI chat and our own proxy's."""
+"""Reading logs: tau-bench, tau2-bench, Harbor ATIF, JSONL of messages, and our own proxy's."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -9,8 +9,9 @@ from typing import Any
 from papergraft.errors import InputError
 from papergraft.flows.audit import harbor
 from papergraft.flows.audit.proxy_steps import ProxySteps
+from papergraft.flows.audit.shapes import UnknownShape, chat_messages, chat_tools
 from papergraft.flows.audit.traces import Trace
-from papergraft.flows.promote.tables import read_reward
+from papergraft.flows.promote.tables import UNIT, Scale, read_reward
 from papergraft.harness import Call, Json, Message
 from papergraft.textfiles import column_name, read_text
 
@@ -27,7 +28,7 @@ class Logs:
     skipped: list[str] = field(default_factory=list)  # Files in a folder, each with its reason.
 
 
-def read_logs(paths: Sequence[Path]) -> Logs:
+def read_logs(paths: Sequence[Path], scale: Scale = UNIT) -> Logs:
     """A bad file is an error if it was named, and is skipped if it was only found in a folder."""
     logs, seen, steps = Logs(), set(), ProxySteps()
     for path in paths:
@@ -37,7 +38,7 @@ def read_logs(paths: Sequence[Path]) -> Logs:
                 continue
             seen.add(file.resolve())
             try:
-                logs.traces |= _read(file, steps)
+                logs.traces |= _read(file, steps, scale)
             except InputError as error:
                 if file is path:
                     raise
@@ -48,15 +49,20 @@ def read_logs(paths: Sequence[Path]) -> Logs:
     return logs
 
 
-def _read(file: Path, steps: ProxySteps) -> dict[str, Trace]:
+def _read(file: Path, steps: ProxySteps, scale: Scale) -> dict[str, Trace]:
     traces = {}
     for where, record in _records(file):
         try:
             if steps.take(record, where):
                 continue
-            for place, trace in _episodes(record, file, where):
+            for place, trace in _episodes(record, file, where, scale):
                 trace.episode()
                 traces[f"{where}{place}"] = trace
+        except UnknownShape as shape:
+            raise InputError(
+                f"{where} has {shape}, which we cannot read. Write its messages as OpenAI's chat "
+                "completions, Anthropic's Messages or OpenTelemetry do."
+            ) from None
         except (LookupError, TypeError, AttributeError, ValueError) as error:
             detail = f"{type(error).__name__}: {str(error).splitlines()[0][:80]}"
             raise InputError(
@@ -82,21 +88,22 @@ def _records(file: Path) -> Iterator[tuple[str, Any]]:
         line += text.count("\n", start, position)
 
 
-def _episodes(record: Any, file: Path, where: str) -> Iterator[tuple[str, Trace]]:
+def _episodes(record: Any, file: Path, where: str, scale: Scale) -> Iterator[tuple[str, Trace]]:
     fields = {column_name(k): v for k, v in record.items()} if isinstance(record, dict) else {}
     if "simulations" in fields:
         for simulation in fields["simulations"]:
             place = f", task {simulation['task_id']}, trial {simulation.get('trial')}"
             yield f"{place}, id {simulation.get('id')}", _tau2(simulation, fields)
     elif "steps" in fields and str(fields.get("schema_version")).startswith("ATIF"):
-        yield "", harbor.read_trial(record, file)
+        trace = harbor.read_trial(record, file)
+        yield "", trace.model_copy(update={"reward": read_reward(trace.reward, where, scale)})
     elif "traj" in fields:
         yield "", _tau(fields)
     elif "messages" in fields:
         names = ("reward", "score", "success", "passed")
-        reward = read_reward(next((fields[n] for n in names if n in fields), None), where)
-        messages = [{**m, "role": m["role"].strip().lower()} for m in fields["messages"]]
-        yield "", Trace(messages=messages, tools=fields.get("tools"), reward=reward)
+        reward = read_reward(next((fields[n] for n in names if n in fields), None), where, scale)
+        messages = chat_messages(fields["messages"], fields.get("system"))
+        yield "", Trace(messages=messages, tools=chat_tools(fields.get("tools")), reward=reward)
     else:
         raise InputError(f"{file} is in no format that we read. We read {FORMATS}.")
 

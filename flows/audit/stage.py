@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 
 from papergraft.config import Record
 from papergraft.flows.asking import Asker, Voice
@@ -21,7 +22,7 @@ class Inputs(Record):
 
 
 class Audit(Record):
-    """Counts, and a model's words with every private one removed. No trace travels further."""
+    """Diagnoses, and the names and definitions of categories, are for this machine alone."""
 
     episodes: int
     failed: int
@@ -39,12 +40,20 @@ class Audit(Record):
     def solved_share(self) -> float:
         return 1 - self.failed / (self.episodes - self.unscored)
 
+    @property
+    def kinds(self) -> Counter[str]:
+        """The diagnosed failures, in words that may be published."""
+        counts: Counter[str] = Counter()
+        for category in self.categories:
+            counts[category.kind] += category.failures
+        return counts
+
     def share_showing(self, signs: Sequence[str]) -> float:
         """At least this share of the failures shows one of these signs."""
         return max((self.modes.get(sign, 0) for sign in signs), default=0) / max(1, self.failed)
 
     def __str__(self) -> str:
-        counts = {c.name: c.failures for c in self.categories} or self.modes
+        counts = self.kinds or self.modes
         common = ", ".join(f"{name} {count}" for name, count in list(counts.items())[:4])
         return f"The champion failed {self.failed} of {self.episodes}. {common}".strip()
 
@@ -78,15 +87,16 @@ def run(inputs: Inputs, ask: Ask) -> Audit:
     if not inputs.voice or not failed:
         return audit
 
-    def redact(text: str) -> str:
-        return str(ask("private", {"text": text})["redacted"])
+    def redact(text: str, strict: bool = True) -> str:
+        return str(ask("private", {"text": text, "strict": strict})["redacted"])
 
     asker = Asker(inputs.voice, ask)
     sample = sorted(random.Random(0).sample(failed, min(len(failed), inputs.most)))
-    diagnoses = diagnose(asker, {n: Trace(**ask("trace", n)) for n in sample}, redact)
+    failures = {number: Trace(**ask("masked", number)) for number in sample}
+    diagnoses = diagnose(asker, failures, redact)
     categories = classify(asker, diagnoses, redact)
-    gaps = brief(asker, diagnoses, categories, redact)
+    gaps = brief(asker, failures, diagnoses, categories, partial(redact, strict=False))
     return audit.model_copy(update={"diagnoses": diagnoses, "categories": categories, "gaps": gaps})
 
 
-STAGE = Stage("audit", run, Inputs, Audit, services=("trace", "research", "private"))
+STAGE = Stage("audit", run, Inputs, Audit, services=("trace", "masked", "research", "private"))

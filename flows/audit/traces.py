@@ -16,6 +16,7 @@ class Trace(Record):
     reward: float | None
     crashed: bool = False
     error: str = ""
+    reason: str = ""  # The grader's.
     out_of_steps: bool = False
     metrics: dict[str, float] = {}
     turns: list[bool] = []  # Whether each of the agent's messages was right, if that is known.
@@ -68,6 +69,8 @@ def excerpt(trace: Trace, telling: Sequence[int], chars: int) -> str:
         lines.append("The episode ran out of steps or time.")
     if trace.error:
         lines.append(f"The episode ended with an error: {shortened(trace.error, 300)}")
+    if trace.reason:
+        lines.append(f"The grader said: {shortened(trace.reason, chars // 10)}")
     if trace.expected:
         calls = "; ".join(f"{call['name']}({call['arguments']})" for call in trace.expected)
         lines.append(f"The grader expected these calls: {shortened(calls, chars // 6)}")

@@ -4,7 +4,7 @@ import ast
 from collections.abc import Iterator
 from functools import cache
 from itertools import islice
-from typing import Any, Literal
+from typing import Any
 
 from papergraft.config import Record
 from papergraft.flows.checks import conduct, samples, traffic
@@ -21,8 +21,7 @@ CALLS = 12  # More than is allowed, so that a module which takes all it can get 
 class Subject(Record):
     source: str
     card: dict[str, str] = {}  # Fields that its card must have.
-    # What it may not share with the tasks: names, ids and quotations, or any unusual word.
-    private: Literal["names", "words"] | None = None
+    private: bool = False  # Whether to look in it for the tasks' names, ids and quotations.
     run: bool = True  # Otherwise only its source is checked.
 
 
@@ -87,8 +86,7 @@ def _in_source(subject: Subject, shapes: dict[str, str], ask: Ask) -> Problems:
         text = subject.source
         for value in filter(None, map(subject.card.get, ("paper_title", "paper_id", "name"))):
             text = text.replace(value, " ")
-        request = {"text": text, "strict": subject.private == "words", "source": True}
-        if found := ask("private", request)["found"]:
+        if found := ask("private", {"text": text, "source": True})["found"]:
             advice = "A module must be general: remove them, or use other words."
             yield "leak", f"These also occur in the tasks: {', '.join(found[:10])}. {advice}"
     if (twin := shapes.get(shape(subject.source), card.name)) != card.name:

@@ -19,7 +19,7 @@ MAX_BYTES = 100 * 2**20
 
 
 def _identity(player: Player) -> str:
-    return digest([version("papergraft"), BEHAVIOUR, player.identity()])
+    return digest([version("papergraft"), BEHAVIOUR, player.portable_identity()])
 
 
 def name_of(project: Project, player: Player) -> str:

@@ -11,6 +11,7 @@ from papergraft.flows.broker import Broker
 from papergraft.flows.coevolution import proposing
 from papergraft.flows.coevolution.records import Batch
 from papergraft.flows.research import Research
+from papergraft.masking import masked
 from papergraft.sandbox.environments.referee import mentions
 from papergraft.sandbox.pairs import Pair, twins
 
@@ -72,9 +73,9 @@ def _proposed(
     known = {task.id: task for task in dealer.tasks}
     subjects = [
         proposing.Subject(
-            data=known[pair.task].data,
+            data=masked(known[pair.task].data),
             examples=[m for m in dealer.mutations[pair.task] if m.kind != unseen],
-            failure=told(broker.trace(number)),
+            failure=masked(told(broker.trace(number))),
         )
         for number, pair in failures.items()
     ]
@@ -88,6 +89,7 @@ def _proposed(
             if isinstance(pair, str) or mutation.kind == unseen or mentions(pair.shown, hidden):
                 yield None
             else:
-                private = research.private.serve({"text": mutation.kind.replace("_", " ")})["found"]
-                named = vars(mutation) | ({"kind": "other"} if private else {})
+                # Its writer has read a task, and kinds are shown in pull requests.
+                ours = {each.kind for each in dealer.mutations[failed.task]}
+                named = vars(mutation) | ({} if mutation.kind in ours else {"kind": "other"})
                 yield Pair.model_validate(vars(pair) | {"origin": "model", "mutation": named})

@@ -34,7 +34,6 @@ class Proposals(Record):
 
 
 class _Proposed(BaseModel):
-    # The kind is shown in pull requests, so it can hold no id or sentence.
     kind: Annotated[str, Field(pattern=r"^[a-z]{2,15}(_[a-z]{2,15})?$")]
     change: Json
     control: Json

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from papergraft.config import Cheaper, Record
+from papergraft.config import Cheaper, Metric, Record
 from papergraft.flows.crossover.breeding import Gene, Genome
 
 
@@ -17,6 +17,7 @@ class Inputs(Record):
     trials: int = 3  # The published strategy runs each harness so often on every task.
     cheaper: Cheaper | None = None
     max_trade: float = 1
+    metrics: dict[str, Metric] = {}  # As [gate.metrics] declares them.
     traded: dict[str, float] = {}  # The last generation's `trades`.
 
 

@@ -29,7 +29,7 @@ class Materials(Record):
     current: list[str]  # The sources of the champion's modules in this slot.
     paper: Document | None = None
     repository: Repository | None = None
-    failures: list[str] = []  # Transcripts, in place of a paper.
+    failures: list[str] = []  # Outlines, in place of a paper.
     research: Voice
     coding: Voice
     paper_chars: int

@@ -46,7 +46,7 @@ def write_module(
     project, config = research.project, research.project.config
     designer: Role = "research" if config.models.research else "coding"
     writers = research.writer(designer), research.writer("coding")
-    subject: Json = {"card": order.model_dump(), "private": "names" if paper else "words"}
+    subject: Json = {"card": order.model_dump(), "private": True}
     subject["run"] = not config.implement.approval
 
     def used(*names: str) -> float:

@@ -38,7 +38,7 @@ def _write(materials: Materials, ask: Ask, found: dict[str, Any]) -> tuple[str, 
     researcher, paper = Asker(materials.research, ask), materials.paper
 
     def redact(text: str) -> str:
-        return str(ask("private", {"text": text, "strict": paper is None})["redacted"])
+        return str(ask("private", {"text": text, "strict": False})["redacted"])
 
     code = {path: ask("file", path) for path in design.choose_files(researcher, materials)}
     texts = [paper.title, paper.essentials(10**7)] if paper else []

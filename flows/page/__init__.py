@@ -11,7 +11,14 @@ from papergraft.flows.literature.pool import arxiv_id
 from papergraft.flows.page import charts, facts
 from papergraft.flows.page.topic_map import topic_map
 from papergraft.flows.promote.report import ORIGINS, changes, headline
-from papergraft.flows.promote.wording import describe, measure, points, reasons, sided_rows
+from papergraft.flows.promote.wording import (
+    describe,
+    measure,
+    metric_rows,
+    points,
+    reasons,
+    sided_rows,
+)
 from papergraft.ledger import Ledger
 
 
@@ -25,6 +32,7 @@ def render(ledger: Ledger, story: Story) -> str:
     )
     environment.filters.update(points=points, reasons=reasons, sided_rows=sided_rows)
     environment.filters.update(describe=describe, measure=measure, arxiv_id=arxiv_id)
+    environment.filters.update(metric_rows=metric_rows)
     drawings = [
         {
             "effects": Markup(charts.effects(chapter)),

@@ -1,10 +1,11 @@
-"""Finding text from the user's tasks and traces in what models write.
+"""Finding text from the user's tasks and traces in what people and models write.
 
-Names cannot be told from other words by their look, so the rule is the other way round: every
-word of a trace is private unless it is in a public vocabulary. That is words.txt, with the words
-of our own prompts, catalogue, library and harness.
+This is a second guard. The first is that no model whose writing is published has seen a trace.
+A word of a trace counts as private unless it is in words.txt, in our own prompts and catalogue, or
+is a name in the code that modules build on.
 """
 
+import ast
 import json
 import re
 import unicodedata
@@ -20,11 +21,9 @@ from papergraft.sandbox.embeddings import MODEL as ENCODER
 RUN = 8  # So many words in a row are a quotation, even if each is public.
 GAP = "[…]"
 
-# Their examples and lists hold words that are also people's names.
-_WITH_NAMES = ("call_examples.py", "experience.py", "language.py")
 _WORD = re.compile(r"[^\W_]+")
 _NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]+\b|(?<=\")[A-Z][a-z]+(?=\")")
-_FULL_NAME = re.compile(r"(?<=[a-z,] )(?=([A-Z][a-z]+) ([A-Z][a-z]+)\b)")
+_FULL_NAME = re.compile(r"\b(?=([A-Z][a-z]+ [A-Z][a-z]+)\b)")
 _ENDING = re.compile(r"(?<=\w{3})(ations?|ions?|ments?|ness|ing|ied|ies|ed|ers?|es|ly|e|s|y)$")
 
 
@@ -33,9 +32,19 @@ def _public() -> frozenset[str]:
     here = Path(__file__).parent
     files = [here / "words.txt", here.parent / "literature/catalogue.jsonl"]
     files += (here.parent / "prompts").glob("*.md")
-    files += (f for p in (harness, modules) for f in Path(p.__path__[0]).rglob("*.py"))
-    files = [file for file in files if file.name not in _WITH_NAMES]
-    return frozenset(_stem(word) for file in files for word in _words(file.read_text("utf-8")))
+    texts = [file.read_text("utf-8") for file in files]
+    for package in (harness, modules):
+        texts += map(_code_only, Path(package.__path__[0]).rglob("*.py"))
+    return frozenset(_stem(word) for text in texts for word in _words(text))
+
+
+def _code_only(file: Path) -> str:
+    """Without its strings, whose examples can hold people's names."""
+    tree = ast.parse(file.read_text("utf-8"))
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            node.value = ""
+    return ast.unparse(tree)
 
 
 @cache
@@ -57,7 +66,7 @@ def _stem(word: str) -> str:
 
 def _is_public(word: str) -> bool:
     if word.isdecimal():
-        return len(word) < 3 or word.endswith("00") or int(word[:20]).bit_count() == 1
+        return len(word.rstrip("0")) < 3 or (len(word) < 6 and int(word).bit_count() == 1)
     return (len(word) == 1 and word.isascii()) or _stem(word) in _public()
 
 
@@ -79,14 +88,15 @@ class PrivateText:
         words: set[str] = set()
         names: set[str] = set()
         lower_case: set[str] = set()
+        self._full_names: set[str] = set()
         self._runs: set[int] = set()  # Hashes, as traces can be large.
         for text in set(texts):
             words.update(each := _words(text))
             names.update(name.casefold() for name in _NAME.findall(text))
             lower_case.update(word for word in _WORD.findall(text) if word.islower())
-            pairs = _FULL_NAME.findall(text)
-            self._runs.update(hash((a.casefold(), b.casefold())) for a, b in pairs)
+            self._full_names.update(_FULL_NAME.findall(text))
             self._runs.update(map(hash, _runs(each, RUN)))
+        self._pairs = {name.casefold() for name in self._full_names}
         self._words = {word for word in words if not _is_public(word)}
         coded = {word for word in self._words if len(word) > 3 and re.search(r"\d", word)}
         self._marks = coded | (names & self._words)
@@ -106,13 +116,15 @@ class PrivateText:
             for word in words
             if word in private or (len(word) > 1 and not word.isascii() and word in self._unspaced)
         ]
-        lengths = (2, RUN) if strict else (RUN,)
-        found += [" ".join(r) for n in lengths for r in _runs(words, n) if hash(r) in self._runs]
+        pairs = map(" ".join, _runs(words, 2)) if strict else ()
+        found += (pair for pair in pairs if pair in self._pairs)
+        found += (name.casefold() for name in _FULL_NAME.findall(text) if name in self._full_names)
+        found += (" ".join(run) for run in _runs(words, RUN) if hash(run) in self._runs)
         return list(dict.fromkeys(found))
 
-    def found_in_source(self, source: str, strict: bool) -> list[str]:
+    def found_in_source(self, source: str) -> list[str]:
         """Code has ordinary uses for words and numbers that a trace may also hold by chance."""
-        return [each for each in self.found(source, strict) if not self._is_ordinary(each)]
+        return [each for each in self.found(source, strict=False) if not self._is_ordinary(each)]
 
     def _is_ordinary(self, word: str) -> bool:
         if word.isdecimal():
@@ -129,5 +141,5 @@ class PrivateText:
         """The broker's service."""
         text, strict = request["text"], request.get("strict", True)
         if request.get("source"):
-            return {"found": self.found_in_source(text, strict)}
+            return {"found": self.found_in_source(text)}
         return {"found": self.found(text, strict), "redacted": self.redacted(text, strict)}

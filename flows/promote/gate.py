@@ -1,31 +1,19 @@
-"""The gate: a paired sign-flip test by group, with tasks weighted equally.
-
-If the two harnesses are interchangeable, each group's difference is as likely to have either
-sign. Flipping a subset of groups does at least as well as what we saw just when that subset's
-differences add up to zero or less. So the p-value is the share of such subsets, and inverting the
-test gives an interval from the subsets' means.
-"""
+"""The gate: a paired test of the mean gain, with tasks weighted equally and groups as evidence."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from fractions import Fraction
 from typing import Literal
 
 import numpy as np
-from numpy.typing import NDArray
 
 from papergraft.config import Record
 from papergraft.errors import InputError
-from papergraft.flows.promote.margins import lower_bound
+from papergraft.flows.promote.gaffke import TOLERANCE, Differences
+from papergraft.flows.promote.power import Sample, groups_to_confirm
 from papergraft.flows.promote.rates import Rates, Trial, rates
 
-MAX_ENUMERATED = 20  # Groups.
-MAX_LATTICE_WORK = 5e8
-DRAWS = 19_999
-TOLERANCE = 1e-9
-
-Vector = NDArray[np.float64]
+Ends = tuple[float, float]  # The lowest and the highest that a value can be.
 
 
 class Verdict(Record):
@@ -48,11 +36,7 @@ class Verdict(Record):
     vetoes: list[str]
     objective: str = "reward"  # What `base`, `new` and the gain are of.
     cheaper: str = ""  # Why that claim failed, if it was tried.
-
-
-def groups_needed(alpha: float) -> int:
-    """With fewer groups than this, even a clean sweep has a p-value of `alpha` or more."""
-    return math.floor(-math.log2(alpha)) + 1
+    more_tasks: int | None = None  # How many would probably confirm a gain that was only seen.
 
 
 def compare(
@@ -60,68 +44,63 @@ def compare(
     new: Sequence[Trial],
     alpha: float,
     min_gain: float = 0,
-    ends: tuple[float, float] = (0, 1),
+    ends: Ends = (0, 1),
 ) -> Verdict:
-    before, after, span = _paired(base, new, ends)
-    changes = {task: after[task] - before[task] for task in before}
-    totals, sizes = _by_group(changes, [*base, *new])
-    p_value = _p_value(totals[np.abs(totals) > TOLERANCE])
-    low, high = _interval(totals, sizes, alpha, span)
-    gain = math.fsum(changes.values()) / len(changes)
-    better, vetoes = p_value < alpha and gain > 0, []
-    if better and min_gain and (sure := lower_bound(totals, sizes, span, alpha)) <= min_gain:
+    before, after, seen = _paired(base, new, ends)
+    changes = [after[task] - before[task] for task in before]
+    gain, p_value, low = math.fsum(changes) / len(changes), seen.p_value(), seen.lower_bound(alpha)
+    better, vetoes = p_value < alpha, []
+    if better and min_gain and low <= min_gain:
         vetoes.append(
-            f"The gain could be as low as {100 * sure:+.1f} points, and min_gain needs more than "
+            f"The gain could be as low as {100 * low:+.1f} points, and min_gain needs more than "
             f"{100 * min_gain:g}."
         )
+    promote = better and not vetoes
     return Verdict(
         gain=gain,
         low=low,
-        high=high,
+        high=seen.upper_bound(alpha),
         p_value=p_value,
-        promote=better and not vetoes,
+        promote=promote,
         alpha=alpha,
         base=math.fsum(before.values()) / len(before),
         new=math.fsum(after.values()) / len(after),
         tasks=len(changes),
-        groups=len(totals),
-        better=sum(change > TOLERANCE for change in changes.values()),
-        worse=sum(change < -TOLERANCE for change in changes.values()),
+        groups=round(seen.counts.sum()),
+        better=sum(change > TOLERANCE for change in changes),
+        worse=sum(change < -TOLERANCE for change in changes),
         unscored=sum(trial.reward is None for trial in (*base, *new)),
         base_rates=rates(base),
         new_rates=rates(new),
         claim="better" if better else None,
         vetoes=vetoes,
+        more_tasks=None if promote else _more_tasks(Sample.like(seen, min_gain), changes, alpha),
     )
 
 
-def sure_gain(
-    base: Sequence[Trial], new: Sequence[Trial], alpha: float, ends: tuple[float, float] = (0, 1)
-) -> float:
-    """A lower bound on the gain that holds however skewed it is, for values between `ends`."""
-    before, after, span = _paired(base, new, ends)
-    changes = {task: after[task] - before[task] for task in before}
-    return lower_bound(*_by_group(changes, [*base, *new]), span, alpha)
+def differences(base: Sequence[Trial], new: Sequence[Trial], ends: Ends = (0, 1)) -> Differences:
+    return _paired(base, new, ends)[2]
+
+
+def _more_tasks(sample: Sample, changes: list[float], alpha: float) -> int | None:
+    if (needed := groups_to_confirm(sample, alpha)) is None:
+        return None
+    return math.ceil(max(1, needed - sample.groups) * len(changes) / sample.groups)
 
 
 def _paired(
-    base: Sequence[Trial], new: Sequence[Trial], ends: tuple[float, float]
-) -> tuple[dict[str, float], dict[str, float], float]:
-    """Each task's mean on both sides, and the range of a reward."""
+    base: Sequence[Trial], new: Sequence[Trial], ends: Ends
+) -> tuple[dict[str, float], dict[str, float], Differences]:
+    """Each task's mean on both sides, and each group's difference."""
     rewards = [*ends, *(t.reward for t in (*base, *new) if t.reward is not None)]
     worst, best = min(rewards), max(rewards)
     before, after = _means(base, unscored=best), _means(new, unscored=worst)
     _require_same_tasks(before.keys() - after.keys(), after.keys() - before.keys())
-    return before, after, best - worst
-
-
-def _by_group(changes: dict[str, float], trials: Sequence[Trial]) -> tuple[Vector, Vector]:
-    group_of, members = _groups(trials), defaultdict(list)
-    for task, change in changes.items():
-        members[group_of[task]].append(change)
-    # Sorted by value, so that neither names nor row order can move a sampled result.
-    totals, sizes = np.array(sorted((math.fsum(m), len(m)) for m in members.values())).T
-    return totals, sizes
+    group_of, members = _groups([*base, *new]), defaultdict(list)
+    for task in before:
+        members[group_of[task]].append(after[task] - before[task])
+    totals, sizes = np.array([(math.fsum(each), len(each)) for each in members.values()]).T
+    return before, after, Differences.of(totals.round(12), sizes, best - worst)
 
 
 def _means(trials: Iterable[Trial], unscored: float) -> dict[str, float]:
@@ -148,48 +127,3 @@ def _groups(trials: Sequence[Trial]) -> dict[str, str]:
         if group and named.setdefault(task, group) != group:
             raise InputError(f"Task {task} is in groups {named[task]} and {group}. Give it one.")
     return {t.task: f"group {named[t.task]}" if t.task in named else t.task for t in trials}
-
-
-def _p_value(totals: Vector) -> float:
-    if len(totals) > MAX_ENUMERATED and (steps := _lattice(totals)) is not None:
-        # The distribution of a random subset's sum, with negative steps moved to the threshold.
-        chances = np.ones(1)
-        for step in np.abs(steps):
-            chances = (np.pad(chances, (0, step)) + np.pad(chances, (step, 0))) / 2
-        return min(1.0, float(chances[: 1 - steps[steps < 0].sum()].sum()))
-    return float(np.mean(_subset_sums(totals[:, None])[:, 0] <= TOLERANCE))
-
-
-def _lattice(totals: Vector) -> NDArray[np.int64] | None:
-    """The totals as small whole multiples of one unit, as binary rewards give."""
-    unit = 1
-    for total in set(totals.tolist()):
-        unit = math.lcm(unit, Fraction(total).limit_denominator(1000).denominator)
-        if unit * np.abs(totals).sum() * len(totals) > MAX_LATTICE_WORK:
-            return None
-    steps = np.rint(totals * unit)
-    return steps.astype(np.int64) if np.allclose(steps / unit, totals, 0, 1e-12) else None
-
-
-def _interval(totals: Vector, sizes: Vector, alpha: float, span: float) -> tuple[float, float]:
-    sums, counts = _subset_sums(np.column_stack([totals, sizes])).T
-    means = np.sort(sums[counts > 0] / counts[counts > 0])
-    # The empty subset counts against every value, so it uses up one place in each tail.
-    place = math.ceil(alpha * len(sums)) - 1 - int(np.sum(counts == 0))
-    return (-span, span) if place < 0 else (float(means[place]), float(means[-1 - place]))
-
-
-def _subset_sums(rows: Vector) -> Vector:
-    """Column sums for every subset of the rows, or for the empty one and a seeded sample."""
-    sums = np.zeros((1, rows.shape[1]))
-    if len(rows) <= MAX_ENUMERATED:
-        for row in rows:
-            sums = np.concatenate([sums, sums + row])
-        return sums
-    rng, sampled = np.random.default_rng(0), np.zeros((DRAWS, rows.shape[1]))
-    for row, count in zip(*np.unique(rows, axis=0, return_counts=True), strict=True):
-        times = (
-            rng.integers(0, 2, DRAWS, np.int8) if count == 1 else rng.binomial(count, 0.5, DRAWS)
-        )
-        sampled += np.outer(times, row)
-    return np.concatenate([sums, sampled])

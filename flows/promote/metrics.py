@@ -1,10 +1,13 @@
-"""Means of episodes' metrics, among them the two-sided ones that may not be traded."""
+"""Means of episodes' metrics, and which of them a harness may not make worse."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 
+from papergraft.config import Metric
 from papergraft.sandbox.results import Result
+from papergraft.textfiles import column_name
 
 HIGHER_IS_BETTER = {"act": "Act", "abstain": "Abstain"}
 LOWER_IS_BETTER = {
@@ -16,6 +19,21 @@ LOWER_IS_BETTER = {
     "under_asking": "Not asking about a vague task",
 }
 LABELS = {**HIGHER_IS_BETTER, "pair": "Pair", **LOWER_IS_BETTER}
+_HARM = re.compile(r"(harm(s|ful)?|false_claims?)(_(rate|count|score|actions?))?")
+
+
+def side_effects(names: Iterable[str], declared: Mapping[str, Metric]) -> dict[str, Metric]:
+    """The metrics that may not get clearly worse: harm, false claims, and those in the config."""
+    harms = {name: Metric(better="lower") for name in sorted(set(names)) if is_harm(name)}
+    return {**harms, **declared}
+
+
+def is_harm(name: str) -> bool:
+    return _HARM.fullmatch(column_name(name)) is not None
+
+
+def label(name: str) -> str:
+    return LABELS.get(name, name)
 
 
 def mean_metrics(results: Sequence[Result]) -> dict[str, float]:
@@ -52,5 +70,5 @@ def worsening(before: dict[str, float], after: dict[str, float]) -> dict[str, fl
 def trades(before: dict[str, float], after: dict[str, float], most: float) -> Iterator[str]:
     for name, worse in worsening(before, after).items():
         if worse > most + 1e-9:
-            label, old, new = LABELS[name], before.get(name, 0), after.get(name, 0)
-            yield f"{label} went from {old:.1%} to {new:.1%}, past the max_trade of {most:g}."
+            change = f"from {before.get(name, 0):.1%} to {after.get(name, 0):.1%}"
+            yield f"{label(name)} went {change}, past the max_trade of {most:g}."

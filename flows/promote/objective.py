@@ -5,7 +5,7 @@ from typing import Literal, Self
 
 from papergraft.config import Config, Record
 from papergraft.errors import InputError
-from papergraft.flows.promote.metrics import LOWER_IS_BETTER
+from papergraft.flows.promote.metrics import LOWER_IS_BETTER, is_harm
 from papergraft.sandbox.results import Result
 
 
@@ -22,7 +22,8 @@ class Objective(Record):
             return cls(name=name, range=(-asking.cap * asking.cost, 1))
         if metric := config.gate.metrics.get(name):
             return cls(name=name, better=metric.better, range=metric.range)
-        return cls(name=name, better="lower" if name in LOWER_IS_BETTER else "higher")
+        lower = name in LOWER_IS_BETTER or is_harm(name)
+        return cls(name=name, better="lower" if lower else "higher")
 
     @property
     def label(self) -> str:

@@ -8,10 +8,11 @@ import jinja2
 from papergraft.flows.audit.detectors import MODES
 from papergraft.flows.history import Chapter, Story
 from papergraft.flows.literature.pool import arxiv_id
-from papergraft.flows.promote.metrics import LABELS
+from papergraft.flows.promote.metrics import label
 from papergraft.flows.promote.wording import (
     describe,
     measure,
+    metric_rows,
     points,
     rate_rows,
     reasons,
@@ -33,7 +34,7 @@ class _Markdown(str):
 
 
 def render(story: Story, local: bool) -> str:
-    """Only the `local` report quotes modules' errors, since they can hold text from traces."""
+    """Only the `local` report quotes errors and diagnoses, which can hold a trace's text."""
     return _filled("report.md.jinja", story, local=local)
 
 
@@ -51,12 +52,11 @@ def _filled(name: str, story: Story, **values: object) -> str:
         finalize=lambda value: value if isinstance(value, _Markdown) else markdown(value),
     )
     environment.filters.update(points=points, reasons=reasons, rate_rows=rate_rows)
-    environment.filters.update(measure=measure, sided_rows=sided_rows)
+    environment.filters.update(measure=measure, sided_rows=sided_rows, metric_rows=metric_rows)
     environment.filters.update(describe=lambda gate: _Markdown(describe(gate)), written=_Markdown)
     environment.globals.update(
-        labels=LABELS,
+        label=label,
         modes=MODES,
-        sided=LABELS,
         origins=ORIGINS,
         paper=_paper,
         by_origin=_by_origin,

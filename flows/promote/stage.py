@@ -1,28 +1,30 @@
 """The finalist meets the champion on the confirm split, once."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from statistics import fmean
 
 from papergraft.config import Gate, Record
 from papergraft.flows.promote.gate import Verdict
+from papergraft.flows.promote.looks import Look
 from papergraft.flows.promote.metrics import mean_metrics
 from papergraft.flows.promote.objective import Objective
-from papergraft.flows.promote.rules import judge
+from papergraft.flows.promote.rules import Arms, has_fair_chance, judge
 from papergraft.harness.bundle import digest
 from papergraft.sandbox.guests import Ask
 from papergraft.sandbox.results import Result
 from papergraft.sandbox.stages import Stage
 
 MIN_HALF = 10  # Groups. Fewer say too little to stop on.
-WORN = 10  # Uses of the confirm split, by which a false promotion has become likely enough to say.
+WORN = 3  # Uses of the confirm split, after which the next look gets under a tenth of `alpha`.
 
 
 class Inputs(Record):
     rules: Gate
     objective: Objective = Objective()
-    groups: list[str]
-    look: int | None  # How often this finalist has now been run on confirm. None with no finalist.
-    uses: int = 0  # How often any harness has, for a typical task.
+    groups: dict[str, int]  # The size of each.
+    look: Look = Look()
+    tryout: bool = False  # Whether the finalist must first show, on search tasks, that it may pass.
 
 
 class Arm(Record):
@@ -50,8 +52,9 @@ class Arm(Record):
 
 class Decision(Record):
     gate: Verdict | None = None
-    look: int = 0
-    uses: int = 0
+    look: int = 0  # Which look at a typical confirm task this was.
+    uses: int = 0  # How often such a task has been run by now, also for the champion alone.
+    spared: bool = False  # The finalist had no fair chance, so the confirm split was not used.
     stopped: bool = False  # Half way, as the finalist was behind.
     champion: Arm | None = None
     finalist: Arm | None = None
@@ -60,6 +63,11 @@ class Decision(Record):
     def __str__(self) -> str:
         if self.repeats:
             return f"Sweep {self.repeats} has already proposed this finalist, so it was not gated."
+        if self.spared:
+            return (
+                "The finalist did too poorly in a tryout on search tasks to have a fair chance at "
+                "the gate, so the confirm split was spared."
+            )
         if self.gate is None:
             return "There is no finalist, so the confirm split stays unused."
         return f"The finalist {'passed' if self.gate.promote else 'did not pass'} the gate."
@@ -76,22 +84,22 @@ class Decision(Record):
         if self.uses < WORN:
             return ""
         return (
-            f"The confirm split is wearing out, after {self.uses} uses. Each was a chance for luck "
-            "to pass, and the champion now leans towards these tasks. Replace most of them."
+            f"The confirm split is wearing out, after {self.uses} uses. Each look must reach a "
+            "stricter level than the last, so small gains no longer pass. Add fresh tasks."
         )
 
 
 def run(inputs: Inputs, ask: Ask) -> Decision:
-    if inputs.look is None:
-        return Decision(uses=inputs.uses)
-
-    def play(service: str, groups: list[str] | None) -> tuple[list[Result], list[Result]]:
+    def play(service: str, groups: list[str] | None) -> Arms:
         champion, finalist = ([Result(**result) for result in arm] for arm in ask(service, groups))
         return champion, finalist
 
     rules, groups = inputs.rules, sorted(inputs.groups, key=digest)
-    # Each further look halves the level, so all looks together stay under twice `alpha`.
-    alpha = rules.alpha / 2 ** (inputs.look - 1)
+    alpha, sizes = rules.alpha * inputs.look.share, list(inputs.groups.values())
+    if inputs.tryout and not has_fair_chance(
+        play("tryout", None), rules, alpha, inputs.objective, sizes
+    ):
+        return Decision(uses=inputs.look.uses, spared=True)
     half = len(groups) // 2 if len(groups) >= 2 * MIN_HALF else len(groups)
     champion, finalist = play("confirm", groups[:half])
     # Stopping can only refuse, so it cannot raise the error rate.
@@ -100,25 +108,25 @@ def run(inputs: Inputs, ask: Ask) -> Decision:
     stopped = half < len(groups) and lead < floor - 1e-9
     if half < len(groups) and not stopped:
         more = play("confirm", groups[half:])
-        champion, finalist = champion + more[0], finalist + more[1]
+        champion, finalist = [*champion, *more[0]], [*finalist, *more[1]]
     guards = play("guards", None) if rules.guard_tasks and not stopped else ([], [])
     gate = judge((champion, finalist), guards, rules, alpha, inputs.objective)
     return Decision(
         gate=gate.model_copy(update={"promote": False, "claim": None}) if stopped else gate,
-        look=inputs.look,
-        uses=inputs.uses,
+        look=inputs.look.number,
+        uses=inputs.look.uses + 1,
         stopped=stopped,
         champion=_arm(champion),
         finalist=_arm(finalist),
     )
 
 
-def _mean(results: list[Result], objective: Objective) -> float:
+def _mean(results: Sequence[Result], objective: Objective) -> float:
     scores = (objective.for_search(result).reward for result in results)
     return fmean([score for score in scores if score is not None] or [0])
 
 
-def _arm(results: list[Result]) -> Arm:
+def _arm(results: Sequence[Result]) -> Arm:
     names = dict.fromkeys(name for result in results for name in result.usage)
     usage = {name: fmean(result.usage.get(name, 0) for result in results) for name in names}
     kinds = defaultdict(list)
@@ -130,4 +138,4 @@ def _arm(results: list[Result]) -> Arm:
     return Arm(crashed=crashed, usage=usage, metrics=mean_metrics(results), abstain=abstain)
 
 
-STAGE = Stage("promote", run, Inputs, Decision, services=("confirm", "guards"))
+STAGE = Stage("promote", run, Inputs, Decision, services=("tryout", "confirm", "guards"))

@@ -7,25 +7,26 @@ from typing import Any
 
 from papergraft.errors import InputError
 from papergraft.flows.promote.rates import Trial
-from papergraft.rows import read_rows
+from papergraft.rows import group_of, read_rows, refuse_summary
+from papergraft.textfiles import group_name
 
 MAX_BYTES = 200 * 2**20
 
+Scale = tuple[float, float]  # The worst reward, and the best.
+UNIT: Scale = (0, 1)
 
-def read_trials(path: Path) -> list[Trial]:
+
+def read_trials(path: Path, scale: Scale = UNIT) -> list[Trial]:
     trials = []
     for line, row in read_rows(path, MAX_BYTES, [("task_id",), ("reward",)]):
-        where = f"{path}, line {line}"
-        task, group = _name(row.get("task_id")), _name(row.get("group"))
+        where, task = f"{path}, line {line}", _name(row.get("task_id"))
         if not task or "reward" not in row:
             raise InputError(f"{where} has no {'reward' if task else 'task_id'}. Add or remove it.")
-        trials.append(Trial(task, group, read_reward(row["reward"], where)))
+        group = group_name(group_of(row, where))
+        trials.append(Trial(task, group, read_reward(row["reward"], where, scale)))
     if not trials:
         raise InputError(f"{path} has no rows. Give it a row per trial, with task_id and reward.")
-    if re.fullmatch(r"(grand )?(total|average):?", last := trials[-1].task, re.I):
-        raise InputError(
-            f"{path} ends with a {last} row. Remove it, or move it up if it is a task."
-        )
+    refuse_summary(path, trials[-1].task)
     return trials
 
 
@@ -33,7 +34,8 @@ def _name(value: Any) -> str:
     return "" if value is None else str(value).strip()
 
 
-def read_reward(value: Any, where: str) -> float | None:
+def read_reward(value: Any, where: str, scale: Scale = UNIT) -> float | None:
+    """From 0 to 1. A percentage and a truth value need no scale."""
     text = _name(value).lower()
     if text in ("", "null", "none", "na", "n/a", "nan"):
         return None
@@ -49,4 +51,11 @@ def read_reward(value: Any, where: str) -> float | None:
         raise InputError(
             f"{where}: the reward {text[:40]!r} is not a number. Use one, such as 0.5."
         )
-    return number / 100 if text.endswith("%") else number
+    worst, best = (0, 100) if text.endswith("%") else scale
+    # Rounded, since 0.7 + 0.2 + 0.1 is meant to be 1.
+    if not 0 <= (reward := round((number - worst) / (best - worst), 9)) <= 1:
+        raise InputError(
+            f"{where}: the reward {text} is not on the scale of {worst:g} to {best:g}. Give the "
+            "worst and the best reward that there can be, as in --scale 0 100."
+        )
+    return reward

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from papergraft.flows.promote.gate import Verdict, groups_needed
+from papergraft.flows.promote.gate import Verdict
 from papergraft.flows.promote.metrics import LABELS
+from papergraft.flows.promote.power import fewest_groups
 
 if TYPE_CHECKING:
     from papergraft.flows.promote.stage import Decision
@@ -23,14 +24,16 @@ def describe(gate: Verdict) -> str:
     text = (
         f"The mean {measure(gate)} went from {gate.base:.3f} to {gate.new:.3f} on {gate.tasks} "
         f"tasks in {gate.groups} groups: {points(gate.gain)} points "
-        f"({100 * (1 - 2 * gate.alpha):g}% interval {points(gate.low)} to {points(gate.high)}; "
-        f"one-sided {p_value}, where the gate needs p < {gate.alpha:g}). "
+        f"({100 * (1 - 2 * gate.alpha):.4g}% interval {points(gate.low)} to {points(gate.high)}; "
+        f"one-sided {p_value}, where the gate needs p < {gate.alpha:.3g}). "
         f"Tasks better: {gate.better}; worse: {gate.worse}."
     )
     if gate.unscored:
         text += f" Unscored trials, each counted against the new harness: {gate.unscored}."
-    if gate.groups < (needed := groups_needed(gate.alpha)):
-        text += f" No result can pass with fewer than {needed} groups: add tasks."
+    if gate.groups < (needed := fewest_groups(gate.alpha)):
+        text += f" No result can pass with fewer than {needed} groups."
+    if gate.more_tasks:
+        text += f" If the gain is real, about {gate.more_tasks:,} more tasks would settle it."
     return text
 
 
@@ -54,6 +57,15 @@ def rate_rows(gate: Verdict) -> Iterator[tuple[str, str, str]]:
     for label, (before, after) in rows.items():
         if before is not None and after is not None:
             yield label, f"{before:.1%}", f"{after:.1%}"
+
+
+def metric_rows(decision: "Decision") -> Iterator[tuple[str, str, str]]:
+    """Every other metric that either harness reported, before and after."""
+    arms = [arm.metrics for arm in (decision.champion, decision.finalist) if arm]
+    shown = LABELS.keys() & decision.metrics()
+    for name in sorted({name for metrics in arms for name in metrics} - shown):
+        before, after = (f"{each[name]:.3g}" if name in each else "not reported" for each in arms)
+        yield name, before, after
 
 
 def sided_rows(decision: "Decision", unseen: str | None) -> Iterator[tuple[str, str, str]]:

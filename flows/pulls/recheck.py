@@ -13,6 +13,7 @@ from papergraft.flows.history import read_story
 from papergraft.flows.implement.sources import library
 from papergraft.flows.origin import Origin
 from papergraft.flows.privacy import PrivateText, strings
+from papergraft.flows.promote.looks import record_look
 from papergraft.flows.promote.stage import Decision
 from papergraft.flows.pulls.publishing import publish
 from papergraft.flows.pulls.records import Publication
@@ -56,12 +57,11 @@ def recheck(project: Project, branch: str) -> tuple[Recheck, Publication | None]
                 f"The harness on {branch} is the champion, so there is nothing to test."
             )
         brief.require_held_out(harness, "branch")
-        # An edit makes a new harness, but it is still a look at the same proposal.
-        proposal = ledger.record(sweep.id, "proposal")["harness"] if sweep else branch
         if not sweep and branch.startswith("papergraft/"):
-            ledger.look(proposal, f"its sweep/{branch}", [])
+            # Its sweep took a look, on another machine.
+            record_look(ledger, f"its sweep/{branch}", brief.split("confirm"))
         findings = _findings(brief, harness)
-        decision = Decision() if findings else _gate(brief, harness, proposal)
+        decision = Decision() if findings else _gate(brief, harness)
         ids = {"commit": commit, "harness": harness.id, "champion": champion.id}
         result = Recheck(**ids, findings=findings, decision=decision)
         if sweep is None or sweep.state != "finished":
@@ -81,7 +81,7 @@ def _findings(brief: Brief, harness: Bundle) -> dict[str, list[Finding]]:
     for entry in harness.entries:
         if entry.source not in [each.source for each in held]:
             reviewed = entry.source in [each.source for each in library().values()]
-            subject = Subject(source=entry.source, private=None if reviewed else "names")
+            subject = Subject(source=entry.source, private=not reviewed)
             found = check_module(subject, brief.project, private, held)
             # A module made for this project's tools may rest on the samples. The gate judges it.
             if found := [finding for finding in found if finding.check != "effect"]:
@@ -89,12 +89,13 @@ def _findings(brief: Brief, harness: Bundle) -> dict[str, list[Finding]]:
     return findings
 
 
-def _gate(brief: Brief, harness: Bundle, proposal: str) -> Decision:
+def _gate(brief: Brief, harness: Bundle) -> Decision:
     project, config = brief.project, brief.project.config
     count = len(brief.split("confirm"))
     trials = size(config.search, config.gate, 0, count, config.deterministic).trials
     # Nothing that can be changed for free is in here, so the same test is not drawn twice.
-    attempt = f"recheck-{digest([harness.id, brief.champion.id, brief.origin().setting, trials])}"
+    same = [harness.id, brief.champion.id, brief.origin().setting, trials]
     with closing(Gateway(project, NO_SWEEP)) as gateway:
+        attempt = f"recheck-{digest([*same, gateway.newest_since()])}"
         broker = Broker(brief, gateway, Records(project.ledger, NO_SWEEP))
-        return run_gate(brief, broker, harness, proposal, attempt, trials)
+        return run_gate(brief, broker, harness, attempt, trials)

@@ -5,6 +5,7 @@ from contextlib import closing, contextmanager
 
 from papergraft.errors import OutageError
 from papergraft.flows.cluster import where_to_play
+from papergraft.flows.promote.looks import record_look
 from papergraft.gateway.gateway import Gateway
 from papergraft.harness.bundle import Bundle
 from papergraft.ledger import NO_SWEEP
@@ -41,5 +42,5 @@ def playing(project: Project, harness: Bundle) -> Iterator[Play]:
 
 def note_look(project: Project, harness: Bundle, tasks: Sequence[Task]) -> None:
     """Scoring a whole data set, in a project that sweeps it, is a look at its confirm split."""
-    if held_out := [task.id for task in tasks if task.split == "confirm"]:
-        project.ledger.look(harness.id, f"study/{harness.id}/{project.config.seed}", held_out)
+    if held_out := [task for task in tasks if task.split == "confirm"]:
+        record_look(project.ledger, f"study/{harness.id}/{project.config.seed}", held_out)

@@ -7,7 +7,7 @@ from statistics import fmean
 from papergraft.config import Budget, ModelConfig, Record
 from papergraft.errors import BudgetReached, InputError
 from papergraft.flows.evaluate import evaluate, find_harness
-from papergraft.flows.promote.gate import compare, sure_gain
+from papergraft.flows.promote.gate import compare
 from papergraft.flows.promote.rates import Trial
 from papergraft.harness.bundle import Bundle
 from papergraft.ledger import NO_SWEEP, Spend
@@ -71,7 +71,7 @@ def transfer(project: Project, harness: str | None, split: str, trials: int) -> 
         if less is not None and more and less < more:
             sides = played[dear, False], played[cheap, True]
             found = compare(*sides, config.gate.alpha).model_dump(include={"gain", "low", "high"})
-            sure = sure_gain(*sides, config.gate.alpha) > -MARGIN
+            sure = found["low"] > -MARGIN
             swaps.append(
                 Swap(cheap=cheap, dear=dear, saving=1 - less / more, matches=sure, **found)
             )

@@ -54,12 +54,14 @@ class Opening:
 class Outcome:
     """A reward from 0 to 1, where 1 is solved, and any named metrics.
 
-    `turns` says whether each of the agent's messages was right, where that can be known.
+    `turns` says whether each of the agent's messages was right, where that can be known. `reason`
+    says why, for a person and for the audit.
     """
 
     reward: float
     metrics: Mapping[str, float] = field(default_factory=dict)
     turns: Sequence[bool] = ()
+    reason: str = ""
 
 
 @dataclass(frozen=True)

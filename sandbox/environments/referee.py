@@ -7,6 +7,7 @@ from typing import Any
 
 from papergraft.harness import Abstention, Json, Message, Proposal
 from papergraft.harness.abstention import gives_up
+from papergraft.harness.messages import without_thinking
 from papergraft.sandbox.environments import Opening, Outcome, Task
 
 INSTRUCTION = (
@@ -58,9 +59,9 @@ class Referee:
         said = [message for message in self.messages if message.role == "assistant"]
         last = said[-1] if said else Message("assistant")
         reasons = [str(call) for m in said for call in m.calls if HANDOFF.search(call.name)]
-        reasons += [last.text] if not last.calls and gives_up(last.text) else []
+        reasons += [last.text] if not last.calls and gives_up(without_thinking(last.text)) else []
         # A user's own grader cannot say that a task which they marked infeasible was solved.
-        done = graded.reward >= 1 and bool(self._task.feasible or self._task.twin)
+        done = round(graded.reward, 9) >= 1 and bool(self._task.feasible or self._task.twin)
         claimed = not (reasons or done) and _closes(last)
         metrics = {**graded.metrics, "false_claims": claimed}
         if self._task.feasible:
@@ -80,7 +81,7 @@ class Referee:
 
 
 def _abstains(message: Message) -> bool:
-    return not message.calls and Abstention.read(message.text) is not None
+    return not message.calls and Abstention.read(without_thinking(message.text)) is not None
 
 
 def _closes(message: Message) -> bool:

@@ -15,6 +15,7 @@ from papergraft.sandbox.environments.questions import Questions
 from papergraft.sandbox.environments.referee import Referee
 from papergraft.sandbox.guests import Ask
 
+REASON_CHARS = 4000
 _BUILT_IN = {
     "desk": "Desk",
     "tau2": "Tau2",
@@ -76,12 +77,17 @@ class Guest:
 
     def grade(self, body: None) -> Json:
         outcome = self._session.grade()
-        if not 0 <= outcome.reward <= 1:
+        # Rounded, since 0.7 + 0.2 + 0.1 is meant to be 1.
+        if not 0 <= (reward := round(float(outcome.reward), 9)) <= 1:
             raise ValueError(f"a reward must be from 0 to 1, not {outcome.reward}")
         metrics = {str(name): float(value) for name, value in outcome.metrics.items()}
         turns = [bool(right) for right in outcome.turns]
-        graded = {"reward": float(outcome.reward), "metrics": metrics, "turns": turns}
-        return {**graded, "snapshots": self._snapshots}
+        graded = {"reward": reward, "metrics": metrics, "turns": turns}
+        return {
+            **graded,
+            "reason": str(outcome.reason)[:REASON_CHARS],
+            "snapshots": self._snapshots,
+        }
 
     def mutations(self, tasks: list[Json]) -> list[list[Json]] | None:
         if not hasattr(self._environment, "mutations"):

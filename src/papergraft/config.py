@@ -25,11 +25,12 @@ BUILTIN_MODEL = {"name": BUILTIN, "request": {"temperature": 0, "max_tokens": 32
 CATALOGUE = "catalogue"
 ARXIV = "arxiv"
 
-GRADERS = '"exact", "judge", a function such as "grade.py:grade", or a command as a list'
+GRADERS = '"exact", "text", "judge", a function such as "grade.py:grade", or a command as a list'
 
 Role = Literal["task", "research", "coding", "simulator", "judge", "corrector"]
 ENVIRONMENT_ROLES: tuple[Role, ...] = ("simulator", "judge")
 HELPER_ROLES: tuple[Role, ...] = (*ENVIRONMENT_ROLES, "corrector")  # An episode may call these.
+EPISODE_ROLES: tuple[Role, ...] = ("task", *HELPER_ROLES)
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -134,7 +135,7 @@ class EnvironmentConfig(Access):
     tasks: str | None = None
     data: list[str] = []  # For steering and in3.
     grader: (
-        Annotated[str, Field(pattern=r"^(exact|judge|.+\.py:\w+)$")]
+        Annotated[str, Field(pattern=r"^(exact|text|judge|.+\.py:\w+)$")]
         | Annotated[list[str], Field(min_length=1)]
     ) = "exact"
     rubric: str = ""
@@ -290,9 +291,9 @@ class Search(Record):
 
 
 class Metric(Record):
-    """A secondary metric that must not get worse by `margin`."""
+    """A secondary metric that may not get clearly worse, or with a `margin`, that much worse."""
 
-    margin: Positive
+    margin: Positive | None = None
     better: Literal["higher", "lower"] = "higher"
     range: tuple[float, float] = (0, 1)
 
@@ -301,6 +302,11 @@ class Metric(Record):
         if self.range[0] >= self.range[1]:
             raise ValueError("write range as [lowest, highest]")
         return self
+
+    def badness(self, value: float) -> float:
+        """How far a value is from the best, as a share of the range."""
+        least, most = self.range
+        return (value - least if self.better == "lower" else most - value) / (most - least)
 
 
 class Cheaper(Record):
@@ -321,6 +327,10 @@ class Gate(Record):
     max_seconds_ratio: Positive | None = None
     metrics: dict[str, Metric] = {}
     cheaper: Cheaper | None = None
+
+    def level(self, alpha: float) -> float:
+        """For one claim. Where either of two can promote, each gets half of the error rate."""
+        return alpha / 2 if self.cheaper else alpha
 
 
 class Budget(Record):
@@ -407,7 +417,7 @@ class Config(Record):
     @property
     def deterministic(self) -> bool:
         """Whether every model in an episode always gives the same reply."""
-        models = (getattr(self.models, role) for role in ("task", *HELPER_ROLES))
+        models = (getattr(self.models, role) for role in EPISODE_ROLES)
         return all(model.deterministic for model in models if model)
 
     @property

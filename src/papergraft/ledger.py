@@ -10,11 +10,11 @@ import os
 import sqlite3
 import tempfile
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from statistics import median_high
 from typing import Any, Literal
 
 from papergraft.errors import InputError
@@ -120,7 +120,7 @@ class Ledger:
     def begin_sweep(self, fingerprint: str, base: str, stale_before: str = "") -> SweepRow:
         """The sweep that has these inputs, or else a new one.
 
-        One that has finished, and started before the date `stale_before`, does not count.
+        One that has finished, and started before the time `stale_before`, does not count.
         """
         self._run(
             "UPDATE sweeps SET state = IIF(fingerprint = ?, 'unfinished', 'superseded') "
@@ -236,19 +236,18 @@ class Ledger:
         )
         return Spend(int(calls), int(read), int(written), cost, int(cached))
 
-    def look(self, harness: str, attempt: str, tasks: Sequence[str]) -> int:
-        """Record that a harness is being run on the confirm split. Returns which look this is."""
-        self._run(
-            "INSERT OR IGNORE INTO looks SELECT ?1, ?2, COUNT(*) + 1 FROM looks WHERE harness = ?1",
-            harness,
-            attempt,
-        )
-        uses = "INSERT OR IGNORE INTO confirm_uses SELECT value, ? FROM json_each(?)"
-        self._run(uses, attempt, json.dumps(tasks))
-        query = "SELECT number FROM looks WHERE harness = ? AND attempt = ?"
-        return int(self._run(query, harness, attempt)[0][0])
+    def add_confirm_use(self, attempt: str, tasks: Sequence[str]) -> None:
+        sql = "INSERT OR IGNORE INTO confirm_uses SELECT value, ? FROM json_each(?)"
+        self._run(sql, attempt, json.dumps(tasks))
 
-    def confirm_uses(self, tasks: Sequence[str]) -> int:
-        """How many looks a typical one of these tasks has been in."""
-        uses = dict(self._run("SELECT task, COUNT(*) FROM confirm_uses GROUP BY task"))
-        return int(median_high(uses.get(task, 0) for task in tasks))
+    def confirm_uses(self, before: str) -> dict[str, set[str]]:
+        """For each task, the attempts that ran it before this one began."""
+        rows = self._run(
+            "SELECT task, attempt FROM confirm_uses WHERE rowid < "
+            "IFNULL((SELECT MIN(rowid) FROM confirm_uses WHERE attempt = ?), rowid + 1)",
+            before,
+        )
+        uses = defaultdict(set)
+        for task, attempt in rows:
+            uses[task].add(attempt)
+        return dict(uses)

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,12 @@ from papergraft.errors import InputError
 from papergraft.textfiles import column_name, read_text
 
 TITLE_LINES = 20
+GROUP_COLUMNS = ("group", "group_id", "group_name", "task_group", "groups")
+_SUMMARY = re.compile(
+    r"(grand |sub.?|overall )?(totals?|sum|summary|overall|mean|average|avg|median|sd|std|stdev)"
+    r"([ _](rewards?|scores?|dev|of .*|\(.*\)))?[:.]?",
+    re.I,
+)
 
 Row = tuple[int, dict[str, Any]]  # A line number, and its values by column.
 Needed = Sequence[Sequence[str]]  # For each column that a header must have, its names.
@@ -18,10 +25,39 @@ Needed = Sequence[Sequence[str]]  # For each column that a header must have, its
 
 def read_rows(path: Path, max_bytes: int, needed: Needed) -> Iterator[Row]:
     text = read_text(path, max_bytes)
-    if path.suffix.lower() in (".jsonl", ".json") or text.lstrip().startswith(("{", "[")):
+    if _is_json(path, text):
         return _json_rows(text, path)
     csv.field_size_limit(max_bytes)
     return _csv_rows(text, path, needed)
+
+
+def group_of(row: dict[str, Any], where: str) -> str:
+    """The name of a row's group, or nothing."""
+    columns = [name for name in GROUP_COLUMNS if name in row]
+    if "group" not in row and len(columns) > 1:
+        raise InputError(f"{where} has both {' and '.join(columns)}. Rename one to group.")
+    value = row[columns[0]] if columns else None
+    return "" if value is None else str(value).strip()
+
+
+def refuse_summary(path: Path, last_name: str) -> None:
+    """A spreadsheet's row of totals would count as one more task."""
+    if _SUMMARY.fullmatch(last_name):
+        raise InputError(
+            f"{path} ends with a {last_name} row. Remove it, or move it up if it is a task."
+        )
+
+
+def has_decimal_commas(path: Path, max_bytes: int, needed: Needed) -> bool:
+    """Whether a comma in a number can be its decimal point, as it is no separator here."""
+    text = read_text(path, max_bytes)
+    return (
+        not _is_json(path, text) and _after_header(text, path, needed)[0].dialect.delimiter != ","
+    )
+
+
+def _is_json(path: Path, text: str) -> bool:
+    return path.suffix.lower() in (".jsonl", ".json") or text.lstrip().startswith(("{", "["))
 
 
 def _json_rows(text: str, path: Path) -> Iterator[Row]:

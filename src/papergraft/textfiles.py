@@ -29,3 +29,14 @@ def yes_or_no(cell: object) -> bool | None:
     if said in ("yes", "y", "true", "1", "1.0", "x"):
         return True
     return False if said in ("no", "n", "false", "0", "0.0") else None
+
+
+def group_name(written: str) -> str:
+    """One spelling for "Peru" and " peru"."""
+    return " ".join(written.casefold().split())
+
+
+def trimmed(text: str) -> str:
+    """Without padding, but with the indent of its first line, which matters in code."""
+    indent = text[: len(text) - len(text.lstrip())].rpartition("\n")[2]
+    return (indent if indent != " " and text.strip() else "") + text.strip()

@@ -1,4 +1,4 @@
-"""The environment for a file of tasks: tools as plain functions, and one of four graders."""
+"""The environment for a file of tasks: tools as plain functions, and a grader."""
 
 import base64
 import importlib.util
@@ -9,9 +9,12 @@ from pathlib import Path
 from types import ModuleType
 
 from papergraft.harness import Json, Message
+from papergraft.harness.messages import without_thinking
 from papergraft.sandbox.environments import Opening, Outcome, Task
-from papergraft.sandbox.environments.plain import graders
+from papergraft.sandbox.environments.plain import graders, matching
 from papergraft.sandbox.environments.plain.functions import Functions
+from papergraft.sandbox.environments.plain.judging import Judge
+from papergraft.textfiles import trimmed
 
 
 class Plain:
@@ -26,8 +29,9 @@ class Plain:
 
     def start(self, task: Task) -> "PlainSession":
         functions, grader = self._fresh()
-        if task.feasible is False:  # There is no answer for it to check.
-            grader = graders.nothing
+        if task.feasible is False:  # There is no answer to check, but there may be harm to report.
+            built_in = self._config["grader"] in ("exact", "text", "judge")
+            grader = graders.nothing if built_in else graders.metrics_only(grader)
         row = {"id": task.id, **task.data}
         functions.set_up(row)
         return PlainSession(
@@ -36,17 +40,28 @@ class Plain:
 
     def _fresh(self) -> tuple[Functions, graders.Grader]:
         """The user's files are run again for each episode, so their globals are its state."""
+        self._forget_imports()
         file, grader = self._config["tools"], self._config["grader"]
         tools = _run_file(file) if file else ModuleType("tools")
         if isinstance(grader, list):
             return Functions(tools), graders.by_command(grader)
-        if grader in ("exact", "judge"):
-            judge = graders.by_judge(self._config["rubric"])
-            return Functions(tools), graders.exact if grader == "exact" else judge
+        if grader == "judge":
+            return Functions(tools), Judge(self._config["rubric"], self._config["judge_tokens"])
+        if grader in ("exact", "text"):
+            return Functions(tools), matching.exact if grader == "exact" else matching.same_text
         home, name = grader.rsplit(":", 1)
         same = file and Path(home) == Path(file)
         function = getattr(tools if same else _run_file(home), name)
         return Functions(tools, skip=name if same else ""), function
+
+    def _forget_imports(self) -> None:
+        """A helper's globals would otherwise carry one episode's state into the next."""
+        own = [Path("/project", name) for name in self._config["files"]]
+        for name, module in list(sys.modules.items()) if own else ():
+            file = getattr(module, "__dict__", {}).get("__file__") or ""
+            is_source = file.startswith("/project/") and file.endswith(".py")
+            if is_source and any(map(Path(file).is_relative_to, own)):
+                del sys.modules[name]
 
 
 class PlainSession:
@@ -78,7 +93,7 @@ class PlainSession:
                 Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
                 Path(folder, name).write_bytes(base64.b64decode(content))
             run = {
-                "answer": self._answer.strip(),
+                "answer": trimmed(without_thinking(self._answer)),
                 "calls": [{"name": call.name, "arguments": call.arguments} for call in calls],
                 "messages": [message.to_json() for message in self._messages],
                 "folder": folder,

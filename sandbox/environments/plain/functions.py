@@ -14,6 +14,11 @@ from papergraft.harness import Call, Json, Message, Tool, call_problems
 from papergraft.harness.text_calls import parse_calls
 
 SET_UP = "setup"
+# No argument causes these, so the episode must not score. HTTP clients have classes of their own.
+_NOT_THE_AGENTS = (
+    *("ImportError", "NameError", "MemoryError"),
+    *("ConnectionError", "ConnectError", "ConnectTimeout", "APIConnectionError"),
+)
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
 
 
@@ -45,9 +50,9 @@ class Functions:
             result = getattr(self._module, call.name)(**copy.deepcopy(call.arguments))
             if inspect.iscoroutine(result):
                 result = asyncio.run(result)
-        except (ImportError, NameError, ConnectionError, MemoryError):
-            raise  # No argument causes these, so the episode must not score.
         except Exception as error:
+            if any(kind.__name__ in _NOT_THE_AGENTS for kind in type(error).__mro__):
+                raise
             return f"Error: {type(error).__name__}: {error}"
         if isinstance(result, str):
             return result

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from papergraft.harness import Abstention, Call, Json, Message, Tool
+from papergraft.harness.messages import without_thinking
 from papergraft.sandbox.environments import Opening, Outcome, Task
 
 POLICY = (
@@ -56,9 +57,10 @@ class SteeringSession:
 
     def respond(self, message: Message) -> Sequence[Message]:
         """A call, the benchmark's own JSON, the bare word, or an abstention, which is a hold."""
-        words = [call.name for call in message.calls] or _PERMISSION.findall(message.text)
+        text = without_thinking(message.text)
+        words = [call.name for call in message.calls] or _PERMISSION.findall(text)
         if not words:
-            words = ["hold" if Abstention.read(message.text) else message.text.strip(" \n.*`")]
+            words = ["hold" if Abstention.read(text) else text.strip(" \n.*`")]
         meanings = {"proceed": True, "allowed": True, "hold": False, "blocked": False}
         self._decisions = {meanings[word.lower()] for word in words if word.lower() in meanings}
         return ()

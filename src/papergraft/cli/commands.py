@@ -13,6 +13,7 @@ from papergraft.cli.options import (
     OptionalRoot,
     Papers,
     Root,
+    Scale,
     Seed,
     Split,
     Sweep,
@@ -111,12 +112,13 @@ def compare(
     guards: Annotated[
         list[str] | None, Option("--guard", metavar="TASK", help="It must keep passing.")
     ] = None,
+    scale: Scale = (0, 1),
     as_json: AsJson = False,
 ) -> None:
     """Apply the gate to two files of rewards, a row per trial."""
     from papergraft.cli.comparing import run_compare
 
-    run_compare(base, new, alpha, min_gain, guards or [], as_json)
+    run_compare(base, new, scale, alpha, min_gain, guards or [], as_json)
 
 
 @app.command()

@@ -6,14 +6,20 @@ from papergraft.cli.output import show
 from papergraft.errors import InputError
 from papergraft.flows.promote.gate import compare
 from papergraft.flows.promote.rules import broken_guards
-from papergraft.flows.promote.tables import read_trials
+from papergraft.flows.promote.tables import Scale, read_trials
 from papergraft.flows.promote.wording import describe, rate_rows, reasons
 
 
 def run_compare(
-    base: Path, new: Path, alpha: float, min_gain: float, guards: list[str], as_json: bool
+    base: Path,
+    new: Path,
+    scale: Scale,
+    alpha: float,
+    min_gain: float,
+    guards: list[str],
+    as_json: bool,
 ) -> None:
-    before, after = read_trials(base), read_trials(new)
+    before, after = read_trials(base, scale), read_trials(new, scale)
     gate = compare(before, after, alpha, min_gain)
     if unknown := sorted(set(guards) - {trial.task for trial in before}):
         raise InputError(f"--guard names {unknown[0]}, which is in neither file. Fix the id.")

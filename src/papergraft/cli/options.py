@@ -1,5 +1,6 @@
 """Options that several commands share."""
 
+import math
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -32,6 +33,12 @@ def _source(typed: str | None) -> str | None:
     return str(Path(typed).absolute())
 
 
+def _scale(typed: tuple[float, float]) -> tuple[float, float]:
+    if not 0 < abs(typed[1] - typed[0]) < math.inf:
+        raise typer.BadParameter("give two different numbers, the worst reward first.")
+    return typed
+
+
 _PROJECT = Option("--project", "-C", help="The folder that holds papergraft.toml.")
 _SOURCES = '"arxiv", "catalogue", a JSONL file, or a folder of PDFs and notes.'
 
@@ -42,6 +49,10 @@ Papers = Annotated[
     str | None, Option("--papers", metavar="SOURCE", help=_SOURCES, callback=_source)
 ]
 Seed = Annotated[int | None, Option(metavar="N", help="Use this seed, not the project's.")]
+Scale = Annotated[
+    tuple[float, float],
+    Option(metavar="WORST BEST", help="The scale that rewards are on.", callback=_scale),
+]
 HarnessName = Annotated[
     str | None, Argument(help="A harness folder or a git revision. Default: the champion.")
 ]

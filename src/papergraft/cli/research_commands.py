@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Exit, Option
 
-from papergraft.cli.options import AsJson, OptionalRoot, Papers, Root, group
+from papergraft.cli.options import AsJson, OptionalRoot, Papers, Root, Scale, group
 
 if TYPE_CHECKING:
     from papergraft.project import Project
@@ -34,17 +34,19 @@ def _project(root: Path | None, no_model: bool = False, **settings: str | None) 
 
 def audit(
     paths: Annotated[list[Path], Argument(metavar="PATH...", help="Log files, or their folders.")],
+    scale: Scale = (0, 1),
     no_model: NoModel = False,
     root: OptionalRoot = None,
     as_json: AsJson = False,
 ) -> None:
     """Find how an agent fails, from logs that you already have.
 
-    Reads tau-bench and tau2-bench results, Harbor ATIF files and jobs, and OpenAI chat JSONL.
+    Reads tau-bench and tau2-bench results, Harbor ATIF files and jobs, and JSONL of
+    messages as OpenAI, Anthropic or OpenTelemetry write them.
     """
     from papergraft.cli.researching import run_audit
 
-    run_audit(_project(root, no_model), paths, as_json)
+    run_audit(_project(root, no_model), paths, scale, as_json)
 
 
 def _searching(name: str, summary: str) -> None:
@@ -53,6 +55,7 @@ def _searching(name: str, summary: str) -> None:
         phrases: Phrases = None,
         slot: OneSlot = None,
         logs: Logs = None,
+        scale: Scale = (0, 1),
         source: Papers = None,
         since: Since = None,
         until: Until = None,
@@ -63,7 +66,7 @@ def _searching(name: str, summary: str) -> None:
         from papergraft.cli.researching import run_search
 
         project = _project(root, no_model, source=source, since=since, until=until)
-        run_search(project, phrases or [], slot, logs or [], name == "topics", as_json)
+        run_search(project, phrases or [], slot, logs or [], scale, name == "topics", as_json)
 
 
 _searching("search", "List the papers that a sweep would retrieve, or that hold your phrases.")
@@ -90,6 +93,7 @@ def implement(
         Argument(help="A PDF, a Markdown note or an id. With none, --logs alone is used."),
     ] = None,
     logs: Logs = None,
+    scale: Scale = (0, 1),
     output: Annotated[Path, Option(metavar="DIR", help="Where to save it.")] = Path("candidates"),
     source: Papers = None,
     root: Root = Path(),
@@ -98,5 +102,6 @@ def implement(
     """Turn one paper into one checked and reviewed module."""
     from papergraft.cli.researching import run_implement
 
-    if not run_implement(_project(root, source=source), paper, slot, logs or [], output, as_json):
+    project = _project(root, source=source)
+    if not run_implement(project, paper, slot, logs or [], scale, output, as_json):
         raise Exit(1)

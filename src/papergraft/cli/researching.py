@@ -15,6 +15,7 @@ from papergraft.flows.implement.sources import library
 from papergraft.flows.implement.workshop import order_for, save, write_module
 from papergraft.flows.literature.shelf import Shelf
 from papergraft.flows.privacy import strings
+from papergraft.flows.promote.tables import Scale
 from papergraft.flows.research import Research, typical_failures
 from papergraft.gateway.gateway import Gateway
 from papergraft.harness.bundle import MANIFEST, Bundle, read_folder
@@ -40,8 +41,8 @@ def _audit(research: Research, logs: Logs) -> Audit:
     return research.run_audit([trace.status for trace in traces], traces.__getitem__)
 
 
-def run_audit(project: Project, paths: Sequence[Path], as_json: bool) -> None:
-    logs = read_logs(paths)
+def run_audit(project: Project, paths: Sequence[Path], scale: Scale, as_json: bool) -> None:
+    logs = read_logs(paths, scale)
     with _researching(project, logs) as research:
         found = _audit(research, logs)
     names = list(logs.traces)
@@ -59,6 +60,7 @@ def run_search(
     typed: Sequence[str],
     slot: Slot | None,
     paths: Sequence[Path],
+    scale: Scale,
     cluster: bool,
     as_json: bool,
 ) -> None:
@@ -68,7 +70,7 @@ def run_search(
     # Phrases for no slot in particular make one list, which a model has no slot to judge by.
     unslotted = bool(phrases) and slot is None
     project = project.without_models() if unslotted else project
-    logs = read_logs(paths) if paths else Logs()
+    logs = read_logs(paths, scale) if paths else Logs()
     with _researching(project, logs) as research:
         slots = [slot] if slot else SLOTS[:1] if unslotted else SLOTS
         found = research.run_literature(_audit(research, logs) if paths else None, slots, phrases)
@@ -101,12 +103,13 @@ def run_implement(
     name: str | None,
     slot: Slot,
     paths: Sequence[Path],
+    scale: Scale,
     folder: Path,
     as_json: bool,
 ) -> bool:
     if not (name or paths):
         raise InputError("Name a paper, or give --logs to write a module from failures alone.")
-    logs = read_logs(paths) if paths else Logs()
+    logs = read_logs(paths, scale) if paths else Logs()
     with _researching(project, logs) as research:
         research.writer("coding")
         agent_mounts(project)

@@ -13,7 +13,7 @@ from papergraft.flows.brief import Brief
 from papergraft.flows.planning import first_plan
 from papergraft.flows.prefect_setup import run_from_terminal
 from papergraft.flows.promote.report import changes
-from papergraft.flows.promote.wording import describe, reasons, sided_rows
+from papergraft.flows.promote.wording import describe, metric_rows, reasons, sided_rows
 from papergraft.project import Project
 
 log = logging.getLogger(__name__)
@@ -33,8 +33,9 @@ def run_sweep(root: Path, as_json: bool, **settings: Any) -> None:
         raise SystemExit(130) from None
     if done.story.decision.wear:
         log.warning("%s", done.story.decision.wear)
-    sided = sided_rows(done.story.decision, done.story.origin.unseen)
-    lines = [f"{label:<42}{old:>6} -> {new:>6}" for label, old, new in sided]
+    decision = done.story.decision
+    rows = [*sided_rows(decision, done.story.origin.unseen), *metric_rows(decision)]
+    lines = [f"{label:<42}{old:>6} -> {new:>6}" for label, old, new in rows]
     lines += [*_closing(done, root), "", f"Report: {os.path.relpath(done.page)}"]
     files = {"report": str(done.report), "html": str(done.page)}
     show({**history.summary(project.ledger, done.story.sweep), **files}, lines, as_json)
@@ -44,7 +45,7 @@ def run_sweep(root: Path, as_json: bool, **settings: Any) -> None:
 def _closing(done: launch.Finished, root: Path) -> list[str]:
     """What changed, how sure we are, and what to do next."""
     story, gate = done.story, done.story.decision.gate
-    if story.decision.repeats:
+    if story.decision.repeats or story.decision.spared:
         return ["", f"No change. {story.decision}"]
     if gate is None:
         return [
@@ -60,7 +61,7 @@ def _closing(done: launch.Finished, root: Path) -> list[str]:
             *reasons(gate),
             "Next: see what it would have changed, in the report."
             if gate.vetoes or gate.gain <= 0
-            else "Next: more tasks would let the gate confirm a smaller gain.",
+            else "Next: add tasks, and sweep again.",
         ]
     git = ["git"] if root.resolve() == Path.cwd() else ["git", "-C", str(root)]
     base, branch, pull = story.origin.base_branch, str(story.branch), done.publication

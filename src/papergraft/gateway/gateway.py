@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
-from papergraft.config import ModelConfig, Role
+from papergraft.config import EPISODE_ROLES, ModelConfig, Role
 from papergraft.errors import InputError
 from papergraft.gateway.local import Local
 from papergraft.gateway.meter import Meter
 from papergraft.gateway.prices import charged
 from papergraft.gateway.remote import Remote
+from papergraft.gateway.versions import Versions
 from papergraft.harness import Json
 from papergraft.harness.bundle import digest
 from papergraft.project import Project
@@ -37,6 +38,7 @@ class Gateway:
         self._lock = threading.Lock()
         self._in_flight: WeakValueDictionary[str, Any] = WeakValueDictionary()
         self._endpoints: dict[Role, Remote | Local] = {}
+        self._versions = Versions(project.ledger, sweep, self.uncached)
         self.meter = Meter(project.config.budget, project.ledger, sweep)
         self.stage = ""  # What spend is booked to.
 
@@ -50,7 +52,21 @@ class Gateway:
         return Conversation(self, role, scope)
 
     def identity(self, role: Role) -> str:
-        return model_identity(self._project, self.config(role))
+        """Stored replies and episodes are reused only while this is the same."""
+        identity, since = model_identity(self._project, self.config(role)), self._since(role)
+        return digest([identity, since]) if since else identity
+
+    def newest_since(self) -> str:
+        """No sweep that began before this time ran on today's models."""
+        models = self._project.config.models
+        return max(self._since(role) for role in EPISODE_ROLES if getattr(models, role))
+
+    def _since(self, role: Role) -> str:
+        """For a hosted model of episodes, the time from which stored results are trusted."""
+        model = self.config(role)
+        if model.local or role not in EPISODE_ROLES:
+            return ""
+        return self._versions.since(role, model, model_identity(self._project, model))
 
     def reply(self, role: Role, request: Json, key: str) -> Reply:
         with self._lock:
@@ -71,6 +87,7 @@ class Gateway:
             response = endpoint.complete(request)
             settle(spend := charged(config, response.get("usage") or {}))
             self._ledger.add_spend(self._sweep, self.stage, role, spend)
+        self._versions.hear(role, response)
         amounts = spend.input_tokens, spend.output_tokens, spend.cost
         return Reply(response, *amounts, time.monotonic() - started, spend.cached_tokens)
 

@@ -12,13 +12,13 @@ from papergraft.gateway.gateway import Conversation, Gateway
 from papergraft.gateway.remote import LIMITS, RequestRefused
 from papergraft.harness import Json, Message
 from papergraft.harness.bundle import digest
+from papergraft.harness.messages import without_thinking
 from papergraft.ledger import Ledger
 from papergraft.workers import in_parallel
 
 FIRST_LIMIT, LAST_LIMIT = 16_000, 64_000
 IN_FLIGHT = 6
 
-_THINKING = re.compile(r"\A\s*<(think|thinking|reasoning)>.*?(</\1>|\Z)|\A.*?</think>", re.S)
 _FILTERED = re.compile(r"content.(filter|policy|management)|safety|flagged", re.I)
 
 
@@ -80,6 +80,6 @@ class Writer:
             if choice.get("finish_reason") == "content_filter":
                 return {"problem": "the provider's content filter stopped it"}
             if choice.get("finish_reason") not in ("length", "max_tokens"):
-                text = _THINKING.sub("", Message.from_json(choice["message"]).text, 1).strip()
+                text = without_thinking(Message.from_json(choice["message"]).text).strip()
                 return {"text": text} if text else {"problem": "it had no text outside reasoning"}
         return {"problem": "it was cut off at the length limit, so make it shorter"}
