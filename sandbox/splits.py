@@ -26,8 +26,8 @@ def assign_splits(
                 "leak between them. Give its tasks one split."
             )
     assigned = []
-    for members in _joined(sorted(tasks, key=_seniority), openings or {}):
-        group = members[0].group or members[0].id
+    for members in _joined(sorted(tasks, key=lambda task: task.id), openings or {}):
+        group = _name_of(members)
         # What has been learned from, or searched on, can no longer decide.
         named = min((t.split for t in members if t.split), key=get_args(Split).index, default=None)
         split = named or _by_hash(group, shares)
@@ -35,10 +35,11 @@ def assign_splits(
     return sorted(assigned, key=lambda task: task.id)
 
 
-def _seniority(task: Task) -> tuple[bool, int, str, str]:
-    """A joined group is named after its first member. Row order must not decide which that is."""
-    name = task.group or task.id
-    return not task.group, len(name), name, task.id
+def _name_of(members: Sequence[Task]) -> str:
+    """The usual name, or else the earliest id. Neither row order nor a later copy changes it."""
+    names = Counter(task.group for task in members if task.group)
+    choices = names or [task.id for task in members]
+    return min(choices, key=lambda name: (-names[name], len(name), name.swapcase()))
 
 
 def _joined(tasks: Sequence[Task], openings: Mapping[str, str]) -> list[list[Task]]:

@@ -74,7 +74,7 @@ def test_copies_get_one_split_whatever_the_order_and_a_later_copy_moves_nothing(
 def test_a_group_is_read_under_any_name_and_in_any_case(tmp_path, column):
     (tmp_path / "t").write_text(f"id,input,expected,{column}\na,A,1,Peru\nb,B,2,peru\nc,C,3,\n")
     tasks = assign_splits(read_tasks(tmp_path / "t"), SHARES)
-    assert [task.group for task in tasks] == ["Peru", "Peru", "c"]
+    assert [task.group for task in tasks] == ["peru", "peru", "c"]
 
 
 def test_equal_inputs_with_their_own_groups_and_answers_stay_apart():

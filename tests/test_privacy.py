@@ -47,14 +47,22 @@ def test_ordinary_text_is_left_alone(text):
 
 
 def test_a_value_keeps_its_stand_in_and_its_type():
-    said = "Reach me on +1 415 555 0134 or ann@mail.example. My password is sunshine."
-    call = {"phone": 4155550134, "to": "Ann@mail.example", "login": ["sunshine"], "pin": 4821}
+    said = "Reach me on +1 415 555 0134 or ann@mail.example. My password is sunshine7."
+    call = {"phone": 4155550134, "to": "Ann@mail.example", "login": ["sunshine7"], "pin": 4821}
     text, arguments = masked([said, call])
     assert f"or {arguments['to']}. My password is {arguments['login'][0]}." in text
     assert (arguments["phone"], arguments["pin"] != 4821) == (9000000001, True)
     assert "+9 000 000 0001" in text
     key = "-----BEGIN RSA PRIVATE KEY-----\nMIIE\nabcd\n-----END RSA PRIVATE KEY-----"
     assert "abcd" not in masked(key) and "hunter2" not in masked("postgres://me:hunter2@db/x")
+
+
+def test_a_secret_cannot_rewrite_other_text():
+    turns = [{"role": "user", "content": f"{CARD}, password: user"}, {"content": "PIN: 4111"}]
+    assert masked(turns)[0] == {
+        "role": "user",
+        "content": "9000 0000 0000 0001, password: masked-1",
+    }
 
 
 def test_a_judge_still_sees_the_numbers_of_a_sum():

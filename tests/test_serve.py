@@ -6,6 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -242,6 +243,20 @@ def test_coevolution_runs_as_a_deployment(served, monkeypatch):
     assert ended["type"] == "COMPLETED", ended["message"]
     tasks = api(served, "task_runs/filter", flow_runs={"id": {"any_": [run]}})
     assert sum("pairs" in task["name"].lower() for task in tasks) == 1
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+def test_another_user_of_the_machine_cannot_reach_it(served):
+    script = (
+        "import encodings.idna, http.client, os, sys\n"
+        "os.setuid(int(sys.argv[1]))\n"
+        "line = http.client.HTTPConnection(sys.argv[2])\n"
+        "line.request('GET', '/api/health')\n"
+        "print(line.getresponse().status)"
+    )
+    for user, status in (("0", b"200"), ("54321", b"403")):
+        command = [sys.executable, "-c", script, user, served.api.split("/")[2]]
+        assert subprocess.check_output(command).strip() == status
 
 
 def test_other_sites_cannot_reach_it_and_other_addresses_need_a_password(served):

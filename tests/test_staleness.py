@@ -135,6 +135,18 @@ def test_a_model_that_calls_itself_something_new_plays_again(project, server, fi
     assert reward(project) == 0
 
 
+def test_several_servers_behind_one_name_are_no_change(project, server):
+    def answer(number):
+        request = server.requests[number - 1]
+        message = clerk(request) if "parcel" in str(request["messages"]) else {"content": "No."}
+        return 200, {}, completion(message) | {"system_fingerprint": f"fp_{number % 3}"}
+
+    server.fault = answer
+    reward(project)
+    calls = len(server.requests)
+    assert (reward(project), reward(project), len(server.requests)) == (1 / 3, 1 / 3, calls + 2)
+
+
 def test_a_model_that_only_repeats_its_name_is_trusted_for_the_month(project, server, monkeypatch):
     serve_as(server, works=True, model="clerk")
     assert reward(project) == 1 / 3

@@ -86,6 +86,10 @@ def test_the_report_traces_failure_to_gain_and_holds_no_trace_text(swept):
     assert papergraft("report", cwd=swept.root).stdout.strip() == report
 
 
+def test_the_pull_request_has_every_metric(swept):
+    assert "| sent | 0.333 | 1 |" in (swept.root / ".papergraft/sweep-1-pull.md").read_text()
+
+
 def test_no_key_is_stored(swept):
     files = [path for path in swept.root.rglob("*") if path.is_file()]
     assert any(file.name == "ledger.sqlite" for file in files)

@@ -52,7 +52,7 @@ def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, rows, sep
         ("task_id,reward\na,inf", "not a number"),
         ("task_id,reward\na,0,5", "line 2 has more cells"),
         ("task_id;reward\na;1,000", "could mean two things"),
-        ("task_id,reward\na,1\nTotal,1", "ends with a Total row"),
+        ("task_id,reward\na,1\nb,1\nTotal,2", "ends with a Total row"),
         ("task_id,reward\na,1\nMean,1", "ends with a Mean row"),
         ("task_id,reward\na,1\nAverage score:,1", "ends with a Average score: row"),
         ("task_id,reward\na,60", "60 is not on the scale of 0 to 1"),

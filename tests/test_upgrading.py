@@ -1,4 +1,7 @@
-"""Merged copies of unsafe modules, and episodes that an earlier loop played."""
+"""Merged copies of unsafe modules, and what an earlier release stored."""
+
+import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -65,3 +68,16 @@ def test_a_new_behaviour_of_the_loop_plays_stored_episodes_again(project, server
     monkeypatch.setattr(runner, "BEHAVIOUR", runner.BEHAVIOUR + 1)
     [(after, _)] = play(project)
     assert before.key == again.key != after.key
+
+
+@pytest.mark.slow
+def test_a_ledger_of_the_first_release_opens_and_its_look_is_paid_for(project, prefect):
+    # One promoted sweep of this same project, with a scripted research model.
+    with tarfile.open(Path(__file__).with_name("stored") / "0.1.0.tar.xz") as stored:
+        stored.extractall(project / ".papergraft", filter="data")
+    [first] = as_json("status", cwd=project)["sweeps"]
+    assert (first["promoted"], first["gate"]["p_value"]) == (True, 1 / 256)
+    report = as_json("report", "--html", "page.html", cwd=project)["markdown"]
+    assert "| tool | 8 | 8 | It fails" in report
+    second = as_json("sweep", cwd=project, env=prefect)
+    assert (second["sweep"], second["promoted"], second["gate"]["alpha"]) == (2, True, 0.025)

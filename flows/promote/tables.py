@@ -17,16 +17,17 @@ UNIT: Scale = (0, 1)
 
 
 def read_trials(path: Path, scale: Scale = UNIT) -> list[Trial]:
+    rows = list(read_rows(path, MAX_BYTES, [("task_id",), ("reward",)]))
+    if not rows:
+        raise InputError(f"{path} has no rows. Give it a row per trial, with task_id and reward.")
+    refuse_summary(path, _name(rows[-1][1].get("task_id")))
     trials = []
-    for line, row in read_rows(path, MAX_BYTES, [("task_id",), ("reward",)]):
+    for line, row in rows:
         where, task = f"{path}, line {line}", _name(row.get("task_id"))
         if not task or "reward" not in row:
             raise InputError(f"{where} has no {'reward' if task else 'task_id'}. Add or remove it.")
         group = group_name(group_of(row, where))
         trials.append(Trial(task, group, read_reward(row["reward"], where, scale)))
-    if not trials:
-        raise InputError(f"{path} has no rows. Give it a row per trial, with task_id and reward.")
-    refuse_summary(path, trials[-1].task)
     return trials
 
 

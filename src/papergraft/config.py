@@ -119,7 +119,7 @@ class Access(Record):
     """What a user's own code may reach from its sandbox."""
 
     files: list[str] = []  # Editing one makes results stale.
-    mounts: list[str] = []  # Dependencies and large data, which are not hashed.
+    mounts: list[str] = []  # Dependencies and large data, which are known by size and time.
     env: dict[str, str] = {}
     pass_env: list[str] = []
     network: bool = False

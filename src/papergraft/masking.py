@@ -11,7 +11,8 @@ from typing import Any
 
 from papergraft.harness.language import COMMON_WORDS
 
-# Texts often hold JSON, whose escapes belong to no value.
+# Texts often hold JSON, whose escapes belong to no value. Patterns that start with this skip them,
+# and name their real match `it`.
 _ESCAPE = r"\\(?:u[0-9a-fA-F]{4}|.)|"
 _SECRET_NAME = (
     r"pass(?:word|wd|phrase|code)|pwd|secret(?:[ _-]?(?:access[ _-]?)?key)?|credentials?"
@@ -35,10 +36,14 @@ _KEY_BLOCK = re.compile(
 )
 _WORD = re.compile(rf"{_ESCAPE}(?P<it>[^\s\"'`\\,;{{}}\[\]]+)")
 _EMAIL = re.compile(rf"{_ESCAPE}(?P<it>\w[\w.%+'-]{{0,63}}(?:@|%40)[\w-]{{1,63}}(?:\.[\w-]+)+)")
-_TOKEN = re.compile(rf"{_ESCAPE}(?P<it>[A-Za-z0-9_+/=.~-]{{15,}}[A-Za-z0-9_=-])")
-_KEY_PREFIX = re.compile(r"(?<![a-z])([spr]k|gh[pousr]|github_pat|hf|gsk|xai|xox\w)[_-]\S{12}|AIza")
+_TOKEN = re.compile(rf"{_ESCAPE}(?P<it>[A-Za-z0-9_+/=.~-]{{10,}}[A-Za-z0-9_=-])")
+_KEY_PREFIX = re.compile(
+    r"(?<![a-z])([spr]k|gh[pousr]|github_pat|hf|gsk|xai|xox\w|whsec)[_-](\S{16}|(?=\S*\d)\S{8})"
+    r"|(?<![a-z])(tok|token|key|secret)[_-](?=\S*\d)\S{12}|AIza"
+)
 _DATE = r"(?:(?:19|20)\d\d[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:19|20)\d\d)(?![-/.]?\d)"
-_NUMBER = re.compile(rf"{_ESCAPE}{_DATE}|(?P<it>\+?\d(?:[ ()./\xa0\u2010-\u2015-]{{0,3}}\d){{6,}})")
+_GAP = r"[ ()./\xa0\u2009\u202f\u2010-\u2015-]{0,3}"
+_NUMBER = re.compile(rf"{_ESCAPE}{_DATE}|(?P<it>\+?\d(?:{_GAP}\d){{6,}})")
 _DECIMAL = re.compile(r"(?!\d{3}\.\d{4}$)\d{1,6}\.\d+")
 _WRITTEN_AS_PERSONAL = re.compile(r"\+.{8,}|(?=.{10})(0\d+|\d+(\D+\d\d+){2,})|[2-6]\d{12,18}")
 _NAMED_AS_PERSONAL = re.compile(r"phone|tel\b|mobile|cell|call|fax|card|account|iban|ssn", re.I)
@@ -54,6 +59,7 @@ class Masker:
         self._long_numbers, self._searching = long_numbers, False
         self._stand_ins: dict[str, str] = {}
         self._numbers: dict[str, int] = {}
+        self._searched: set[tuple[str, str]] = set()  # Episodes repeat their policy and tools.
 
     def mask(self, value: Any) -> Any:
         """Any JSON. A value that gives itself away in one place is also replaced in the others."""
@@ -75,7 +81,8 @@ class Masker:
             return [self._replaced(item, field) for item in value]
         if isinstance(value, str):
             return self._secret(value) if _SECRET_FIELD.search(field) else self._text(value, field)
-        if type(value) in (int, float) and re.fullmatch(r"\d+(\.0)?", str(value)):
+        digits = r"\d+" if _SECRET_FIELD.search(field) else r"\d{7,}"
+        if type(value) in (int, float) and re.fullmatch(rf"{digits}(\.0)?", str(value)):
             return type(value)(self._replaced(str(int(value)), field))
         return value
 
@@ -84,14 +91,16 @@ class Masker:
         return value if is_tool_name else self._replaced(value, name)
 
     def _text(self, text: str, field: str = "") -> str:
-        if text.startswith("data:image/"):
+        if text.startswith("data:image/") or (self._searching and (field, text) in self._searched):
             return text
+        if self._searching:
+            self._searched.add((field, text))
         text = _KEY_BLOCK.sub("masked-private-key ", text)
         text = _NAMED_SECRET.sub(self._named_secret, text)
         text = _EMAIL.sub(self._email, text)
         text = _TOKEN.sub(self._token, text)
-        text = _WORD.sub(self._known_word, text)
-        return _NUMBER.sub(lambda found: self._number(found, field), text)
+        text = _NUMBER.sub(lambda found: self._number(found, field), text)
+        return _WORD.sub(self._known_word, text)
 
     def _secret(self, value: str) -> str:
         if self._searching and value and value.lower() not in COMMON_WORDS:
@@ -105,11 +114,8 @@ class Masker:
         value = found[kind].rstrip(".?)") if kind == "bare" else found[kind]
         if len(value) < 3 or _STATES.fullmatch(value):
             return found[0]
-        before, after = (
-            found[0][: found.start(kind) - found.start()],
-            found.start(kind) + len(value),
-        )
-        return before + self._secret(value) + found.string[after : found.end()]
+        start = found.start(kind) - found.start()
+        return found[0][:start] + self._secret(value) + found[0][start + len(value) :]
 
     def _email(self, found: re.Match[str]) -> str:
         address = found[0].lower()
@@ -121,17 +127,16 @@ class Masker:
         return self._secret(found[0]) if found["it"] and _looks_secret(found[0]) else found[0]
 
     def _known_word(self, found: re.Match[str]) -> str:
+        """A plain word is not followed up, or "password: user" would rename every user's turn."""
         for word in (found[0], found[0].strip("(.?):"), found[0].strip("(.?):!*")):
-            if word in self._stand_ins:
+            if word in self._stand_ins and not (word.isalpha() and word.islower()):
                 return found[0].replace(word, self._stand_ins[word])
         return found[0]
 
     def _number(self, found: re.Match[str], field: str) -> str:
         written, digits = found[0], re.sub(r"\D", "", found[0])
-        is_amount = _DECIMAL.fullmatch(written) or (
-            written.isdecimal() and len(digits.rstrip("0")) < 4
-        )
-        if not found["it"] or is_amount:
+        is_round = written.isdecimal() and len(digits.rstrip("0")) < 4
+        if not found["it"] or is_round or _DECIMAL.fullmatch(written):
             return written
         # A phone number is the same with or without its country code.
         key = digits if len(digits) > 13 else digits[-9:]
@@ -146,7 +151,8 @@ class Masker:
 
 
 def _looks_secret(token: str) -> bool:
-    if _KEY_PREFIX.search(token) or any(form.search(token[:300]) for form in _known_forms()):
+    start = token[:300]
+    if _KEY_PREFIX.search(start) or any(form.search(start) for form in _known_forms()):
         return True
     return any(len(part) >= 16 and _is_random(part) for part in [token, *re.split(r"[/=.]", token)])
 

@@ -1,6 +1,7 @@
 """Opening the text files that users bring."""
 
 import re
+import unicodedata
 from pathlib import Path
 
 from papergraft.errors import InputError
@@ -33,7 +34,7 @@ def yes_or_no(cell: object) -> bool | None:
 
 def group_name(written: str) -> str:
     """One spelling for "Peru" and " peru"."""
-    return " ".join(written.casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", written).casefold().split())
 
 
 def trimmed(text: str) -> str:

@@ -197,6 +197,7 @@ def sweep(folder, planted, env):
     assert {each["status"] for each in result["written"]} == {"passed"}
     with closing(Ledger(root / ".papergraft")) as ledger:
         artifacts = {name: ledger.record(1, f"fit.{name}") for name in [*fitted, "hoarder"]}
+    assert "Send parcel" in str(artifacts["episodic_recall"]["entry"]["artifact"])
     careless = artifacts.pop("hoarder")["entry"]["artifact"]
     published = [
         (root / ".papergraft/sweep-1-pull.md").read_text(),

@@ -64,11 +64,12 @@ class Versions:
             known = _known(self._ledger, identity)
             if name in known["names"]:
                 return
-            if identity not in self._learning:
+            if identity in self._learning:
+                known["names"].append(name)
+            else:
                 log.warning("The provider has changed the %s model, so old results expire.", role)
                 known = {"names": [], "changed": datetime.now(UTC).isoformat(timespec="seconds")}
                 self._learning.add(identity)
-            known["names"].append(name)
             self._ledger.set_note(NO_SWEEP, f"model/{identity}", known)
 
     def _start(self, identity: str) -> str:
