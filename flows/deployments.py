@@ -106,10 +106,8 @@ def evaluate(
         flat = {name: value for name, value in summary.items() if not isinstance(value, dict)}
         rows = [{"Measure": name, "Value": str(value)} for name, value in flat.items()]
         create_table_artifact(rows, "evaluation", f"The {split} split")
-        if summary["reward"] is None:
-            return Failed(
-                message="The environment failed in every episode. Run `papergraft doctor`."
-            )
+        if not summary["solved"] and not summary["failed"]:
+            return Failed(message="No episode was played to its end. Run `papergraft doctor`.")
         return Completed(message=f"Mean reward {summary['reward']:.3f}.")
 
     return _run(work)

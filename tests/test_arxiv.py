@@ -144,3 +144,8 @@ def test_the_commands_search_and_read_and_fall_back_on_the_abstract(project, arc
     assert (
         "YYYY-MM-DD" in papergraft("papers", "search", "--since=3/4/26", **options, code=2).stderr
     )
+
+
+def test_our_own_phrases_are_sent_whatever_the_traces_hold(archive, client):
+    client(private=["Tool Hallucination is the subject."]).search("tool hallucination")
+    assert len(archive.requests) == 1

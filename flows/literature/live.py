@@ -13,6 +13,7 @@ from papergraft.config import Arxiv, Papers
 from papergraft.errors import InputError, OutageError, PapergraftError
 from papergraft.flows.literature.courtesy import MAX_BYTES, Courteous, TooLarge
 from papergraft.flows.literature.pool import WITHDRAWN, Paper, arxiv_id
+from papergraft.flows.literature.queries import OWN_PHRASES
 from papergraft.flows.privacy import PrivateText
 from papergraft.flows.reading.document import Unreadable
 from papergraft.harness.bundle import digest
@@ -35,7 +36,8 @@ class LiveArxiv:
 
     def search(self, phrase: str) -> list[Paper]:
         """The most relevant papers that have the phrase, first submitted within the window."""
-        if not re.fullmatch(r"[A-Za-z0-9 -]{1,200}", phrase) or self._private.found(phrase):
+        private = phrase not in OWN_PHRASES and self._private.found(phrase)
+        if private or not re.fullmatch(r"[A-Za-z0-9 -]{1,200}", phrase):
             raise PapergraftError("A search phrase held private text or symbols, and was not sent.")
         # arXiv's index splits words at hyphens.
         words, window = phrase.replace("-", " "), self._window

@@ -86,6 +86,12 @@ _REMEDIES: dict[str, dict[Slot, tuple[str, ...]]] = {
     "step_limit": {"context": ("working memory",), "workflow": ("subgoal planning", "replanning")},
     "context_overflow": {"context": ("observation masking", "history summarization")},
 }
+OWN_PHRASES = frozenset(
+    phrase
+    for by_slot in (_ALWAYS, *_REMEDIES.values())
+    for each in by_slot.values()
+    for phrase in each
+)
 
 
 class _Phrases(BaseModel):
