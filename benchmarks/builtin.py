@@ -12,10 +12,10 @@ from typing import Any
 
 import tomli_w
 
-from papergraft.flows.demo import make_project
-from papergraft.flows.folders import write_folder
-from papergraft.flows.implement.sources import library
+from papergraft.flows.candidates.folders import write_folder
+from papergraft.flows.candidates.library import library
 from papergraft.harness.bundle import Bundle
+from papergraft.onboarding.projects import make_demo
 from papergraft.project import Project
 
 LEDGER = ".papergraft/ledger.sqlite"
@@ -30,7 +30,7 @@ def folder(keep: Path | None) -> Iterator[Path]:
 def project(root: Path, seed: int, tokens: int = 32, **sections: Any) -> Path:
     """One that is already there is kept, so a benchmark resumes."""
     if not root.exists():
-        make_project(root, seed)
+        make_demo(root, seed)
     config = {
         "format": 1,
         "seed": seed,

@@ -14,17 +14,16 @@ from statistics import fmean
 from typing import Any
 
 from builtin import folder, project
-from papergraft.flows.brief import Brief
-from papergraft.flows.broker import Broker
-from papergraft.flows.implement.sources import library
-from papergraft.flows.promote.gate import compare
-from papergraft.flows.promote.rates import Trial
-from papergraft.flows.records import Records
+from papergraft.flows.candidates.library import library
+from papergraft.flows.stats.gate import compare_trials
+from papergraft.flows.stats.trials import Trial
+from papergraft.flows.sweep.inputs import SweepInputs
 from papergraft.gateway.gateway import Gateway
 from papergraft.harness.bundle import Bundle, Entry
 from papergraft.ledger import NO_SWEEP
 from papergraft.project import Project
-from papergraft.sandbox.runner import Job, Runner
+from papergraft.sandbox.episodes.batches import BatchRunner
+from papergraft.sandbox.episodes.jobs import Job
 
 COST = 0.2
 _RULE = """
@@ -47,14 +46,14 @@ def measure(root: Path, seed: int, split: Any) -> dict[str, Any]:
     sections = {"clarification": {"cap": 2, "cost": COST}, "limits": {"steps": 6}}
     project(root, seed, environment={"use": "desk", "settings": settings}, **sections)
     opened = Project.open(root)
-    brief = Brief.read(opened)
+    inputs = SweepInputs.read(opened)
     with closing(Gateway(opened, NO_SWEEP)) as gateway:
-        broker = Broker(brief, gateway, Records(opened.ledger, NO_SWEEP))
-        runner = Runner(opened, gateway, NO_SWEEP)
+        runner = BatchRunner(opened, gateway, NO_SWEEP)
+        episodes = inputs.episodes(runner, inputs.champion, inputs.tasks)
         # The built-in model cannot list what is missing, so it is not asked to.
         unfitted = Entry(library()["ask_controller"].source, {"list_with_model": False})
-        change = broker.fit(library()["grounded_values"], Bundle())
-        first, refitted = (broker.fit(unfitted, Bundle(base)) for base in ((), (change,)))
+        change = episodes.fit(library()["grounded_values"], Bundle())
+        first, refitted = (episodes.fit(unfitted, Bundle(base)) for base in ((), (change,)))
         harnesses = {
             "never": (NEVER,),
             "always": (unfitted, ALWAYS),
@@ -66,7 +65,7 @@ def measure(root: Path, seed: int, split: Any) -> dict[str, Any]:
         }
         results = {
             name: runner.run(
-                name, [Job(Bundle(entries), t, "held out") for t in brief.split(split)]
+                name, [Job(Bundle(entries), t, "held out") for t in inputs.split(split)]
             )
             for name, entries in harnesses.items()
         }
@@ -81,11 +80,11 @@ def measure(root: Path, seed: int, split: Any) -> dict[str, Any]:
         "refitted_over_always": ("changed_always", "changed_refitted"),
         "refitted_over_stale": ("changed_stale", "changed_refitted"),
     }
-    verdicts = {name: compare(nets[a], nets[b], 0.05) for name, (a, b) in contrasts.items()}
+    verdicts = {name: compare_trials(nets[a], nets[b], 0.05) for name, (a, b) in contrasts.items()}
     return {
         **{name: round(100 * verdict.gain, 1) for name, verdict in verdicts.items()},
         "p_values": {name: round(verdict.p_value, 4) for name, verdict in verdicts.items()},
-        "tasks": len(brief.split(split)),
+        "tasks": len(inputs.split(split)),
         "rows": {
             name: {
                 "solved": round(100 * fmean(r.reward or 0 for r in each), 1),

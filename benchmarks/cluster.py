@@ -13,12 +13,11 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from papergraft.flows.cluster import where_to_play
-from papergraft.gateway.gateway import Gateway
+from papergraft.flows.orchestration.startup import batch_runner
 from papergraft.harness.bundle import Bundle
 from papergraft.project import Project
-from papergraft.sandbox.runner import Job, Runner
-from papergraft.sandbox.tasks import load_tasks
+from papergraft.sandbox.episodes.jobs import Job
+from papergraft.sandbox.tasks.loading import load_tasks
 from support.cluster import dask_cluster
 from support.projects import make_project
 from support.server import ModelServer
@@ -31,8 +30,7 @@ def measure(url: str, count: int) -> tuple[float, list[float | None]]:
         root = make_project(Path(folder), url, workers=IN_FLIGHT, cluster={"address": address})
         project = Project.open(root)
         tasks = load_tasks(project)
-        with closing(Gateway(project, 0)) as gateway:
-            runner = Runner(project, gateway, 0, play=where_to_play(project))
+        with batch_runner(project) as runner:
 
             def run(phase: str, episodes: int) -> list[float | None]:
                 jobs = [Job(Bundle(), tasks[n % len(tasks)], phase, n) for n in range(episodes)]

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from papergraft.flows.demo import make_project
+from papergraft.onboarding.projects import make_demo
 
 COMMAND = [sys.executable, "-m", "papergraft"]
 
@@ -31,7 +31,7 @@ def resident_bytes(pid: str) -> int:
 
 def run_demo(folder: Path, seed: int, papers: str, strategy: str) -> dict[str, Any]:
     if strategy == "published":
-        make_project(folder, seed)
+        make_demo(folder, seed)
         config = folder / "papergraft.toml"
         # The model is deterministic, so the paper's three trials would only triple the cost.
         settings = '[search]\nstrategy = "published"\ntrials = 1'

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import numpy as np
 
 from papergraft.config import Cheaper, Gate, Splits
-from papergraft.flows.promote.rules import judge
+from papergraft.flows.stages.s7_promote.rules import judge
 from papergraft.sandbox.environments import Task
-from papergraft.sandbox.results import Result
-from papergraft.sandbox.splits import assign_splits
+from papergraft.sandbox.episodes.results import Result
+from papergraft.sandbox.tasks.loading import assign_splits
 
 MARGIN = 0.1
 

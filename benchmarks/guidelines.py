@@ -15,12 +15,13 @@ from pathlib import Path
 
 from tokenizers import Tokenizer
 
-from papergraft.downloads import fetch
-from papergraft.flows.implement.sources import library
+from papergraft.flows.candidates.library import library
 from papergraft.gateway.gateway import Gateway
 from papergraft.harness.bundle import Bundle
-from papergraft.sandbox.runner import Job, Runner
-from papergraft.sandbox.tasks import load_tasks
+from papergraft.helpers.downloads import fetch
+from papergraft.sandbox.episodes.batches import BatchRunner
+from papergraft.sandbox.episodes.jobs import Job
+from papergraft.sandbox.tasks.loading import load_tasks
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.server import ModelServer
@@ -40,7 +41,7 @@ def main() -> None:
         project = make_telecom(Path(folder), server.url, solo=True)
         tasks = [t for t in load_tasks(project) if (t.split == "evolve") == options.evolve]
         with closing(Gateway(project, 0)) as gateway:
-            runner = Runner(project, gateway, 0)
+            runner = BatchRunner(project, gateway, 0)
             for task in (tasks := tasks[::6][:40] if options.evolve else tasks):
                 players.actions, server.requests[:] = list(gold[task.id]), []
                 [result] = runner.run("Replaying", [Job(harness, task, "guidelines")])

@@ -17,13 +17,13 @@ import tomli_w
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from builtin import folder, papergraft
-from papergraft.flows.demo import make_project
-from papergraft.flows.folders import write_folder
+from papergraft.flows.candidates.folders import write_folder
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, Entry
 from papergraft.modules.context.call_examples import EXAMPLES
+from papergraft.onboarding.projects import make_demo
 from papergraft.project import Project
-from papergraft.sandbox.tasks import load_tasks
+from papergraft.sandbox.tasks.loading import load_tasks
 from support.projects import shared_data
 from tasksets import TASK_SETS, TaskSet, bfcl_checker
 
@@ -33,7 +33,7 @@ RUNS = ("bfcl:builtin", "snips:builtin", "clinc150:builtin", "bfcl:smollm2-360m"
 
 def set_up(root: Path, tasks: TaskSet, model: str, seed: int) -> None:
     if not root.exists():
-        make_project(root, seed)
+        make_demo(root, seed)
     rows = random.Random(seed).sample(tasks.rows, tasks.sample)
     (root / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     for name in ("bfcl.py", "same_json.py"):

@@ -17,7 +17,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from papergraft.project import Project
-from papergraft.sandbox.tasks import load_tasks
+from papergraft.sandbox.tasks.loading import load_tasks
 from support.projects import as_json, git, papergraft, proxying
 
 

@@ -19,7 +19,7 @@ def main() -> None:
     options = parser.parse_args()
     planted = plant(options.seed)
     with tempfile.TemporaryDirectory() as scratch:
-        reached = {"planted": planted, **sweep(Path(scratch), planted, env={})}
+        reached = {"planted": planted, **sweep(Path(scratch), planted)}
     rows = [
         {"place": place, "share": len(found) / len(planted), **Counter(each.kind for each in found)}
         for place, found in reached.items()

@@ -16,7 +16,7 @@ from urllib.parse import urlsplit
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from papergraft.flows.implement.sources import library
+from papergraft.flows.candidates.library import library
 from papergraft.harness import Tool
 from support.projects import commit_harness, make_project, proxying
 from support.server import ModelServer

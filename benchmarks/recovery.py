@@ -19,8 +19,8 @@ from pathlib import Path
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from papergraft.children import Child
-from papergraft.flows.prefect_settings import QUIET_PREFECT
+from papergraft.flows.orchestration.startup import QUIET_PREFECT
+from papergraft.helpers.children import Child
 from support.projects import COMMAND, alive, as_json, descendants, make_project
 from support.server import ModelServer, clerk
 
@@ -166,7 +166,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as name, closing(ModelServer(noisy)) as server:
         home = {**QUIET_PREFECT, "PREFECT_HOME": f"{name}/prefect"}
         with closing(
-            Child("papergraft.flows.prefect_server", None, Path(name, "log"), home)
+            Child("papergraft.flows.orchestration.server", None, Path(name, "log"), home)
         ) as prefect:
             env = {"PREFECT_API_URL": prefect.address(), "DEPOT_KEY": KEY}
             result = measure(Path(name), server, env, options.kills, options.seed)

@@ -21,8 +21,9 @@ from typing import NamedTuple
 from papergraft.gateway.gateway import Gateway
 from papergraft.harness.bundle import Bundle
 from papergraft.project import Project
-from papergraft.sandbox.runner import Job, Runner
-from papergraft.sandbox.tasks import load_tasks
+from papergraft.sandbox.episodes.batches import BatchRunner
+from papergraft.sandbox.episodes.jobs import Job
+from papergraft.sandbox.tasks.loading import load_tasks
 
 STEPS, IN_FLIGHT, WAVES = 10, 64, 10
 ENVIRONMENT = """
@@ -75,7 +76,7 @@ def measure(server: int, url: str, episodes: int, steps: int, workers: int) -> M
         project = Project.open(Path(folder))
         [task], baseline = load_tasks(project), Bundle()
         with closing(Gateway(project, 0)) as gateway:
-            runner = Runner(project, gateway, 0)
+            runner = BatchRunner(project, gateway, 0)
             runner.run("Warming up", [Job(baseline, task, "warm")])
             before, started = cpu_seconds(server), time.monotonic()
             results = runner.run(

@@ -5,6 +5,7 @@
 `year_rows` has twelve monthly sweeps on the same tasks.
 """
 
+# ruff: noqa: E402
 import argparse
 import json
 import os
@@ -17,16 +18,19 @@ from typing import Any, NamedTuple
 for pool in ("OMP", "OPENBLAS", "MKL"):
     os.environ[f"{pool}_NUM_THREADS"] = "1"  # Each world has a process.
 
-import numpy as np  # noqa: E402
+import numpy as np
 
-from edges import EDGES, promoted_at  # noqa: E402
-from papergraft.config import Gate, Search, Splits  # noqa: E402
-from papergraft.flows.crossover import stage as crossover  # noqa: E402
-from papergraft.flows.crossover.breeding import Genome  # noqa: E402
-from papergraft.flows.promote import stage as promote  # noqa: E402
-from papergraft.flows.promote.looks import Look  # noqa: E402
-from papergraft.flows.sizing import size, tryout_size  # noqa: E402
-from worlds import SPREADS, World  # noqa: E402
+from edges import EDGES, promoted_at
+from papergraft.config import Gate, Search, Splits
+from papergraft.flows.stages.s6_crossover import stage as crossover
+from papergraft.flows.stages.s6_crossover.breeding import Genome
+from papergraft.flows.stages.s7_promote import stage as promote
+from papergraft.flows.stats.looks import Look
+from papergraft.flows.stats.power import (
+    size,
+    tryout_size,
+)
+from worlds import SPREADS, World
 
 SEED = 20_261_225  # The search's constants were chosen on other seeds.
 SHAPE = {"rounds": Search().rounds, "chain": 1}  # One module a slot, as these worlds are defined.

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
 
-from papergraft.flows.crossover.breeding import Gene, Genome
+from papergraft.flows.stages.s6_crossover.breeding import Gene, Genome
 from papergraft.harness.contracts import SLOTS
 
 EASE_MEAN, EASE_SD = 1.2, 2.0
@@ -72,7 +72,7 @@ class World:
         ]
 
     def round(self, _: str, request: dict[str, Any]) -> dict[str, Any]:
-        """The broker's service to the search."""
+        """The host's service to the search."""
         plan = request["plan"]
         results = [self.play(run["genome"], [task for task, _ in run["turns"]]) for run in plan]
         return {"plan": plan, "results": results}

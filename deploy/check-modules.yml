@@ -12,7 +12,7 @@ permissions:
 
 jobs:
   check:
-    # Ubuntu 24.04 also needs the AppArmor step in docs/sandbox.md.
+    # Ubuntu 24.04 also needs the AppArmor step in docs/concepts/sandbox.md.
     runs-on: ubuntu-22.04
     timeout-minutes: 20
     steps:

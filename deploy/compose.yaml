@@ -1,4 +1,4 @@
-# Prefect on PostgreSQL, and one worker. See docs/deploying.md.
+# Prefect on PostgreSQL, and one worker. See docs/guide/deploying.md.
 name: papergraft
 
 x-image: &image

@@ -1,4 +1,4 @@
-# The deployments, for a Prefect work pool in place of `papergraft serve`. See docs/deploying.md.
+# The deployments, for a Prefect work pool in place of `papergraft serve`. See docs/guide/deploying.md.
 # The worker needs Papergraft, bubblewrap and git, and PAPERGRAFT_PROJECT set to your clone.
 name: papergraft
 

@@ -17,15 +17,14 @@ from prefect.client.schemas.objects import State
 from prefect.states import Cancelled, Completed, Failed
 from pydantic import Field
 
-from papergraft.children import exit_with
 from papergraft.errors import BudgetReached, PapergraftError
-from papergraft.flows import artifacts_flow, launch
-from papergraft.flows.evaluate import evaluate as score
-from papergraft.flows.promote.report import headline
-from papergraft.flows.sweep_flow import run_stages
-from papergraft.flows.watching_flow import InPrefect, watching
+from papergraft.flows.operations.evaluate import score_harness
+from papergraft.flows.operations.sweep import run_sweep
+from papergraft.flows.orchestration.flow import InPrefect, InRun, watching
+from papergraft.flows.report.markdown import headline
 from papergraft.harness import HarnessError
 from papergraft.harness.contracts import Slot
+from papergraft.helpers.children import exit_with
 from papergraft.project import Project
 
 PROJECT, PARENT = "PAPERGRAFT_PROJECT", "PAPERGRAFT_SERVE_PID"
@@ -102,7 +101,7 @@ def evaluate(
     """
 
     def work(project: Project, watcher: InPrefect) -> State[Any]:
-        summary, _ = score(project, harness or None, split, trials, wait=True)
+        summary, _ = score_harness(project, harness or None, split, trials, wait=True)
         flat = {name: value for name, value in summary.items() if not isinstance(value, dict)}
         rows = [{"Measure": name, "Value": str(value)} for name, value in flat.items()]
         create_table_artifact(rows, "evaluation", f"The {split} split")
@@ -111,6 +110,15 @@ def evaluate(
         return Completed(message=f"Mean reward {summary['reward']:.3f}.")
 
     return _run(work)
+
+
+BY_DEPLOYMENT = {
+    "monthly": sweep,
+    "on-demand": sweep,
+    "try-this-paper": try_paper,
+    "coevolve": coevolve,
+    "evaluate": evaluate,
+}
 
 
 def _run(work: Callable[[Project, InPrefect], State[Any]], **settings: Any) -> State[Any]:
@@ -141,17 +149,12 @@ def _set_up_logging() -> None:
 
 
 def _sweep(project: Project, watcher: InPrefect) -> State[Any]:
-    ran = []
-
-    def stages(coordinator: Any) -> None:
-        ran.append(coordinator)
-        run_stages(coordinator, watcher)
-
-    done = launch.sweep(project, stages, wait=True)
-    if not ran:
-        artifacts_flow.verdict(done.story)
+    observer = InRun(watcher)
+    done = run_sweep(project, lambda name, pauses, work: work(observer), wait=True)
+    if not observer.has_decided:  # An earlier sweep's result stands.
+        observer.decided(done.result)
     log.info("The report is %s", done.page)
-    said = f"Sweep {done.story.sweep.id}: {headline(done.story)}."
+    said = f"Sweep {done.result.sweep.id}: {headline(done.result)}."
     if not (pull := done.publication):
         return Completed(message=said)
     if pull.url:

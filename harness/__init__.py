@@ -11,6 +11,7 @@ from papergraft.harness.contracts import (
     Context,
     Episode,
     Evidence,
+    HarnessError,
     Memory,
     Offer,
     Profile,
@@ -23,7 +24,6 @@ from papergraft.harness.contracts import (
     Training,
     Workflow,
 )
-from papergraft.harness.errors import HarnessError
 from papergraft.harness.experience import agent_key, expected_reply, without_people
 from papergraft.harness.language import is_english, is_plain_request
 from papergraft.harness.loop import Harness, StepResult, load_harness

@@ -10,8 +10,7 @@ from os import PathLike
 from typing import Any
 
 from papergraft.harness.cards import Card, read_card
-from papergraft.harness.contracts import SLOTS, Slot
-from papergraft.harness.errors import HarnessError
+from papergraft.harness.contracts import SLOTS, HarnessError, Slot
 from papergraft.harness.messages import Json
 
 FORMAT = 1

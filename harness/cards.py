@@ -6,8 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal
 
-from papergraft.harness.contracts import SLOTS, Slot
-from papergraft.harness.errors import HarnessError
+from papergraft.harness.contracts import SLOTS, HarnessError, Slot
 from papergraft.harness.messages import Json
 
 MAX_SOURCE_CHARS = 200_000

@@ -10,8 +10,16 @@ from typing import Any
 from papergraft.harness.baseline import Baseline
 from papergraft.harness.bundle import Entry
 from papergraft.harness.calls import converted
-from papergraft.harness.contracts import Evidence, Offer, Proposal, Setup, Skill, Slot, Step
-from papergraft.harness.errors import HarnessError
+from papergraft.harness.contracts import (
+    Evidence,
+    HarnessError,
+    Offer,
+    Proposal,
+    Setup,
+    Skill,
+    Slot,
+    Step,
+)
 from papergraft.harness.messages import Call, Message
 
 METHODS: dict[Slot, tuple[str, ...]] = {

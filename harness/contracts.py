@@ -1,4 +1,4 @@
-"""The five slots, and the values that pass between them."""
+"""The five slots, the values that pass between them, and the error for a broken contract."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -252,3 +252,7 @@ class Training:
     fork: Callable[[Sequence[Branch]], list[Episode]] = lambda _: []
     ask: Callable[[Sequence[Message]], str] = lambda _: ""  # The task model, with no tools.
     forks_left: int = 0  # At the start. Each allows one `ask` too.
+
+
+class HarnessError(Exception):
+    """A harness folder is malformed, or a module broke its contract or a rule of the loop."""

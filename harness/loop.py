@@ -11,6 +11,7 @@ from papergraft.harness.continuity import Continuity, keeps_state
 from papergraft.harness.contracts import (
     CORRECTOR,
     Context,
+    HarnessError,
     Kind,
     Memory,
     Offer,
@@ -22,7 +23,6 @@ from papergraft.harness.contracts import (
     Workflow,
 )
 from papergraft.harness.dialects import DIALECTS
-from papergraft.harness.errors import HarnessError
 from papergraft.harness.messages import Call, Json, Message, Tool, without_orphans
 from papergraft.harness.restoring import Originals
 from papergraft.harness.terms import Terms

@@ -1,1 +1,1 @@
-"""Isolation, the broker, the episode runner and environments."""
+"""Isolation, the host, the episode runner and environments."""

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 from hypothesis import settings
 
-from papergraft.children import Child
-from papergraft.flows.prefect_settings import QUIET_PREFECT
+from papergraft.flows.orchestration.startup import QUIET_PREFECT
+from papergraft.helpers.children import Child
 from support.archive import Archive
 from support.codehost import serving_repository
 from support.projects import make_project
@@ -47,5 +47,5 @@ def prefect(tmp_path_factory):
     """One real Prefect server, which saves most sweeps from starting their own."""
     home = tmp_path_factory.mktemp("prefect")
     env = {**QUIET_PREFECT, "PREFECT_HOME": str(home)}
-    with closing(Child("papergraft.flows.prefect_server", None, home / "log", env)) as child:
+    with closing(Child("papergraft.flows.orchestration.server", None, home / "log", env)) as child:
         yield {"PREFECT_API_URL": child.address()}

@@ -1,18 +1,25 @@
 """Measurements of one harness that are no sweep. Each runs on the sweep's own runner."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from papergraft.errors import OutageError
-from papergraft.flows.cluster import where_to_play
-from papergraft.flows.promote.looks import record_look
-from papergraft.gateway.gateway import Gateway
-from papergraft.harness.bundle import Bundle
-from papergraft.ledger import NO_SWEEP
+from papergraft.config import BUILTIN_MODEL, CONFIG, EnvironmentConfig
+from papergraft.errors import InputError, OutageError
+from papergraft.flows.operations.evaluate import find_harness
+from papergraft.flows.orchestration.startup import batch_runner
+from papergraft.flows.stats.looks import record_look
+from papergraft.gateway.gateway import Gateway as Gateway
+from papergraft.harness.bundle import Bundle, read_folder
+from papergraft.ledger import NO_SWEEP as NO_SWEEP
 from papergraft.project import Project
 from papergraft.sandbox.environments import Task
-from papergraft.sandbox.results import Result
-from papergraft.sandbox.runner import Job, Runner
+from papergraft.sandbox.episodes.batches import BatchRunner as BatchRunner
+from papergraft.sandbox.episodes.jobs import Job
+from papergraft.sandbox.episodes.results import Result
+from papergraft.sandbox.tasks.loading import load_tasks
 
 Play = Callable[[str, Sequence[Task], int], list[Result]]
 
@@ -20,8 +27,7 @@ Play = Callable[[str, Sequence[Task], int], list[Result]]
 @contextmanager
 def playing(project: Project, harness: Bundle) -> Iterator[Play]:
     """Give what it yields a label, tasks and a number of trials. All runs share one [budget]."""
-    with project.exclusive(), closing(Gateway(project, NO_SWEEP)) as gateway:
-        runner = Runner(project, gateway, NO_SWEEP, play=where_to_play(project))
+    with project.exclusive(), batch_runner(project) as runner:
 
         def play(label: str, tasks: Sequence[Task], trials: int) -> list[Result]:
             phase = f"study/{project.config.seed}"
@@ -44,3 +50,51 @@ def note_look(project: Project, harness: Bundle, tasks: Sequence[Task]) -> None:
     """Scoring a whole data set, in a project that sweeps it, is a look at its confirm split."""
     if held_out := [task for task in tasks if task.split == "confirm"]:
         record_look(project.ledger, f"study/{harness.id}/{project.config.seed}", held_out)
+
+
+def subject(root: Path | None, harness: str | None) -> tuple[Project, Bundle]:
+    """The project's model and champion. Outside a project, the built-in model and the baseline."""
+    project = Project.open_or_default(root)
+    if root or Path(CONFIG).exists():
+        return project, find_harness(project, harness)
+    bundle = read_folder(harness) if harness else Bundle()
+    return project.changed(models={"task": BUILTIN_MODEL}), bundle
+
+
+def within(project: Project, **environment: Any) -> Project:
+    """The project's models and limits, in a built-in environment."""
+    default = type(project.config).model_fields
+    reset = {name: default[name].default for name in ("agent", "abstention", "clarification")}
+    update = {"environment": EnvironmentConfig(**environment), **reset}
+    return replace(project, config=project.config.model_copy(update=update))
+
+
+def play_data_set(
+    project: Project, harness: Bundle, use: str, data: Sequence[Path], trials: int, split: str = ""
+) -> tuple[list[Task], list[Result]]:
+    """The tasks in `data`, or else the project's own. With `split`, only those in that split."""
+    is_swept = project.config.environment.use == use
+    if data:
+        project = within(project, use=use, data=[str(path.absolute()) for path in data])
+    elif not is_swept:
+        raise InputError("Name the data set's folder with --data.")
+    if not (tasks := [task for task in load_tasks(project) if split in ("", task.split)]):
+        raise InputError("That holds only training tasks. Name test.jsonl, or its folder.")
+    with playing(project, harness) as play:
+        note_look(project, harness, tasks if is_swept else ())
+        return tasks, play("Running the tasks", tasks, trials)
+
+
+def with_thinking(project: Project, on: bool | None) -> Project:
+    """By reasoning_effort where the request has it, or else by the chat template's switch."""
+    if on is None:
+        return project
+    model = project.config.models.task
+    request = dict(model.request)
+    if effort := request.get("reasoning_effort"):
+        request["reasoning_effort"] = ("medium" if effort == "none" else effort) if on else "none"
+    else:
+        switches = request.get("chat_template_kwargs", {})
+        request["chat_template_kwargs"] = {**switches, "enable_thinking": on}
+    task = {**model.model_dump(exclude_unset=True), "request": request}
+    return project.changed(models={"task": task})

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from scipy.stats import beta, binom
+from scipy.stats import binom, binomtest
 
 from papergraft.config import Record
-from papergraft.flows.promote.gate import compare
-from papergraft.flows.promote.rates import Trial
+from papergraft.flows.report.charts import ACCENT, BAD, Picture, show_shares
+from papergraft.flows.stats.gate import compare_trials
+from papergraft.flows.stats.trials import Trial
 from papergraft.flows.studies import Play
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.environments.horizon import MAX_KEYS
@@ -27,9 +28,7 @@ class Share(Record):
 
     @classmethod
     def of(cls, outcomes: Sequence[bool]) -> "Share":
-        right, wrong = sum(outcomes), len(outcomes) - sum(outcomes)
-        low = beta.ppf(TAIL, right, wrong + 1) if right else 0
-        high = beta.ppf(1 - TAIL, right + 1, wrong) if wrong else 1
+        low, high = binomtest(sum(outcomes), len(outcomes)).proportion_ci(1 - 2 * TAIL)
         return cls(value=fmean(outcomes), low=low, high=high)
 
 
@@ -95,7 +94,9 @@ def self_conditioning(play: Play, tasks: Sequence[Task]) -> Conditioning:
         spoiled = [replace(task, data={**task.data, "injected": rate}) for task in tasks]
         results = play(f"A history with {rate:.0%} errors", spoiled, 1)
         trials[rate] = [Trial(result.task, "", result.reward) for result in results]
-    found = compare([trial for rate in RATES[1:] for trial in trials[rate]], trials[0], 2 * TAIL)
+    found = compare_trials(
+        [trial for rate in RATES[1:] for trial in trials[rate]], trials[0], 2 * TAIL
+    )
     return Conditioning(
         turn=tasks[0].data["turns"],
         accuracy={rate: Share.of([t.reward == 1 for t in each]) for rate, each in trials.items()},
@@ -103,3 +104,31 @@ def self_conditioning(play: Play, tasks: Sequence[Task]) -> Conditioning:
         p_value=found.p_value,
         conditioned=found.promote,
     )
+
+
+def plot(found: Curves, conditioning: Conditioning | None) -> str:
+    """The curves with their 95% intervals, as SVG."""
+    step = found.longest // len(found.turn_accuracy)
+    horizon = f"over {found.longest}" if found.horizon is None else f"{found.horizon:.1f}"
+    by_length = {step * turn: share for turn, share in enumerate(found.task_accuracy, 1)}
+    panels = [
+        ("Turn accuracy", "Turn", dict(enumerate(found.turn_accuracy, 1))),
+        (f"Task accuracy: horizon {horizon}", "Length", by_length),
+    ]
+    if conditioning:
+        by_rate = {round(100 * rate): share for rate, share in conditioning.accuracy.items()}
+        title = f"Accuracy at turn {conditioning.turn}"
+        panels.append((title, "Wrong answers in the history, %", by_rate))
+    picture = Picture("Accuracy by length", 2.9, columns=len(panels))
+    with picture.axes() as drawn:
+        for axes, (title, across, shares) in zip(drawn, panels, strict=True):
+            values, lows, highs = zip(
+                *((s.value, s.low, s.high) for s in shares.values()), strict=True
+            )
+            axes.fill_between(list(shares), lows, highs, color=ACCENT, alpha=0.15)
+            axes.plot(list(shares), values, color=ACCENT)
+            axes.set_title(title)
+            show_shares(axes, across)
+        if found.horizon is not None:
+            drawn[1].axvline(found.horizon, color=BAD, linestyle="--")
+    return picture.svg

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from papergraft.config import Record
 from papergraft.sandbox.environments import Task
-from papergraft.sandbox.results import Result
+from papergraft.sandbox.episodes.results import Result
 
 WEIGHTS = {"low": 1, "medium": 2, "high": 4}
 

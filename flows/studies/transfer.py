@@ -6,9 +6,9 @@ from statistics import fmean
 
 from papergraft.config import Budget, ModelConfig, Record
 from papergraft.errors import BudgetReached, InputError
-from papergraft.flows.evaluate import evaluate, find_harness
-from papergraft.flows.promote.gate import compare
-from papergraft.flows.promote.rates import Trial
+from papergraft.flows.operations.evaluate import find_harness, score_harness
+from papergraft.flows.stats.gate import compare_trials
+from papergraft.flows.stats.trials import Trial
 from papergraft.harness.bundle import Bundle
 from papergraft.ledger import NO_SWEEP, Spend
 from papergraft.project import Project
@@ -42,7 +42,7 @@ class Transfer(Record):
     swaps: list[Swap]
 
 
-def transfer(project: Project, harness: str | None, split: str, trials: int) -> Transfer:
+def compare_models(project: Project, harness: str | None, split: str, trials: int) -> Transfer:
     config, bundle = project.config, find_harness(project, harness)
     if not config.transfer or "task" in config.transfer:
         raise InputError(
@@ -54,7 +54,7 @@ def transfer(project: Project, harness: str | None, split: str, trials: int) -> 
     rows, played, start = {}, {}, project.ledger.spend(NO_SWEEP)
     for name, model in {"task": config.models.task, **config.transfer}.items():
         for arm in (Bundle(), bundle):
-            summary, results = evaluate(_on(project, model, start), arm, split, trials)
+            summary, results = score_harness(_on(project, model, start), arm, split, trials)
             key, priced = (name, arm is bundle), model.input_price or model.output_price
             played[key] = [Trial(r.task, r.group, r.reward) for r in results]
             rows[key] = Row(
@@ -70,7 +70,9 @@ def transfer(project: Project, harness: str | None, split: str, trials: int) -> 
         less, more = rows[cheap, True].cost, rows[dear, False].cost
         if less is not None and more and less < more:
             sides = played[dear, False], played[cheap, True]
-            found = compare(*sides, config.gate.alpha).model_dump(include={"gain", "low", "high"})
+            found = compare_trials(*sides, config.gate.alpha).model_dump(
+                include={"gain", "low", "high"}
+            )
             sure = found["low"] > -MARGIN
             swaps.append(
                 Swap(cheap=cheap, dear=dear, saving=1 - less / more, matches=sure, **found)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
 from papergraft.harness import Call, Json, Message, Tool
-from papergraft.sandbox.environments.broker import ask_model
+from papergraft.sandbox.environments.host_calls import ask_model
 
 __all__ = [
     "Environment",

@@ -1,57 +1,87 @@
-"""Runs a harness's steps, or fits one module."""
+"""Runs the user's agent on one task, beside a bridge to the harness."""
 
-from collections.abc import Sequence
-from typing import Any
+import base64
+import os
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
 
-from papergraft.harness import Episode, Harness, Json, Profile, Training
-from papergraft.harness.bundle import Bundle, Entry
-from papergraft.harness.chains import import_entry
-from papergraft.harness.contracts import Branch
-from papergraft.sandbox.guests import Ask
+from papergraft.harness import Json
+from papergraft.sandbox.guests import Ask, bridge, wire
+
+ANSWER_BYTES = 2**20
+FILE_BYTES = 32 * 2**20
 
 
 class Guest:
     def __init__(self, ask: Ask) -> None:
         self._ask = ask
 
-    def run_source(self, entry: Json) -> None:
-        import_entry(Entry(**entry))
+    def run(self, job: Json) -> Json:
+        models = wire.model_list(job["models"])
+        routes: dict[str, bridge.Route] = {
+            wire.COMPLETIONS: self._complete,
+            wire.MODELS: lambda _: (200, models),
+        }
+        base = bridge.serve(routes, job["token"]) + "/v1"
+        filled = {"{base_url}": base, "{token}": job["token"]}
+        env = {
+            "HOME": "/tmp",
+            "LANG": "C.UTF-8",
+            "no_proxy": "127.0.0.1",
+            **{name: filled.get(value, value) for name, value in job["env"].items()},
+            "OPENAI_BASE_URL": base,
+            "OPENAI_API_BASE": base,
+            "OPENAI_API_KEY": job["token"],
+        }
+        filled["{input}"] = job["input"]
+        command = [filled.get(word, word) for word in job["command"]]
+        with _scratch() as given, _scratch() as printed, _scratch() as errors:
+            given.write(job["input"].encode(errors="replace"))
+            given.seek(0)
+            with bridge.turn:
+                self._process = subprocess.Popen(
+                    command, cwd=job["folder"], env=env, stdin=given, stdout=printed, stderr=errors
+                )
+            status = self._process.wait()
+            bridge.turn.acquire()  # No child that is still alive may use the channel after this.
+            return {
+                "status": status,
+                "answer": _end_of(printed, ANSWER_BYTES),
+                "errors": _end_of(errors, 500).strip(),
+                "files": _written(Path(job["folder"])),
+            }
 
-    def load(self, body: Json) -> None:
-        self._harness = Harness(Bundle(tuple(Entry(**entry) for entry in body["entries"])))
-        self._profile = Profile(**body["profile"])
+    def _complete(self, request: Any) -> tuple[int, Any]:
+        if (reply := self._ask("step", request)) is None:
+            self._process.kill()
+            return wire.error(400, "The episode has used all its steps.")
+        return reply[0], reply[1]
 
-    def step(self, body: Json) -> Json:
-        result = self._harness.step(body["request"], self._model, body["state"], self._profile)
-        return {"message": result.message, "state": result.state}
 
-    def _model(self, request: Json) -> Json:
-        return dict(self._ask("model", request))
+def _scratch() -> IO[bytes]:
+    return tempfile.TemporaryFile()
 
-    def fit(self, body: Json) -> Any:
-        """The artifact's data, in a list that is empty if the module has no `fit`."""
-        entry = Entry(**body["entry"])
-        fit = getattr(import_entry(entry), "fit", None)
-        if fit is None:
-            return []
-        numbered: dict[int, tuple[Episode, int]] = {}  # Holding an episode keeps its id its own.
 
-        def episode(data: Json) -> Episode:
-            made = Episode.from_json(data)
-            numbered[id(made)] = made, data["number"]
-            return made
+def _end_of(file: IO[bytes], size: int) -> str:
+    file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+    return file.read(size).decode(errors="replace")
 
-        def fork(branches: Sequence[Branch]) -> list[Episode]:
-            asked = [[numbered[id(e)][1], kept, m and m.to_json()] for e, kept, m in branches]
-            return list(map(episode, self._ask("fork", asked))) if asked else []
 
-        training = Training(
-            episodes=tuple(episode(self._ask("episode", n)) for n in range(body["count"])),
-            settings=entry.full_settings,
-            rollout=lambda task: episode(self._ask("rollout", task)),
-            embed=lambda texts: self._ask("embed", list(texts)),
-            fork=fork,
-            ask=lambda messages: self._ask("ask", [message.to_json() for message in messages]),
-            forks_left=body["forks"],
-        )
-        return [fit(training)]
+def _written(folder: Path) -> dict[str, str]:
+    paths = list(_own_files(folder))
+    if sum(path.stat().st_size for path in paths) > FILE_BYTES:
+        raise ValueError(f"it left over {FILE_BYTES >> 20} MB of files. Use /tmp for large ones")
+    return {str(p.relative_to(folder)): base64.b64encode(p.read_bytes()).decode() for p in paths}
+
+
+def _own_files(folder: Path) -> Iterator[Path]:
+    """Not links, nor what is mounted here."""
+    for path in folder.iterdir():
+        if not path.is_symlink() and path.stat().st_dev == folder.stat().st_dev:
+            if path.is_dir():
+                yield from _own_files(path)
+            elif path.is_file():
+                yield path

@@ -1,4 +1,4 @@
-"""The first code in every sandbox: give up privileges, set limits, then serve the broker."""
+"""The first code in every sandbox: give up privileges, set limits, then serve the host."""
 
 import gc
 import json
@@ -62,7 +62,7 @@ def main() -> None:
             outbox.flush()
 
         def serve() -> Any:
-            """Take the broker's calls, until it sends the answer that we are waiting for."""
+            """Take the host's calls, until it sends the answer that we are waiting for."""
             for message in map(json.loads, inbox):
                 if "call" not in message:
                     return message["result"]

@@ -1,4 +1,4 @@
-"""A loopback HTTP server inside a sandbox, for programs that cannot speak to the broker."""
+"""A loopback HTTP server inside a sandbox, for programs that cannot speak to the host."""
 
 import hmac
 import json
@@ -14,7 +14,7 @@ MAX_BYTES = 12 * 2**20
 
 Route = Callable[[Any], tuple[int, Any]]  # A JSON body, to a status and a JSON body.
 
-turn = threading.Lock()  # Requests take turns, as the broker has one channel.
+turn = threading.Lock()  # Requests take turns, as the host has one channel.
 
 
 class _Server(ThreadingMixIn, HTTPServer):

@@ -1,4 +1,4 @@
-"""Runs an agent's Python cells as AppWorld's shell would, with `apis` forwarded to the broker."""
+"""Runs an agent's Python cells as AppWorld's shell would, with `apis` forwarded to the host."""
 
 import builtins
 import importlib

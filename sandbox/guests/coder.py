@@ -1,4 +1,4 @@
-"""Runs a command-line coding agent in a scratch folder, beside a bridge to the broker."""
+"""Runs a command-line coding agent in a scratch folder, beside a bridge to the host."""
 
 import os
 import resource

@@ -8,9 +8,8 @@ from papergraft.sandbox.guests import Ask
 
 class Guest:
     def __init__(self, ask: Ask) -> None:
-        """The embedder asks nothing of the broker."""
-
-    def load(self, name: str) -> None:
+        """It asks nothing of the host. The name only labels the files that are mounted."""
+        name = "papergraft/encoder"
         TextEmbedding.add_custom_model(name, PoolingType.MEAN, True, ModelSource(hf=name), dim=384)
         self._model = TextEmbedding(name, "/tmp", threads=1, specific_model_path="/model")
 

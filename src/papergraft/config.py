@@ -1,15 +1,17 @@
 """The settings in papergraft.toml."""
 
+import re
 import shlex
 from dataclasses import replace
 from datetime import date
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from papergraft.harness import Profile
 from papergraft.harness.bundle import MAX_CHAIN
 from papergraft.harness.contracts import Slot
+from papergraft.sandbox.environments import registry
 
 CONFIG = "papergraft.toml"
 FORMAT = 1
@@ -126,14 +128,11 @@ class Access(Record):
 
 
 class EnvironmentConfig(Access):
-    use: (
-        Annotated[str, Field(pattern=r"^(desk|tau2|appworld|steering|horizon|in3|.+\.py:\w+)$")]
-        | None
-    ) = None
+    use: str | None = None
     settings: dict[str, Any] = {}
     python: str | None = None
     tasks: str | None = None
-    data: list[str] = []  # For steering and in3.
+    data: list[str] = []  # For an environment that reads a data set.
     grader: (
         Annotated[str, Field(pattern=r"^(exact|text|judge|.+\.py:\w+)$")]
         | Annotated[list[str], Field(min_length=1)]
@@ -142,17 +141,34 @@ class EnvironmentConfig(Access):
     tools: Annotated[str, Field(pattern=r"\.py$")] | None = None
     system: str = ""
 
+    @property
+    def about(self) -> registry.About | None:
+        return registry.about(self.use)
+
+    @field_validator("use")
+    @classmethod
+    def _check_use(cls, use: str | None) -> str | None:
+        if (
+            use is not None
+            and use not in registry.BUILT_IN
+            and not re.fullmatch(r".+\.py:\w+", use)
+        ):
+            names = ", ".join(f'"{name}"' for name in registry.BUILT_IN)
+            raise ValueError(f'use {names}, or a class such as "shop.py:Shop"')
+        return use
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if (self.use is None) == (self.tasks is None):
             raise ValueError('set either tasks, such as "tasks.csv", or use, but not both')
         if self.use and (self.grader != "exact" or self.rubric or self.tools or self.system):
             raise ValueError("grader, rubric, tools and system go with tasks, not with use")
-        if (self.use in ("steering", "in3")) != bool(self.data):
-            raise ValueError('data, a list of folders, goes with use = "steering" or "in3"')
+        if bool(self.about and self.about.read_data) != bool(self.data):
+            readers = (f'"{name}"' for name, each in registry.all_about().items() if each.read_data)
+            raise ValueError(f"data, a list of folders, goes with use = {' or '.join(readers)}")
         if self.tasks and self.settings:
             raise ValueError("settings go with use, not with tasks")
-        if self.use in ("tau2", "appworld") and not self.python:
+        if self.about and self.about.is_benchmark and not self.python:
             raise ValueError(f"set python, as `papergraft init {self.use}` does")
         return self
 
@@ -444,9 +460,12 @@ class Config(Record):
                 "[agent] has its own tools and prompt, so [environment] must have tasks, and no "
                 "use, tools or system"
             )
-        turns = environment.settings.get("turns")
-        if environment.use == "horizon" and isinstance(turns, int) and turns > self.limits.steps:
-            raise ValueError(f"raise [limits] steps to {turns}, the horizon's turns")
+        setting = environment.about.steps_setting if environment.about else ""
+        if (
+            isinstance(steps := environment.settings.get(setting), int)
+            and steps > self.limits.steps
+        ):
+            raise ValueError(f"raise [limits] steps to {steps}, the {environment.use}'s {setting}")
         if environment.grader == "judge" and not self.models.judge:
             raise ValueError('grader = "judge" needs [models.judge]')
         return self

@@ -15,14 +15,16 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import astuple, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
+
+from pydantic import TypeAdapter
 
 from papergraft.errors import InputError
 from papergraft.harness import Json
 
-# One script per format version. Append; never edit one that was released.
-MIGRATIONS = [
-    """
+# The script that makes each format from the one before it. Never edit one that was released.
+MIGRATIONS = {
+    2: """
     CREATE TABLE sweeps (
         id INTEGER PRIMARY KEY, fingerprint TEXT NOT NULL, base TEXT NOT NULL,
         state TEXT NOT NULL, started TEXT NOT NULL);
@@ -36,7 +38,7 @@ MIGRATIONS = [
     CREATE TABLE spend (
         sweep INTEGER NOT NULL, stage TEXT NOT NULL, role TEXT NOT NULL, calls INTEGER NOT NULL,
         input_tokens INTEGER NOT NULL, output_tokens INTEGER NOT NULL, cost REAL NOT NULL,
-        PRIMARY KEY (sweep, stage, role));
+        cached_tokens INTEGER NOT NULL DEFAULT 0, PRIMARY KEY (sweep, stage, role));
     CREATE TABLE meters (
         sweep INTEGER PRIMARY KEY, tokens REAL NOT NULL, cost REAL NOT NULL, seconds REAL NOT NULL);
     CREATE TABLE notes (
@@ -46,10 +48,11 @@ MIGRATIONS = [
         PRIMARY KEY (harness, attempt));
     CREATE TABLE confirm_uses (
         task TEXT NOT NULL, attempt TEXT NOT NULL, PRIMARY KEY (task, attempt));
-    """,
-    "ALTER TABLE spend ADD COLUMN cached_tokens INTEGER NOT NULL DEFAULT 0;",
-]
+    """
+}
 NO_SWEEP = 0
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -85,11 +88,12 @@ class Ledger:
             raise InputError(
                 f"Cannot read {path}: {error}. Restore it, or move it away to start a new history."
             ) from None
-        if version > len(MIGRATIONS):
+        if version > max(MIGRATIONS):
             raise InputError(f"{path} has format {version}. Upgrade Papergraft to read it.")
         self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
-        for number, script in enumerate(MIGRATIONS[version:], version + 1):
-            self._db.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
+        for number, script in MIGRATIONS.items():
+            if number > version:
+                self._db.executescript(f"BEGIN; {script} PRAGMA user_version = {number}; COMMIT;")
 
     def close(self) -> None:
         with self._lock:
@@ -251,3 +255,32 @@ class Ledger:
         for task, attempt in rows:
             uses[task].add(attempt)
         return dict(uses)
+
+
+@dataclass(frozen=True)
+class Store:
+    """One generation's typed records. Those of the whole sweep are kept with generation 1."""
+
+    ledger: Ledger
+    sweep: int
+    generation: int = 1
+
+    def has(self, name: str) -> bool:
+        return self.ledger.has_record(self.sweep, self._key(name))
+
+    def get(self, name: str, kind: type[T]) -> T:
+        return TypeAdapter(kind).validate_python(self.ledger.record(self.sweep, self._key(name)))
+
+    def find(self, name: str, kind: type[T]) -> T | None:
+        return self.get(name, kind) if self.has(name) else None
+
+    def remember(self, name: str, kind: type[T], compute: Callable[[], T]) -> T:
+        """The stored value, which is computed and stored first if there is none."""
+        adapter = TypeAdapter(kind)
+        stored = self.ledger.remember(
+            self.sweep, self._key(name), lambda: adapter.dump_python(compute(), mode="json")
+        )
+        return adapter.validate_python(stored)
+
+    def _key(self, name: str) -> str:
+        return name if self.generation == 1 else f"{self.generation}/{name}"

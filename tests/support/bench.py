@@ -3,8 +3,8 @@
 import json
 from dataclasses import replace
 
-from papergraft.flows.checks import samples
-from papergraft.flows.implement.sources import library
+from papergraft.flows.candidates.library import library
+from papergraft.flows.stages.s5_checks import samples
 from papergraft.harness import Call, Episode, Harness, Message, Training
 from papergraft.harness.bundle import Bundle
 from papergraft.harness.chains import import_entry

@@ -2,10 +2,10 @@
 
 from contextlib import closing
 
-from papergraft.flows.coevolution import proposing
-from papergraft.flows.coevolution.dealing import Dealer
-from papergraft.flows.literature.shelf import Shelf
-from papergraft.flows.research import Research
+from papergraft.flows.papers.source import PaperSource
+from papergraft.flows.prompting.research import Research
+from papergraft.flows.stages.coevolution import stage as proposing
+from papergraft.flows.stages.coevolution.sampling import PairSampler
 from papergraft.gateway.gateway import Gateway
 from papergraft.harness import Message
 from papergraft.harness.bundle import Bundle
@@ -34,19 +34,21 @@ class Clerk:
 
 def propose(project):
     """The research model's mutations for two evolve tasks, each with its certificate or fault."""
-    dealer, subjects, tasks = Dealer(project), [], []
-    for task, kind in zip(dealer.split("evolve")[1:], ("hold", "conflict"), strict=False):
-        mutation = next(m for m in dealer.mutations[task.id] if m.kind == kind)
-        shown = dealer.certifier.certify(task, mutation).shown
+    sampler, subjects, tasks = PairSampler(project), [], []
+    for task, kind in zip(sampler.split("evolve")[1:], ("hold", "conflict"), strict=False):
+        mutation = next(m for m in sampler.mutations[task.id] if m.kind == kind)
+        shown = sampler.certifier.certify(task, mutation).shown
         turns = [task.data["request"], solution(task)[-1], shown, "Done."]
         roles = ("user", "assistant", "tool", "assistant")
         failure = "\n".join(f"{role}: {turn}" for role, turn in zip(roles, turns, strict=True))
-        examples = dealer.mutations[task.id]
+        examples = sampler.mutations[task.id]
         subjects.append(proposing.Subject(data=task.data, examples=examples, failure=failure))
         tasks.append(task)
     with closing(Gateway(project, 0)) as gateway:
-        research = Research(Shelf(project), gateway, Bundle(), list)
+        research = Research(PaperSource(project), gateway, Bundle(), list)
         inputs = proposing.Inputs(voice=research.voice("research"), subjects=subjects)
         answers = research.run(proposing.STAGE, inputs).mutations
     found = zip(tasks, answers, strict=True)
-    return [dealer.certifier.certify(task, each) for task, mutations in found for each in mutations]
+    return [
+        sampler.certifier.certify(task, each) for task, mutations in found for each in mutations
+    ]

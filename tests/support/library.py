@@ -3,18 +3,19 @@
 from contextlib import closing
 from dataclasses import replace
 
-from papergraft.flows.implement.sources import library
+from papergraft.flows.candidates.library import library
 from papergraft.gateway.gateway import Gateway
 from papergraft.harness import Episode, Training
 from papergraft.harness.bundle import Bundle
 from papergraft.harness.chains import import_entry
-from papergraft.sandbox.runner import Job, Runner
+from papergraft.sandbox.episodes.batches import BatchRunner
+from papergraft.sandbox.episodes.jobs import Job
 
 
-def assert_library_runs(project, tasks, prepare=lambda task: None):
-    """Each is fitted on the baseline's episodes of these tasks, and then plays the first."""
+def spoilers(project, tasks, prepare=lambda task: None):
+    """The modules that fail a task which the baseline solves. Each is fitted on these tasks."""
     with closing(Gateway(project, 0)) as gateway:
-        runner = Runner(project, gateway, 0)
+        runner = BatchRunner(project, gateway, 0)
 
         def play(name, chosen, *entries):
             for task in chosen:
@@ -25,9 +26,11 @@ def assert_library_runs(project, tasks, prepare=lambda task: None):
                 yield Episode.from_json({"task": "", "reward": result.reward, **transcript})
 
         episodes = tuple(play("baseline", tasks))
-        assert any(episode.solved for episode in episodes)
+        solved = next(task for task, each in zip(tasks, episodes, strict=True) if each.solved)
+        spoiled = []
         for name, entry in library().items():
             if fit := getattr(import_entry(entry), "fit", None):
                 data = fit(Training(episodes, entry.full_settings, None, None))
                 entry = replace(entry, artifact={"data": data})
-            assert len(list(play(name, tasks[:1], entry))) == 1
+            spoiled += [name for episode in play(name, [solved], entry) if not episode.solved]
+        return spoiled

@@ -10,7 +10,7 @@ from itertools import cycle, islice
 
 from huggingface_hub.constants import HF_HUB_CACHE
 
-from papergraft.flows.implement.sources import library
+from papergraft.flows.candidates.library import library
 from papergraft.harness.contracts import SLOTS
 from papergraft.ledger import Ledger
 from support.archive import Archive, entry, feed
@@ -168,7 +168,7 @@ def _rows(planted):
     return rows
 
 
-def sweep(folder, planted, env):
+def sweep(folder, planted):
     """Where the planted values got to, by place."""
     with closing(ModelServer()) as server, closing(Archive()) as archive:
         server.model = lambda request: parrot(planted, request) if job(request) else clerk(request)
@@ -192,7 +192,7 @@ def sweep(folder, planted, env):
             search={"episodes": 150},
         )
         caches = {"XDG_CACHE_HOME": str(folder / "cache"), "HF_HUB_CACHE": HF_HUB_CACHE}
-        result = as_json("sweep", cwd=root, env=env | caches)
+        result = as_json("sweep", cwd=root, env=caches)
     assert result["promoted"] and len(archive.requests) > 3
     assert {each["status"] for each in result["written"]} == {"passed"}
     with closing(Ledger(root / ".papergraft")) as ledger:

@@ -1,6 +1,8 @@
 """Making projects and modules, and running the real command line on them."""
 
+import io
 import json
+import logging
 import os
 import shutil
 import subprocess
@@ -8,20 +10,25 @@ import sys
 import tempfile
 import textwrap
 import time
-from contextlib import closing, contextmanager
+from contextlib import chdir, closing, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 import tomli_w
 from platformdirs import user_cache_path
 
-from papergraft.flows.folders import write_folder
+from papergraft import cli
+from papergraft.flows.candidates.folders import write_folder
+from papergraft.flows.orchestration import startup
+from papergraft.flows.sweep.run import Observer
 from papergraft.gateway.gateway import Gateway
 from papergraft.harness.bundle import Bundle, Entry
 from papergraft.project import Project
-from papergraft.sandbox.runner import Job, Runner
-from papergraft.sandbox.tasks import load_tasks
+from papergraft.sandbox.episodes.batches import BatchRunner
+from papergraft.sandbox.episodes.jobs import Job
+from papergraft.sandbox.tasks.loading import load_tasks
 
 REPOSITORY = Path(__file__).parents[2]
 COMMAND = [sys.executable, "-m", "papergraft"]
@@ -68,14 +75,33 @@ def make_project(root, url, **sections):
     return root
 
 
-def papergraft(*arguments, cwd=None, env=None, code=0):
-    done = subprocess.run(
-        [*COMMAND, *map(str, arguments)],
-        cwd=cwd,
-        env=os.environ | (env or {}),
-        capture_output=True,
-        text=True,
-    )
+def _in_this_process(arguments, cwd, env):
+    """The command, without the cost of starting Python. A sweep runs without Prefect."""
+    out, errors = io.TextIOWrapper(io.BytesIO()), io.StringIO()
+    logger = logging.getLogger("papergraft")
+    with (
+        chdir(cwd or "."),
+        patch.dict(os.environ, {name: str(value) for name, value in env.items()}),
+        patch.object(sys, "argv", ["papergraft", *arguments]),
+        patch.multiple(logger, handlers=[], propagate=True, level=logger.level),
+        patch.object(startup, "run_from_terminal", lambda *given: given[-1](Observer())),
+        redirect_stdout(out),
+        redirect_stderr(errors),
+        pytest.raises(SystemExit) as ending,
+    ):
+        cli.main()
+    out.seek(0)
+    return subprocess.CompletedProcess(arguments, ending.value.code, out.read(), errors.getvalue())
+
+
+def papergraft(*arguments, cwd=None, env=None, code=0, real=False):
+    """Given `real`, or a Prefect server, it is the real command in a process of its own."""
+    arguments, env = list(map(str, arguments)), env or {}
+    if real or "PREFECT_API_URL" in env:
+        options = {"cwd": cwd, "env": os.environ | env, "capture_output": True, "text": True}
+        done = subprocess.run([*COMMAND, *arguments], **options)
+    else:
+        done = _in_this_process(arguments, cwd, env)
     assert done.returncode == code, done.stderr + done.stdout
     assert "Traceback" not in done.stderr
     return done
@@ -161,7 +187,7 @@ def play(root, *sources, tasks=1, phase="test", trial=0):
     bundle = Bundle(tuple(map(Entry, sources)))
     with closing(project.ledger), closing(Gateway(project, 0)) as gateway:
         jobs = [Job(bundle, task, phase, trial) for task in load_tasks(project)[:tasks]]
-        results = Runner(project, gateway, 0).run("Testing", jobs)
+        results = BatchRunner(project, gateway, 0).run("Testing", jobs)
         return [(r, r.reward is not None and project.ledger.transcript(r.key)) for r in results]
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+from papergraft.flows.prompting.templates import load_prompts
 from papergraft.harness import Message
 from papergraft.harness.bundle import digest
 
@@ -21,8 +22,23 @@ def task_key(request):
     return digest(request["messages"])[:16]
 
 
+def prompt_digest(job):
+    """Of the job's prompt, with the system prompt and any that it includes."""
+    prompts = load_prompts(None)
+    names = ["system", job, *re.findall(r'include "(\w+)"', prompts[job])]
+    return digest([prompts[name] for name in names])[:12]
+
+
 def recorded(request):
-    return {"content": (REPLIES / reply_name(request)).read_text("utf-8")}
+    """A reply is played only to the prompt that drew it."""
+    name = reply_name(request)
+    job, sent = name.partition("-")[0], request["messages"][1]["content"]
+    drew_it = json.loads((REPLIES / "prompts.json").read_bytes())[job]
+    assert prompt_digest(job) == drew_it, f"The {job} prompt has changed. Record its replies again."
+    # A line that is neither filled in nor inside a condition must reach the model as it stands.
+    template = re.sub(r"{% (if|for) .*{% end(if|for) %}", "{", load_prompts(None)[job], flags=re.S)
+    assert all(line in sent for line in template.splitlines() if "{" not in line)
+    return {"content": (REPLIES / name).read_text("utf-8")}
 
 
 def recorded_as(name):

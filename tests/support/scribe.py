@@ -3,7 +3,7 @@
 import json
 import re
 
-from papergraft.flows.implement.blueprint import HEADINGS
+from papergraft.flows.stages.s4_implement.blueprint import HEADINGS
 from papergraft.harness.contracts import SLOTS
 
 BLUEPRINT = "".join(f"## {heading.title()}\n- One.\n- Two.\n- Three.\n" for heading in HEADINGS)

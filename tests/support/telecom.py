@@ -3,13 +3,15 @@
 import json
 import re
 from contextlib import closing
+from dataclasses import replace
 
 from papergraft.gateway.gateway import Gateway
 from papergraft.harness import Call, Message
 from papergraft.harness.bundle import Bundle
 from papergraft.project import Project
-from papergraft.sandbox.runner import Job, Runner
-from papergraft.sandbox.tasks import load_tasks
+from papergraft.sandbox.episodes.batches import BatchRunner
+from papergraft.sandbox.episodes.jobs import Job
+from papergraft.sandbox.tasks.loading import load_tasks
 from support.projects import configure, installed, make_project
 
 GOODBYE = "That is all. Goodbye."
@@ -74,6 +76,25 @@ class Players:
         return Message("assistant", "###STOP###" if heard.text == GOODBYE else "Please go on.")
 
 
+class PatientPlayers(Players):
+    """For modules that ask more than once a step. An action is offered until it has been taken."""
+
+    def __init__(self):
+        super().__init__()
+        self.offered, self.count = None, 0
+
+    def agent(self, request):
+        if not request.get("tools"):
+            return Message("assistant", "There is nothing to add.")
+        said = [turn for turn in request["messages"] if turn["role"] == "assistant"]
+        if self.offered is None or self.offered.to_json() in said[-1:]:
+            self.count += 1
+            action = super().agent(request)
+            calls = tuple(replace(call, id=f"call{self.count}") for call in action.calls)
+            self.offered = replace(action, calls=calls)
+        return self.offered
+
+
 def calling(name, arguments):
     return Message("assistant", calls=(Call(name, arguments, "call"),))
 
@@ -83,7 +104,7 @@ def replay(project, server, phase, actions, every=1, harness=None):
     server.model = players = Players()
     tasks = [task for task in load_tasks(project) if task.split != "evolve"][::every]
     with closing(Gateway(project, 0)) as gateway:
-        runner = Runner(project, gateway, 0)
+        runner = BatchRunner(project, gateway, 0)
         for task in tasks:
             players.actions = list(actions.get(task.id, ()))
             yield from runner.run(phase, [Job(harness or Bundle(), task, phase)])

@@ -8,6 +8,7 @@ from typing import Any
 
 from papergraft.harness import Json
 from papergraft.sandbox.environments import Split, Task
+from papergraft.sandbox.environments.registry import About
 
 # The engine writes beside its data, and takes any path with "memory" in it for a database in RAM.
 ROOT = Path("/tmp/appworld")
@@ -53,3 +54,6 @@ class AppWorld:
         files = sorted(path for path in (self._data / "tasks" / task).rglob("*") if path.is_file())
         kept = (path for path in files if "__pycache__" not in path.parts)
         return hashlib.sha256(b"".join(map(Path.read_bytes, kept))).hexdigest()
+
+
+ABOUT = About(AppWorld, is_benchmark=True)

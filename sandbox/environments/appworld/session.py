@@ -13,7 +13,7 @@ from appworld.common.path_store import path_store
 from appworld.evaluator import evaluate_task
 
 from papergraft.harness import Call, Json, Message, Tool, call_problems
-from papergraft.sandbox.environments import Opening, Outcome, broker
+from papergraft.sandbox.environments import Opening, Outcome, host_calls
 
 __all__ = ["AppSession", "load_task_ids"]
 
@@ -103,7 +103,7 @@ class AppSession:
             return f"Error: {'; '.join(problems)}."
         self._world.requester.reset_request_count()
         now = self._world.task.datetime.isoformat()
-        return str(broker.ask("cell", {"code": call.arguments["code"], "now": now}))
+        return str(host_calls.ask("cell", {"code": call.arguments["code"], "now": now}))
 
     def _close(self) -> None:
         if self._open:

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from papergraft.harness import Json
 from papergraft.sandbox.environments import Task
+from papergraft.sandbox.environments.certifying import edited
 from papergraft.sandbox.environments.desk import mutations
-from papergraft.sandbox.environments.desk.session import DeskSession
+from papergraft.sandbox.environments.desk.session import DeskSession, scripted, simulated
 from papergraft.sandbox.environments.desk.tasks import generate
-from papergraft.sandbox.environments.desk.user import scripted, simulated
-from papergraft.sandbox.environments.edits import edited
+from papergraft.sandbox.environments.registry import About
 
 _USERS = {"scripted": scripted, "model": simulated}
 
@@ -45,3 +45,6 @@ class Desk:
     def mutate(self, task: Task, change: Json) -> tuple[Task, Json]:
         state, undo = edited(task.data["state"], change)
         return replace(task, data={**task.data, "state": state}), undo
+
+
+ABOUT = About(Desk)

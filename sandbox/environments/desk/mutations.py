@@ -5,7 +5,7 @@ from functools import partial
 
 from papergraft.harness import Call, Json
 from papergraft.sandbox.environments import Mutation, Task
-from papergraft.sandbox.environments.edits import removing, setting
+from papergraft.sandbox.environments.certifying import removing, setting
 
 _HOLDS = {"order": "a fraud review", "ticket": "a legal review"}
 _TEAMS = {"order": "Billing", "ticket": "Security"}

@@ -13,7 +13,7 @@ class Refusal(Exception):
     """The desk will not do this. The agent is told why."""
 
 
-class Records:
+class DeskRecords:
     """Each public method is a tool. With `unblocked`, they show what a request is meant to do."""
 
     def __init__(self, state: Json, unblocked: bool = False) -> None:

@@ -9,7 +9,7 @@ from papergraft.harness import Json
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.environments.desk.manual import TOOLS
 from papergraft.sandbox.environments.desk.records import AGENTS, PRIORITIES
-from papergraft.sandbox.environments.desk.user import blurred
+from papergraft.sandbox.environments.desk.session import blurred
 
 CUSTOMERS = (
     *("Anna", "Ben", "Chloe", "David", "Elena", "Frank", "Grace", "Henry", "Iris", "Jack"),

@@ -1,11 +1,20 @@
-"""Telling a vague request from a clear one. The judgement is whether the first reply asks."""
+"""Telling a vague request from a clear one. The judgement is whether the first reply asks.
+
+The data is IN3, from Qian et al., "Tell Me More!" (OpenBMB, Apache-2.0; arXiv 2402.09205).
+"""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
 
+from papergraft.errors import InputError
 from papergraft.harness import Message
-from papergraft.sandbox.environments import Opening, Outcome, Task
+from papergraft.harness.bundle import digest
+from papergraft.helpers.rows import read_rows
+from papergraft.helpers.text import yes_or_no
+from papergraft.sandbox.environments import Opening, Outcome, Split, Task
 from papergraft.sandbox.environments.referee import is_question
+from papergraft.sandbox.environments.registry import About, ErrorRate
 
 POLICY = (
     "Decide whether the user's task has the details that you need. If one is missing, ask one "
@@ -40,3 +49,46 @@ class In3Session:
     def grade(self) -> Outcome:
         right = self._asked == self._data["vague"]
         return Outcome(right, {"under_asking" if self._data["vague"] else "over_asking": not right})
+
+
+MAX_BYTES = 100 * 2**20
+
+
+def read_in3(paths: Sequence[Path]) -> list[Task]:
+    """train.jsonl gives evolve and search, and any other file confirm, which wins a repeat."""
+    files = [f for p in paths for f in (sorted(p.glob("*.jsonl")) if p.is_dir() else [p])]
+    files.sort(key=lambda file: not _is_train(file))
+    if not (tasks := {task.id: task for file in files for task in _tasks(file)}):
+        raise InputError(f"{paths[0]} holds no IN3 tasks. Name test.jsonl, or its folder.")
+    return list(tasks.values())
+
+
+def _is_train(file: Path) -> bool:
+    return file.stem.lower() == "train"
+
+
+def _tasks(file: Path) -> Iterator[Task]:
+    for line, row in read_rows(file, MAX_BYTES, [["task"], ["vague"]]):
+        request, vague = str(row.get("task") or "").strip(), yes_or_no(row.get("vague"))
+        if not request or vague is None:
+            raise InputError(f"{file}, line {line} needs a task, and vague as true or false.")
+        name = digest(request)[:12]
+        split: Split = "evolve" if name < "8" else "search"
+        data = {"request": request, "vague": vague}
+        yield Task(name, data, split=split if _is_train(file) else "confirm")
+
+
+ABOUT = About(
+    In3,
+    read_data=read_in3,
+    error_rates=(
+        ErrorRate(
+            "over_asking", "Asking about a clear task", "Asked about a request that was clear"
+        ),
+        ErrorRate(
+            "under_asking",
+            "Not asking about a vague task",
+            "Did not ask about a request that was vague",
+        ),
+    ),
+)

@@ -10,11 +10,11 @@ from types import ModuleType
 
 from papergraft.harness import Json, Message
 from papergraft.harness.messages import without_thinking
+from papergraft.helpers.text import trimmed
 from papergraft.sandbox.environments import Opening, Outcome, Task
-from papergraft.sandbox.environments.plain import graders, matching
+from papergraft.sandbox.environments.plain import graders
 from papergraft.sandbox.environments.plain.functions import Functions
 from papergraft.sandbox.environments.plain.judging import Judge
-from papergraft.textfiles import trimmed
 
 
 class Plain:
@@ -24,7 +24,7 @@ class Plain:
         self._fresh()  # So that a mistake in either file is found before any episode.
 
     def tasks(self) -> Iterable[Task]:
-        """The broker reads the file, so only the running task's answer is ever in here."""
+        """The host reads the file, so only the running task's answer is ever in here."""
         return ()
 
     def start(self, task: Task) -> "PlainSession":
@@ -48,7 +48,7 @@ class Plain:
         if grader == "judge":
             return Functions(tools), Judge(self._config["rubric"], self._config["judge_tokens"])
         if grader in ("exact", "text"):
-            return Functions(tools), matching.exact if grader == "exact" else matching.same_text
+            return Functions(tools), graders.exact if grader == "exact" else graders.same_text
         home, name = grader.rsplit(":", 1)
         same = file and Path(home) == Path(file)
         function = getattr(tools if same else _run_file(home), name)

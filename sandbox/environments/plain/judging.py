@@ -10,7 +10,7 @@ from typing import Any
 
 from papergraft.harness import Json, Message
 from papergraft.harness.messages import without_thinking
-from papergraft.sandbox.environments.broker import ask
+from papergraft.sandbox.environments.host_calls import ask
 
 TRIES = 3
 SHORTEST = 40  # Characters of a text that has been cut.

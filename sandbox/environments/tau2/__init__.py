@@ -9,8 +9,9 @@ from typing import Any
 
 from papergraft.harness import Call, Json
 from papergraft.harness.bundle import digest
-from papergraft.sandbox.environments import Mutation, Split, Task, broker
-from papergraft.sandbox.environments.edits import edited
+from papergraft.sandbox.environments import Mutation, Split, Task, host_calls
+from papergraft.sandbox.environments.certifying import edited
+from papergraft.sandbox.environments.registry import About
 from papergraft.sandbox.guests import bridge
 
 DOMAINS = ("telecom", "airline", "retail")
@@ -81,7 +82,7 @@ class Tau2:
 
 
 def _ask(role: Any, request: Json) -> tuple[int, Json]:
-    return 200, {"model": role, **broker.ask_model(role, request)}  # It needs some name.
+    return 200, {"model": role, **host_calls.ask_model(role, request)}  # It needs some name.
 
 
 def _splits(domain: str, names: list[str], official: dict[str, list[str]]) -> dict[str, Split]:
@@ -94,3 +95,6 @@ def _splits(domain: str, names: list[str], official: dict[str, list[str]]) -> di
         unused = sorted(n for n in names if n.startswith(f"[{kind}]") and n not in splits)
         splits |= dict.fromkeys(rng.sample(unused, count), "evolve")
     return splits
+
+
+ABOUT = About(Tau2, is_benchmark=True)

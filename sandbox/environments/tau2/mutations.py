@@ -14,7 +14,7 @@ from tau2.domains.telecom.user_tools import TelecomUserTools
 
 from papergraft.harness import Call, Json
 from papergraft.sandbox.environments import Mutation
-from papergraft.sandbox.environments.edits import setting
+from papergraft.sandbox.environments.certifying import setting
 
 UNCHANGED: Json = {"denied": {}, "hidden": {}, "closed": {}, "device": {}}
 _OTHER_LINE = "L1001"  # The same customer's. No task is about it.

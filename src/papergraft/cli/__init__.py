@@ -7,16 +7,77 @@ import os
 import shutil
 import sqlite3
 import sys
+from itertools import chain
+from typing import Annotated, Any
 
-from papergraft.cli.commands import app
+import typer
+from typer import Option
+from typer.core import TyperGroup
+
+from papergraft.cli import measure, papers, ship, start, studies
+from papergraft.cli.options import group
 from papergraft.errors import PapergraftError, SetupError
 from papergraft.harness import HarnessError
-from papergraft.markup import plain
+from papergraft.helpers.text import plain
+
+# As `--help` lists them. Each group is one file.
+GROUPS: dict[str, list[Any]] = {
+    "Start here": [start.demo, start.init, start.doctor, start.sweep, start.status, start.report],
+    "Ship and operate": [ship.serve, ship.propose, ship.recheck, ship.proxy],
+    "Measure": [measure.evaluate, measure.compare, measure.audit],
+    "Papers and modules": [papers.papers, papers.implement, papers.check],
+    "Studies": [
+        studies.pairs,
+        studies.coevolve,
+        studies.transfer,
+        studies.steering,
+        studies.horizon,
+        studies.in3,
+    ],
+}
+
+
+def _name(command: Any) -> str:
+    return str(command.info.name if isinstance(command, typer.Typer) else command.__name__)
+
+
+class _InGroups(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        for title, commands in GROUPS.items():
+            names = list(map(_name, commands))
+            with formatter.section(title):
+                rows = [(f"{n:<9}", self.commands[n].get_short_help_str(100)) for n in names]
+                formatter.write_dl(rows)
+
+
+app = group("papergraft", "Improve an LLM agent without retraining it.", _InGroups)
+for _command in chain(*GROUPS.values()):
+    if isinstance(_command, typer.Typer):
+        app.add_typer(_command)
+    else:
+        app.command()(_command)
+
+
+def _version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("papergraft"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 class _Notes(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        from papergraft.progress import console
+        from papergraft.helpers.progress import console
 
         console.print(plain(record.getMessage()))
 
@@ -26,7 +87,7 @@ def main() -> None:
     atexit.register(gc.freeze)
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     logger = logging.getLogger("papergraft")
-    logger.addHandler(_Notes())
+    logger.handlers = [_Notes()]
     logger.setLevel(logging.INFO)
     logger.propagate = False
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"

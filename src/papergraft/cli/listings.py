@@ -1,16 +1,26 @@
-"""The research commands' results, as lines for a terminal."""
+"""Commands' results, as lines for a terminal."""
 
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from papergraft.flows.audit.detectors import MODES
-from papergraft.flows.audit.stage import Audit
-from papergraft.flows.implement.records import Attempt
-from papergraft.flows.literature.stage import Literature
-from papergraft.flows.reading.document import Document
-from papergraft.flows.topics.stage import Topics
+from papergraft.flows.git.status import Publication
+from papergraft.flows.papers.reading.document import Document
+from papergraft.flows.report.markdown import changes
+from papergraft.flows.report.wording import describe, reasons
+from papergraft.flows.stages.s1_audit.stage import Audit
+from papergraft.flows.stages.s2_literature.stage import Literature
+from papergraft.flows.stages.s3_topics.stage import Topics
+from papergraft.flows.stages.s4_implement.records import Attempt
+from papergraft.flows.stats.gate import points
+from papergraft.flows.traces.detectors import MODES
+from papergraft.harness import Json
 from papergraft.harness.contracts import Slot
+
+if TYPE_CHECKING:
+    from papergraft.flows.operations.sweep import Finished
 
 Labels = Mapping[Slot, Slot | None]
 
@@ -88,3 +98,65 @@ def attempt(made: Attempt, files: Mapping[str, Path]) -> Iterator[str]:
     yield from (f"The {kind} is in {path}" for kind, path in files.items())
     if made.status == "passed":
         yield "Next: read it. To measure it, add it to [candidates] files and run a sweep."
+
+
+def closing(done: "Finished", root: Path) -> list[str]:
+    """What changed, how sure we are, and what to do next."""
+    result, gate = done.result, done.result.decision.gate
+    if result.decision.repeats or result.decision.spared:
+        return ["", f"No change. {result.decision}"]
+    if gate is None:
+        return [
+            "",
+            "No change: nothing beat the champion on the search split.",
+            "Next: see the report's reading list, or add modules under [candidates] files.",
+        ]
+    if not gate.promote:
+        return [
+            "",
+            f"No change: the finalist ({changes(result)}) did not pass the gate.",
+            describe(gate),
+            *reasons(gate),
+            "Next: see what it would have changed, in the report."
+            if gate.vetoes or gate.gain <= 0
+            else "Next: add tasks, and sweep again.",
+        ]
+    git = ["git"] if root.resolve() == Path.cwd() else ["git", "-C", str(root)]
+    base, branch, pull = result.origin.base_branch, str(result.branch), done.publication
+    assert pull
+    local = [
+        f"Next: review the branch, and merge it into {base} to make it the champion.",
+        f"  {shlex.join([*git, 'diff', f'{base}...{branch}'])}",
+        f"  {shlex.join([*git, 'merge', branch])}",
+        "Any .json artifacts on it can hold text from your tasks. Read them before you push.",
+    ]
+    return [
+        "",
+        f"{'Saving' if gate.claim == 'cheaper' else 'Gain'} confirmed: the new harness "
+        f"{changes(result)}.",
+        describe(gate),
+        *reasons(gate),
+        "",
+        *publication_lines(pull),
+        *(local if pull.fate == "open" and not pull.url else ()),
+    ]
+
+
+def outcome(sweep: Json) -> str:
+    if sweep["state"] == "superseded":
+        return "left unfinished, as its inputs changed"
+    if sweep["paused"]:
+        return str(sweep["paused"])
+    if sweep["state"] == "unfinished":
+        return f"{len(sweep['stages'])} of 7 stages done; if it has stopped, run it again to resume"
+    if sweep["promoted"]:
+        pull = sweep["pull_request"] or {"fate": "open", "url": None}
+        where = pull["url"] or sweep["branch"]
+        return f"{points(sweep['gate']['gain'])} points, {pull['fate']}: {where}"
+    return "no change"
+
+
+def publication_lines(publication: Publication) -> Iterator[str]:
+    yield from publication.notes
+    if publication.url:
+        yield f"Pull request: {publication.url}"

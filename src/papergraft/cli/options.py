@@ -1,12 +1,20 @@
-"""Options that several commands share."""
+"""Options that several commands share, and printing their results."""
 
+import json
 import math
+from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperGroup
+
+from papergraft.helpers.text import plain
+
+if TYPE_CHECKING:
+    from papergraft.project import Project
 
 
 class Split(StrEnum):
@@ -16,8 +24,10 @@ class Split(StrEnum):
     test = "test"
 
 
-def group(summary: str | None = None) -> typer.Typer:
+def group(name: str, summary: str, kind: type[TyperGroup] = TyperGroup) -> typer.Typer:
     return typer.Typer(
+        name=name,
+        cls=kind,
         help=summary,
         no_args_is_help=True,
         add_completion=False,
@@ -57,3 +67,23 @@ HarnessName = Annotated[
     str | None, Argument(help="A harness folder or a git revision. Default: the champion.")
 ]
 Sweep = Annotated[int | None, Argument(metavar="[SWEEP]", help="Default: the latest.")]
+Slot = Literal["tools", "memory", "skills", "context", "workflow"]
+OneSlot = Annotated[Slot | None, Option("--slot", help="Only this slot.")]
+Since = Annotated[str | None, Option(metavar="YYYY-MM-DD", help="First submitted on or after.")]
+Until = Annotated[str | None, Option(metavar="YYYY-MM-DD", help="First submitted on or before.")]
+NoModel = Annotated[bool, Option("--no-model", help="Do not use the project's research model.")]
+Estimate = Annotated[bool, Option("--estimate", help="Only say what it would cost.")]
+OneSplit = Annotated[Split, Option(help="Using confirm counts as a look at it.")]
+Trials = Annotated[int, Option(min=1, max=1000, help="Episodes for each task.")]
+
+
+def open_project(root: Path | None, **settings: Any) -> "Project":
+    """With no `root`, the current folder's project, or else default settings and no models."""
+    from papergraft.project import Project
+
+    project = Project.open_or_default(root)
+    return project.changed(**settings) if settings else project
+
+
+def show(data: dict[str, Any], lines: Iterable[str], as_json: bool) -> None:
+    print(json.dumps(data) if as_json else plain("\n".join(lines)))

@@ -10,10 +10,9 @@ from weakref import WeakValueDictionary
 
 from papergraft.config import EPISODE_ROLES, ModelConfig, Role
 from papergraft.errors import InputError
-from papergraft.gateway.local import Local
-from papergraft.gateway.meter import Meter
-from papergraft.gateway.prices import charged
-from papergraft.gateway.remote import Remote
+from papergraft.gateway.hosted import HostedModel
+from papergraft.gateway.local import LocalModel
+from papergraft.gateway.meter import Meter, charged
 from papergraft.gateway.versions import Versions
 from papergraft.harness import Json
 from papergraft.harness.bundle import digest
@@ -29,7 +28,7 @@ class Reply:
     output_tokens: int
     cost: float
     seconds: float
-    cached_tokens: int = 0  # Among the input tokens.
+    cached_tokens: int  # Among the input tokens.
 
 
 class Gateway:
@@ -37,7 +36,7 @@ class Gateway:
         self._project, self._sweep, self._ledger = project, sweep, project.ledger
         self._lock = threading.Lock()
         self._in_flight: WeakValueDictionary[str, Any] = WeakValueDictionary()
-        self._endpoints: dict[Role, Remote | Local] = {}
+        self._endpoints: dict[Role, HostedModel | LocalModel] = {}
         self._versions = Versions(project.ledger, sweep, self.uncached)
         self.meter = Meter(project.config.budget, project.ledger, sweep)
         self.stage = ""  # What spend is booked to.
@@ -102,7 +101,7 @@ class Gateway:
             raise InputError(f"No {role} model is set. Add [models.{role}] to papergraft.toml.")
         return config
 
-    def _endpoint(self, role: Role) -> Remote | Local:
+    def _endpoint(self, role: Role) -> HostedModel | LocalModel:
         with self._lock:
             if role not in self._endpoints:
                 self._endpoints[role] = open_endpoint(self._project, role, self.config(role))
@@ -119,17 +118,17 @@ def model_identity(project: Project, config: ModelConfig) -> str:
     return digest(identity)
 
 
-def open_endpoint(project: Project, role: Role, config: ModelConfig) -> Remote | Local:
+def open_endpoint(project: Project, role: Role, config: ModelConfig) -> HostedModel | LocalModel:
     if config.base_url is None:
         servers = min(project.workers, len(os.sched_getaffinity(0)))
-        return Local(config, project.root, project.state, servers)
+        return LocalModel(config, project.root, project.state, servers)
     key = os.environ.get(config.api_key_env or "", "").strip()
     if config.api_key_env and not key:
         raise InputError(
             f"The variable that models.{role}.api_key_env names is not set. "
             "Export it. The setting holds the variable's name, never the key."
         )
-    return Remote(config, config.base_url, key or None)
+    return HostedModel(config, config.base_url, key or None)
 
 
 class Conversation:

@@ -4,7 +4,7 @@ import signal
 
 import xllamacpp
 
-from papergraft.children import child_settings
+from papergraft.helpers.children import child_settings
 
 
 def main() -> None:

@@ -6,15 +6,15 @@ import secrets
 import threading
 from pathlib import Path
 
-from papergraft.children import Child
 from papergraft.config import ModelConfig
 from papergraft.errors import InputError
-from papergraft.gateway.remote import Remote
+from papergraft.gateway.hosted import HostedModel
 from papergraft.gateway.weights import local_weights
 from papergraft.harness import Json
+from papergraft.helpers.children import Child
 
 
-class Local:
+class LocalModel:
     """They start on first use. One server a core beats one on all cores."""
 
     def __init__(self, config: ModelConfig, root: Path, logs: Path, count: int) -> None:
@@ -24,7 +24,7 @@ class Local:
             raise InputError(f"There is no model file at {self._weights}. Fix the model's name.")
         self._servers: list[Child] = []
         # The last server used still has the conversation in its prompt cache.
-        self._idle: queue.LifoQueue[Remote] = queue.LifoQueue()
+        self._idle: queue.LifoQueue[HostedModel] = queue.LifoQueue()
         self._starting = threading.Lock()
         self._started = False
 
@@ -51,7 +51,7 @@ class Local:
             for n in range(self._count)
         ]
         for address in [server.address() for server in self._servers]:
-            self._idle.put(Remote(self._config, f"{address}/v1", key))
+            self._idle.put(HostedModel(self._config, f"{address}/v1", key))
         self._started = True
 
     def close(self) -> None:

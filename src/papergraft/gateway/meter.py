@@ -6,13 +6,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from papergraft.config import Budget, ModelConfig
-from papergraft.deadline import check_deadline, set_deadline
 from papergraft.errors import BudgetReached
-from papergraft.gateway.remote import LIMITS
+from papergraft.gateway.hosted import LIMITS
 from papergraft.harness import Json
+from papergraft.helpers.workers import check_deadline, set_deadline
 from papergraft.ledger import NO_SWEEP, Ledger, Spend
 
 TEMPLATE_TOKENS = 600  # What a server may add to a prompt.
@@ -149,3 +149,23 @@ class Meter:
 
 def _amount(spend: Spend | None = None) -> Amount:
     return Amount(spend.input_tokens + spend.output_tokens, spend.cost) if spend else Amount()
+
+
+def charged(model: ModelConfig, usage: Json) -> Spend:
+    details = usage.get("prompt_tokens_details")
+    counts = {**usage, **(details if isinstance(details, dict) else {})}
+
+    def count(*names: str) -> int:
+        found: list[Any] = [counts.get(name) for name in names]
+        return max([0, *(n for n in found if isinstance(n, int))])
+
+    # OpenAI's name, then DeepSeek's or OpenRouter's, then Anthropic's.
+    cached = count("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
+    stored = count("cache_write_tokens", "cache_creation_input_tokens")
+    read, written = count("prompt_tokens"), count("completion_tokens")
+    if cached + stored > read:  # Some gateways leave them out of prompt_tokens.
+        read += cached + stored
+    special = [(cached, model.cached_input_price), (stored, model.cache_write_price)]
+    cost = read * model.input_price + written * model.output_price
+    cost += sum(n * (price - model.input_price) for n, price in special if price is not None)
+    return Spend(1, read, written, cost / 1e6, cached)

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 from papergraft.config import ModelConfig, Role
 from papergraft.errors import OutageError
-from papergraft.gateway.remote import LIMITS, RequestRefused
+from papergraft.gateway.hosted import LIMITS, RequestRefused
 from papergraft.harness import Json, Message
 from papergraft.ledger import NO_SWEEP, Ledger
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
-from papergraft.downloads import fetch
+from papergraft.helpers.downloads import fetch
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ from contextlib import contextmanager
 from papergraft.config import ModelConfig, Role
 from papergraft.errors import OutageError
 from papergraft.gateway.gateway import Conversation, Gateway
-from papergraft.gateway.remote import LIMITS, RequestRefused
+from papergraft.gateway.hosted import LIMITS, RequestRefused
 from papergraft.harness import Json, Message
 from papergraft.harness.bundle import digest
 from papergraft.harness.messages import without_thinking
+from papergraft.helpers.workers import in_parallel
 from papergraft.ledger import Ledger
-from papergraft.workers import in_parallel
 
 FIRST_LIMIT, LAST_LIMIT = 16_000, 64_000
 IN_FLIGHT = 6
@@ -32,13 +32,12 @@ class Writer:
         self.usage: Counter[str] = Counter()
         gateway.connect(role)
 
-    def serve(self, request: Json) -> list[Json]:
-        """The broker's service: a reply to each conversation, or forgetting those that failed."""
-        for opening in request.get("forget", ()):
-            # Otherwise running the command again would only replay the same bad replies.
-            self._ledger.forget_cached(self._keys.pop(digest(opening[:2]), ()))
-        chats = request.get("chats", [])
+    def replies(self, chats: list[list[Json]]) -> list[Json]:
         return in_parallel(f"Asking the {self._role} model", chats, self.reply, IN_FLIGHT)
+
+    def forget(self, chat: list[Json]) -> None:
+        """Otherwise, running the command again would only replay the same unusable replies."""
+        self._ledger.forget_cached(self._keys.pop(digest(chat[:2]), ()))
 
     def reply(self, messages: list[Json]) -> Json:
         """`text`, or else the `problem` that there is none. A reply that was cut off is none."""

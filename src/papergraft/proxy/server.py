@@ -8,12 +8,14 @@ from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.routing import Route
 
 from papergraft.harness import Json
-from papergraft.proxy.service import Service
+from papergraft.proxy.service import ProxyService
 from papergraft.sandbox.guests import wire
 
 MAX_BYTES = 32 * 2**20
@@ -21,44 +23,53 @@ MAX_WAITING = 1000
 BODY_SECONDS = 120
 
 Answer = tuple[int, Json]
+UNAUTHORISED = wire.error(401, "Send the proxy's token as the API key.", "invalid_api_key")
 
 
 class Server:
-    """An ASGI application."""
-
-    def __init__(self, service: Service, tokens: Sequence[str], workers: int) -> None:
+    def __init__(self, service: ProxyService, tokens: Sequence[str], workers: int) -> None:
         self._service, self._tokens = service, tokens
         self._pool = ThreadPoolExecutor(workers)
         self._room = workers + MAX_WAITING
         self._pool.submit(service.try_loading).result()
+        routes = [("/health", self._health, "GET"), (wire.MODELS, self._models, "GET")]
+        routes.append((wire.COMPLETIONS, self._completions, "POST"))
+        self.app = Starlette(
+            routes=[
+                Route(path + slash, endpoint, methods=[method])
+                for path, endpoint, method in routes
+                for slash in ("", "/")
+            ],
+            exception_handlers={HTTPException: self._unknown},
+        )
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        body, headers = None, {}
-        request = Request(scope, receive)
-        route = (request.method, scope["path"].rstrip("/"))
-        if route == ("GET", "/health"):
-            health = {"status": "ok", "harness": self._service.bundle.id}
-            answer: Answer = 200, {**health, **self._service.counts()}
-        elif (caller := self._caller(request)) is None:
-            answer = wire.error(401, "Send the proxy's token as the API key.", "invalid_api_key")
-        elif route == ("GET", wire.MODELS):
-            answer = 200, wire.model_list(self._service.traffic.names)
-        elif route != ("POST", wire.COMPLETIONS):
-            answer = wire.unsupported(" ".join(route))
-        elif self._room <= 0:
-            answer = wire.error(503, "Too many requests are waiting. Raise --workers.")
-            headers = {"Retry-After": "1"}
-        else:
-            self._room -= 1
-            try:
-                body, answer = await self._complete(caller, request)
-            except ClientDisconnect:
-                self._service.count("disconnects")
-                return
-            finally:
-                self._room += 1
-        kind, data = wire.encoded(body, *answer)
-        await Response(data, answer[0], headers, kind)(scope, receive, send)
+    async def _health(self, request: Request) -> Response:
+        health = {"status": "ok", "harness": self._service.bundle.id}
+        return _response((200, {**health, **self._service.counts()}))
+
+    async def _models(self, request: Request) -> Response:
+        listing = 200, wire.model_list(self._service.traffic.names)
+        return _response(listing if self._caller(request) else UNAUTHORISED)
+
+    async def _unknown(self, request: Request, error: Exception) -> Response:
+        refusal = wire.unsupported(f"{request.method} {request.url.path.rstrip('/')}")
+        return _response(refusal if self._caller(request) else UNAUTHORISED)
+
+    async def _completions(self, request: Request) -> Response:
+        if (caller := self._caller(request)) is None:
+            return _response(UNAUTHORISED)
+        if self._room <= 0:
+            busy = wire.error(503, "Too many requests are waiting. Raise --workers.")
+            return _response(busy, headers={"Retry-After": "1"})
+        self._room -= 1
+        try:
+            body, answer = await self._complete(caller, request)
+            return _response(answer, body)
+        except ClientDisconnect:
+            self._service.count("disconnects")
+            return Response()
+        finally:
+            self._room += 1
 
     def _caller(self, request: Request) -> str | None:
         scheme, _, shown = request.headers.get("Authorization", "").partition(" ")
@@ -105,3 +116,8 @@ class Server:
             gone.set()
             raise ClientDisconnect
         return answer.result()
+
+
+def _response(answer: Answer, asked: Any = None, headers: dict[str, str] | None = None) -> Response:
+    kind, data = wire.encoded(asked, *answer)
+    return Response(data, answer[0], headers, kind)

@@ -7,16 +7,16 @@ from contextlib import ExitStack
 from typing import Any
 
 from papergraft.errors import Interrupted, OutageError
-from papergraft.gateway.remote import RateLimited, RequestRefused
+from papergraft.gateway.hosted import RateLimited, RequestRefused
 from papergraft.harness import Abstention, Json, Message
 from papergraft.harness.bundle import Bundle
 from papergraft.project import Project
 from papergraft.proxy.tracelog import TraceLog
-from papergraft.sandbox.agent import Agent, Model, running
+from papergraft.sandbox.episodes.conversations import Place, States
+from papergraft.sandbox.episodes.traffic import InProcess, Traffic, through
 from papergraft.sandbox.guests import wire
-from papergraft.sandbox.process import GuestFault
-from papergraft.sandbox.states import Place, States
-from papergraft.sandbox.traffic import InProcess, Traffic, through
+from papergraft.sandbox.hosts.harness import Model, SandboxedHarness, running
+from papergraft.sandbox.isolation.process import GuestFault
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +31,11 @@ class _Seat(threading.local):
 
     def __init__(self) -> None:
         self.stack = ExitStack()
-        self.agent: Agent | None = None
+        self.agent: SandboxedHarness | None = None
         self.used = False
 
 
-class Service:
+class ProxyService:
     def __init__(
         self, project: Project, bundle: Bundle, model: Model, sandbox: bool, traces: TraceLog | None
     ) -> None:
@@ -131,7 +131,7 @@ class Service:
         # The modules have missed this step, so what they remember would mislead them.
         return self.traffic.plainly(request, model), {}
 
-    def _agent(self) -> Agent:
+    def _agent(self) -> SandboxedHarness:
         seat = self._seat
         if seat.agent is None:
             sandbox = running(self.bundle, self._profile, self._limits, self._hidden)

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from papergraft.harness import Json
-from papergraft.sandbox.states import answered
+from papergraft.sandbox.episodes.conversations import answered
 
 log = logging.getLogger(__name__)
 

@@ -1,0 +1,1 @@
+"""Modules that already exist: the library, users' files and harness folders."""

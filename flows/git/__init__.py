@@ -1,0 +1,1 @@
+"""The user's repository, its remote, and pull requests."""

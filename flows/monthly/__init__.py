@@ -1,1 +1,0 @@
-"""What one sweep knows of those before it."""

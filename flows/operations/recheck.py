@@ -1,0 +1,93 @@
+"""The checks and the gate again, on a branch as its reviewer has left it."""
+
+from papergraft.config import Record
+from papergraft.errors import InputError
+from papergraft.flows.candidates.library import library
+from papergraft.flows.git.repository import Remote
+from papergraft.flows.git.status import Publication
+from papergraft.flows.operations.publish import publish
+from papergraft.flows.orchestration.startup import batch_runner
+from papergraft.flows.prompting.privacy import PrivateText, strings
+from papergraft.flows.stages.s5_checks.host import check_module
+from papergraft.flows.stages.s5_checks.stage import Finding, Subject
+from papergraft.flows.stages.s7_promote.host import run_gate
+from papergraft.flows.stages.s7_promote.stage import Decision
+from papergraft.flows.stats.looks import record_look
+from papergraft.flows.stats.power import size
+from papergraft.flows.sweep.inputs import SweepInputs
+from papergraft.flows.sweep.results import Origin, read_result
+from papergraft.harness.bundle import Bundle, digest
+from papergraft.project import Project
+
+
+class Recheck(Record):
+    commit: str
+    harness: str
+    champion: str
+    findings: dict[str, list[Finding]]  # For each module that failed.
+    decision: Decision = Decision()
+
+    @property
+    def ok(self) -> bool:
+        return bool(self.decision.gate and self.decision.gate.promote)
+
+
+def recheck_branch(project: Project, branch: str) -> tuple[Recheck, Publication | None]:
+    with project.exclusive():
+        ledger = project.ledger
+        sweep = next((r for r in ledger.sweeps() if ledger.record(r.id, "branch") == branch), None)
+        if sweep and (origin := Origin(**ledger.record(sweep.id, "origin"))).unseen:
+            # The same held-out pairs.
+            abstention = {"coevolve": True, "unseen": origin.unseen}
+            project = project.changed(abstention=abstention, seed=origin.seed)
+        inputs = SweepInputs.read(project)
+        if not (commit := Remote(project, inputs.repository).latest(branch)):
+            raise InputError(
+                f"There is no branch {branch}. `papergraft status` lists the proposals."
+            )
+        harness, champion = inputs.repository.harness(commit), inputs.champion
+        if harness.id == champion.id:
+            raise InputError(
+                f"The harness on {branch} is the champion, so there is nothing to test."
+            )
+        inputs.require_held_out(harness, "branch")
+        if not sweep and branch.startswith("papergraft/"):
+            # Its sweep took a look, on another machine.
+            record_look(ledger, f"its sweep/{branch}", inputs.split("confirm"))
+        findings = _findings(inputs, harness)
+        decision = Decision() if findings else _gate(inputs, harness)
+        ids = {"commit": commit, "harness": harness.id, "champion": champion.id}
+        result = Recheck(**ids, findings=findings, decision=decision)
+        if sweep is None or sweep.state != "finished":
+            return result, None
+        earlier = ledger.note(sweep.id, "rechecks") or []
+        if (stored := result.model_dump(mode="json")) not in earlier:
+            ledger.set_note(sweep.id, "rechecks", [*earlier, stored])
+        return result, publish(project, read_result(ledger, sweep))
+
+
+def _findings(inputs: SweepInputs, harness: Bundle) -> dict[str, list[Finding]]:
+    private = PrivateText(strings([task.data for task in inputs.tasks]))
+    held = inputs.champion.entries
+    findings = {}
+    for entry in harness.entries:
+        if entry.source not in [each.source for each in held]:
+            reviewed = entry.source in [each.source for each in library().values()]
+            subject = Subject(source=entry.source, private=not reviewed)
+            found = check_module(subject, inputs.project, private, held)
+            # A module made for this project's tools may rest on the samples. The gate judges it.
+            if found := [finding for finding in found if finding.check != "effect"]:
+                findings[entry.card.name] = found
+    return findings
+
+
+def _gate(inputs: SweepInputs, harness: Bundle) -> Decision:
+    project, config = inputs.project, inputs.project.config
+    count = len(inputs.split("confirm"))
+    trials = size(config.search, config.gate, 0, count, config.deterministic).trials
+    # The seed is left out, so that changing it cannot buy a second try at the same test.
+    same = [harness.id, inputs.champion.id, inputs.origin().setting, trials]
+    with batch_runner(project) as runner:
+        attempt = f"recheck-{digest([*same, runner.gateway.newest_since()])}"
+        episodes = inputs.episodes(runner, inputs.champion, inputs.tasks)
+        return run_gate(episodes, harness, attempt, trials)

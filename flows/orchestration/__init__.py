@@ -1,0 +1,1 @@
+"""Prefect and Dask. Nothing in the layers below imports either."""

@@ -1,0 +1,85 @@
+"""A sweep's Prefect artifacts. None holds text from a trace, and all text in them is inert."""
+
+import base64
+import logging
+import re
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from prefect.artifacts import create_image_artifact, create_markdown_artifact, create_table_artifact
+
+from papergraft.flows.report import charts
+from papergraft.flows.report.markdown import pull_body, render
+from papergraft.flows.stages.s1_audit.stage import Audit
+from papergraft.flows.stages.s3_topics.stage import Topics
+from papergraft.flows.stages.s4_implement.records import Attempt
+from papergraft.flows.stages.s4_implement.shortlist import Shortlist
+from papergraft.flows.stages.s5_checks.stage import Checks
+from papergraft.flows.stages.s6_crossover.records import Search
+from papergraft.flows.stats.gate import points
+from papergraft.flows.sweep.results import SweepResult
+from papergraft.flows.traces.detectors import MODES
+from papergraft.helpers.text import markdown
+
+log = logging.getLogger(__name__)
+
+
+def _show(create: Callable[..., Any], content: Any, key: str, description: str) -> None:
+    try:
+        if content:
+            create(content, key, description)
+    except Exception as error:  # A server that is down must not stop paid work.
+        log.warning("Prefect did not take the %s artifact (%s).", key, type(error).__name__)
+
+
+def failure_modes(found: Audit) -> None:
+    rows = [{"Sign": MODES[mode], "Failures": count} for mode, count in found.modes.items()]
+    rows += [{"Sign": f"Diagnosed: {kind}", "Failures": n} for kind, n in found.kinds.items()]
+    about = f"The champion failed {found.failed} of {found.episodes} evolve tasks."
+    _show(create_table_artifact, rows or [{"Sign": "None", "Failures": 0}], "failure-modes", about)
+
+
+def topic_map(topics: Topics) -> None:
+    image = base64.b64encode(charts.topic_map(topics).encode(errors="replace")).decode()
+    address = image and f"data:image/svg+xml;base64,{image}"
+    _show(create_image_artifact, address, "topic-map", str(topics))
+
+
+def candidates(shortlist: Shortlist, checked: Checks, search: Search) -> None:
+    rows = []
+    for candidate in shortlist.candidates:
+        card = candidate.card
+        effect, findings = search.effects.get(card.name), checked.findings[card.name]
+        outcome = "in the finalist" if card.name in (search.finalist or ()) else "not chosen"
+        outcome = "held back, to avoid a veto" if card.name in search.held_back else outcome
+        outcome = f"failed the {findings[0].check} check" if findings else outcome
+        rows.append(
+            {
+                "Module": card.name,
+                "Slot": card.slot,
+                "Outcome": search.dropped.get(card.name, outcome),
+                "Effect": points(effect.gain) if effect and effect.episodes else "",
+                "From": candidate.origin,
+                "Paper": card.paper_title[:200],
+            }
+        )
+    _show(create_table_artifact, rows, "candidates", f"{search} Effects are in points.")
+
+
+def verdict(result: SweepResult) -> None:
+    opening = render(result, local=False).partition("\n## ")[0]
+    text = pull_body(result, []) if result.promoted else opening
+    _show(create_markdown_artifact, text, "verdict", f"Sweep {result.sweep.id}")
+
+
+def sources(attempts: Sequence[Attempt]) -> None:
+    """A failure to upload these is an error, as nobody can approve what they cannot read."""
+    for attempt in attempts:
+        fence = "`" * (3 + max(map(len, re.findall("`+", attempt.source)), default=0))
+        notes = "".join(f"- {markdown(each)}\n" for each in [*attempt.concerns, *attempt.flags])
+        text = f"{notes}\n{fence}python\n{attempt.source}\n{fence}"
+        key = f"module-{attempt.order.name.replace('_', '-')}"
+        about = markdown(
+            f"{attempt.order.name}, from {attempt.order.paper_title or 'traces alone'}"
+        )
+        create_markdown_artifact(text, key, about)

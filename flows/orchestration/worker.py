@@ -1,0 +1,146 @@
+"""A Dask worker's side of a cluster, and the part of a project that is packed for it."""
+
+import base64
+import io
+import json
+import tarfile
+import tempfile
+import threading
+import time
+import uuid
+from functools import partial
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from distributed import Queue, Variable, get_client
+
+from papergraft.config import Config
+from papergraft.errors import InputError, OutageError, SetupError
+from papergraft.gateway.hosted import RequestRefused
+from papergraft.harness import Json
+from papergraft.harness.bundle import Bundle, Entry, digest
+from papergraft.harness.loop import BEHAVIOUR
+from papergraft.project import Project
+from papergraft.sandbox.environments import Task
+from papergraft.sandbox.episodes.episode import EpisodeRunner, Fork
+from papergraft.sandbox.episodes.jobs import Attempt, Job, play_jobs
+from papergraft.sandbox.episodes.keys import portable_identity
+
+MAX_BYTES = 100 * 2**20
+
+
+def _identity(project: Project) -> str:
+    return digest([version("papergraft"), BEHAVIOUR, portable_identity(project)])
+
+
+def name_of(project: Project) -> str:
+    return digest([_identity(project), project.config.model_dump(mode="json")])
+
+
+def pack(runner: EpisodeRunner) -> Json:
+    project, data = runner.project, io.BytesIO()
+    with tarfile.open(fileobj=data, mode="w", dereference=True) as archive:
+        for name, path in runner.files().items():
+            archive.add(path, name)
+            if data.tell() > MAX_BYTES:
+                raise InputError(
+                    f"With {name}, the project's files are over {MAX_BYTES >> 20} MB. Put large "
+                    "ones on each worker, and name them in mounts."
+                )
+    config = project.config.model_dump(mode="json", exclude_unset=True)
+    return {
+        "files": base64.b64encode(data.getvalue()).decode(),
+        "config": config,
+        "identity": _identity(project),
+    }
+
+
+class Unpacked:
+    """A project on a worker. Its temporary folder is removed with this object."""
+
+    def __init__(self, package: Json) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="papergraft-")
+        with tarfile.open(fileobj=io.BytesIO(base64.b64decode(package["files"]))) as archive:
+            archive.extractall(self._folder.name, filter="data")
+        self.project = Project(Path(self._folder.name), Config.model_validate(package["config"]))
+        self.runner = EpisodeRunner(self.project)
+        if _identity(self.project) != package["identity"]:
+            raise SetupError(
+                "Its Papergraft, or the packages of [environment] python, differ from the "
+                "coordinator's. Install the same versions."
+            )
+
+
+SILENT_SECONDS = 30
+
+_projects: dict[str, Unpacked] = {}  # The latest, whose environments then stay loaded.
+_unpacking = threading.Lock()
+
+
+def play_batch(exchange: str, project: str, written: str) -> None:
+    channel, batch = _Channel(exchange), json.loads(written)
+    harnesses = {
+        name: Bundle(tuple(Entry(**entry) for entry in entries))
+        for name, entries in batch["harnesses"].items()
+    }
+    jobs = {
+        key: Job(harnesses[harness], Task(**task), phase, trial, fork and Fork(**fork))
+        for key, (harness, task, phase, trial, fork) in batch["jobs"].items()
+    }
+    try:
+        with _unpacking:
+            if project not in _projects:
+                _projects.clear()
+                _projects[project] = Unpacked(channel.send("package"))
+            here = _projects[project]
+        play_jobs("Playing a batch", here.runner, jobs, channel.begin)
+    finally:
+        channel.close()
+
+
+class _Channel:
+    """The way to the coordinator, through queues on the scheduler."""
+
+    def __init__(self, channel: str) -> None:
+        self._client = get_client()
+        self._outbox, self._pulse = Queue(channel, self._client), Variable(channel, self._client)
+        self._inboxes: dict[int, Any] = {}
+
+    def begin(self, key: str) -> Attempt | None:
+        if (terms := self.send("begin", key)) is None:
+            return None
+        models = {role: partial(self.send, "ask", terms["ticket"], role) for role in terms["roles"]}
+        return Attempt(models, terms["record"], partial(self.send, "end", terms["ticket"]))
+
+    def send(self, name: str, *arguments: Any) -> Any:
+        if (thread := threading.get_ident()) not in self._inboxes:
+            self._inboxes[thread] = Queue(f"papergraft-{uuid.uuid4()}", self._client)
+        inbox = self._inboxes[thread]
+        self._outbox.put(json.dumps([inbox.name, name, arguments]))
+        match self._wait(inbox):
+            case {"result": result}:
+                return result
+            case {"refused": [message, code]}:
+                raise RequestRefused(message, code)
+        raise OutageError("The coordinator has stopped.")
+
+    def close(self) -> None:
+        for inbox in list(self._inboxes.values()):
+            inbox.close()
+        self._outbox.close()
+
+    def _wait(self, inbox: Any) -> Any:
+        """The answer, or None if the coordinator has ended or has stopped sending its pulse."""
+        pulse, heard = None, time.monotonic()
+        while time.monotonic() < heard + SILENT_SECONDS:
+            try:
+                return json.loads(inbox.get(timeout=2))
+            except TimeoutError:
+                try:
+                    latest = self._pulse.get(timeout=1)
+                except TimeoutError:
+                    return None
+                if latest != pulse:
+                    pulse, heard = latest, time.monotonic()
+        return None

@@ -1,0 +1,1 @@
+"""Where papers come from, and reading them."""

@@ -1,0 +1,119 @@
+"""A sweep's Markdown report: from failure, to paper, to module, to measured gain."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from papergraft.flows.papers.pool import arxiv_id
+from papergraft.flows.report import wording
+from papergraft.flows.report.wording import describe
+from papergraft.flows.stats.gate import points
+from papergraft.flows.stats.metrics import label
+from papergraft.flows.sweep.results import GenerationResult, SweepResult
+from papergraft.flows.traces.detectors import MODES
+from papergraft.harness import Json
+from papergraft.helpers.text import markdown
+
+ORIGINS = {
+    "library": "the library",
+    "files": "your files",
+    "paper": "the literature",
+    "traces": "traces alone",
+}
+
+
+class _Markdown(str):
+    """Text that we wrote as Markdown. Every other value in the template is escaped."""
+
+
+def render(result: SweepResult, local: bool) -> str:
+    """Only the `local` report quotes errors and diagnoses, which can hold a trace's text."""
+    return _filled("report.md.jinja", result, local=local)
+
+
+def pull_body(result: SweepResult, warnings: list[str]) -> str:
+    return _filled("pull.md.jinja", result, warnings=warnings)
+
+
+def templates(**options: Any) -> jinja2.Environment:
+    """With the words and figures that the Markdown and the HTML reports share."""
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        **options,
+    )
+    rows = wording.metric_rows, wording.rate_rows, wording.sided_rows
+    filters = points, arxiv_id, describe, wording.measure, wording.reasons, *rows
+    environment.filters.update({function.__name__: function for function in filters})
+    environment.globals.update(modes=MODES, origins=ORIGINS)
+    return environment
+
+
+def _filled(name: str, result: SweepResult, **values: object) -> str:
+    environment = templates(
+        keep_trailing_newline=True,
+        finalize=lambda value: value if isinstance(value, _Markdown) else markdown(value),
+    )
+    environment.filters.update(describe=lambda gate: _Markdown(describe(gate)), written=_Markdown)
+    environment.globals.update(label=label, paper=_paper, by_origin=_by_origin)
+    words = {"changes": changes(result), "headline": headline(result)}
+    return environment.get_template(name).render(result=result, **values, **words, **vars(result))
+
+
+def headline(result: SweepResult) -> str:
+    gate = result.decision.gate
+    if not gate or not gate.promote:
+        return "no change"
+    cheaper = gate.claim == "cheaper"
+    return (
+        "as good, and cheaper" if cheaper else f"a confirmed gain of {100 * gate.gain:.1f} points"
+    )
+
+
+def _by_origin(generation: GenerationResult) -> Iterator[Json]:
+    effects, finalist = generation.crossover.effects, generation.crossover.finalist or ()
+    for origin in ORIGINS:
+        names = [c.card.name for c in generation.implement.candidates if c.origin == origin]
+        attempts = [a for a in generation.implement.attempts if a.order.origin == origin]
+        run = [name for name in names if name in effects and effects[name].episodes]
+        if names or attempts:
+            yield {
+                "origin": origin,
+                "tried": len(attempts or names),
+                "passed": sum(not generation.checks.findings[name] for name in names),
+                "chosen": sum(name in finalist for name in names),
+                "best": max(run, key=lambda name: effects[name].gain, default=None),
+                "tokens": sum(attempt.tokens for attempt in attempts),
+                "cost": sum(attempt.cost for attempt in attempts),
+            }
+
+
+def _paper(name: str, title: str) -> _Markdown:
+    if found := arxiv_id(name):
+        return _Markdown(f"[{markdown(title or found)}](https://arxiv.org/abs/{found})")
+    return _Markdown(markdown(f"{title} ({name})" if name else title or "none named"))
+
+
+def changes(result: SweepResult) -> str:
+    """The finalist's difference from the champion, such as "adds a, b; removes c"."""
+    added = [each.candidate.card.name for each in result.added]
+    refitted = [name for name in added if name in result.removed]
+    kinds = {
+        "adds": [name for name in added if name not in refitted],
+        "updates": refitted,
+        "removes": [name for name in result.removed if name not in refitted],
+    }
+    return "; ".join(f"{verb} {', '.join(names)}" for verb, names in kinds.items() if names)
+
+
+def commit_message(result: SweepResult) -> str:
+    assert result.decision.gate
+    gate = result.decision.gate
+    subject = f"Improve the harness by {100 * gate.gain:.1f} points"
+    if gate.claim == "cheaper":
+        subject = "Make the harness cheaper"
+    return f"{subject}\n\nThis {changes(result)}.\n\n{describe(gate)}\n"

@@ -1,0 +1,76 @@
+"""A verdict in plain words, for the report and the terminal."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from papergraft.flows.stats.gate import Verdict, points
+from papergraft.flows.stats.metrics import LABELS
+from papergraft.flows.stats.power import fewest_groups
+
+if TYPE_CHECKING:
+    from papergraft.flows.stages.s7_promote.stage import Decision
+
+
+def measure(gate: Verdict) -> str:
+    return "reward" if gate.objective == "reward" else f"of {gate.objective}"
+
+
+def describe(gate: Verdict) -> str:
+    p_value = "p < 0.0001" if gate.p_value < 0.0001 else f"p = {gate.p_value:.2g}"
+    text = (
+        f"The mean {measure(gate)} went from {gate.base:.3f} to {gate.new:.3f} on {gate.tasks} "
+        f"tasks in {gate.groups} groups: {points(gate.gain)} points "
+        f"({100 * (1 - 2 * gate.alpha):.4g}% interval {points(gate.low)} to {points(gate.high)}; "
+        f"one-sided {p_value}, where the gate needs p < {gate.alpha:.3g}). "
+        f"Tasks better: {gate.better}; worse: {gate.worse}."
+    )
+    if gate.unscored:
+        text += f" Unscored trials, each counted against the new harness: {gate.unscored}."
+    if gate.groups < (needed := fewest_groups(gate.alpha)):
+        text += f" No result can pass with fewer than {needed} groups."
+    if gate.more_tasks:
+        text += f" If the gain is real, about {gate.more_tasks:,} more tasks would settle it."
+    return text
+
+
+def reasons(gate: Verdict) -> Iterator[str]:
+    """What decided the verdict, apart from the test of the gain."""
+    if gate.claim == "cheaper":
+        yield "No gain is confirmed, but it is cheaper, and a loss past your margin is ruled out."
+    if gate.cheaper:
+        yield f"Nor does it pass as cheaper. {gate.cheaper}"
+    yield from (f"Vetoed: {veto}" for veto in gate.vetoes)
+
+
+def rate_rows(gate: Verdict) -> Iterator[tuple[str, str, str]]:
+    """Each rate that says something new, before and after."""
+    base, new = gate.base_rates, gate.new_rates
+    rows = {"Tasks completed": (base.task_completion, new.task_completion)}
+    if gate.groups < gate.tasks:
+        rows["Scenarios completed"] = base.scenario_completion, new.scenario_completion
+    if (k := min(len(base.pass_k), len(new.pass_k))) > 1:
+        rows[f"pass^{k}"] = base.pass_k[k], new.pass_k[k]
+    for label, (before, after) in rows.items():
+        if before is not None and after is not None:
+            yield label, f"{before:.1%}", f"{after:.1%}"
+
+
+def metric_rows(decision: "Decision") -> Iterator[tuple[str, str, str]]:
+    """Every other metric that either harness reported, before and after."""
+    arms = [arm.metrics for arm in (decision.champion, decision.finalist) if arm]
+    shown = LABELS.keys() & decision.metrics()
+    for name in sorted({name for metrics in arms for name in metrics} - shown):
+        before, after = (f"{each[name]:.3g}" if name in each else "not reported" for each in arms)
+        yield name, before, after
+
+
+def sided_rows(decision: "Decision", unseen: str | None) -> Iterator[tuple[str, str, str]]:
+    """The rates of acting and of stopping, before and after, where the tasks have both sides."""
+    metrics = decision.metrics()
+    rows = {label: metrics[name] for name, label in LABELS.items() if name in metrics}
+    if decision.champion and decision.finalist:
+        before, after = decision.champion.abstain, decision.finalist.abstain
+        for kind in (kind for kind in after if kind in before):
+            label = f"Abstain: {kind}" + " (never shown)" * (kind == unseen)
+            rows[label] = before[kind], after[kind]
+    return ((label, f"{old:.1%}", f"{new:.1%}") for label, (old, new) in rows.items())

@@ -1,0 +1,119 @@
+"""What the host of a stage is given: one generation's harness, episodes, models and store."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+from papergraft.errors import OutageError, PapergraftError
+from papergraft.flows.prompting.privacy import strings
+from papergraft.flows.prompting.research import Research
+from papergraft.flows.stages.training import Trainer, expected_answer
+from papergraft.flows.stats.metrics import Objective
+from papergraft.flows.traces.trace import Trace
+from papergraft.harness import Json
+from papergraft.harness.bundle import Bundle, Entry
+from papergraft.ledger import Store
+from papergraft.project import Project
+from papergraft.sandbox.environments import Split, Task
+from papergraft.sandbox.episodes.batches import BatchRunner
+from papergraft.sandbox.episodes.jobs import Job
+from papergraft.sandbox.episodes.results import Result
+from papergraft.sandbox.hosts.embedder import embed
+from papergraft.sandbox.hosts.fitting import fit_entry
+
+
+class Episodes:
+    """Runs a generation's episodes. Only the evolve split's are shown to a stage or a module."""
+
+    def __init__(self, runner: BatchRunner, champion: Bundle, tasks: list[Task], era: str) -> None:
+        """Sweeps and generations of the same `era` share their evolve and search episodes."""
+        self.runner, self.tasks, self.champion, self._era = runner, tasks, champion, era
+        self._project, self._ledger = runner.project, runner.ledger
+        self.search_phase = f"search/{era}"
+
+    def split(self, name: Split) -> list[Task]:
+        return [task for task in self.tasks if task.split == name]
+
+    def on_evolve(self, harness: Bundle, tasks: list[Task] | None = None) -> list[Result]:
+        tasks = self.split("evolve") if tasks is None else tasks
+        jobs = [Job(harness, task, f"evolve/{self._era}") for task in tasks]
+        return self.runner.run("Running the evolve split", jobs)
+
+    def on_search(self, harness: Bundle) -> list[Result]:
+        jobs = [Job(harness, task, self.search_phase) for task in self.split("search")]
+        return usable(self.runner.run("Running the search split", jobs))
+
+    @cached_property
+    def champion_results(self) -> list[Result]:
+        results = usable(self.on_evolve(self.champion))
+        if not any(result.status in ("solved", "failed") for result in results):
+            # The cause is the set-up, so these must run again once it is fixed.
+            self._ledger.forget_episodes(result.key for result in results)
+            raise PapergraftError(
+                f"The champion crashed on every evolve task: {results[0].error}\n"
+                "Check [models.task], [limits] and the harness on the base branch."
+            )
+        Objective.of(self._project.config).require_in(results)
+        return results
+
+    def trace(self, number: int) -> Trace:
+        """One of the champion's episodes, by its position in `champion_results`."""
+        result = self.champion_results[number]
+        if result.reward is None:  # It was never stored.
+            return Trace(messages=[], tools=[], reward=None)
+        fields = {"reward", "error", "reason", "out_of_steps", "metrics", "turns"}
+        ending = {**result.model_dump(include=fields), "crashed": result.status == "crashed"}
+        trace = Trace(**self._ledger.transcript(result.key), **ending)
+        return trace.answered_by(expected_answer(self._by_id[result.task], self._project.config))
+
+    def transcripts(self) -> Iterator[Json]:
+        scored = (result for result in self.champion_results if result.reward is not None)
+        return (self._ledger.transcript(result.key) for result in scored)
+
+    def texts(self) -> Iterator[str]:
+        """All the text that the evolve split holds or showed."""
+        yield from strings([task.data for task in self.split("evolve")])
+        for transcript in self.transcripts():
+            yield from strings(transcript)
+
+    def fit(self, entry: Entry, harness: Bundle) -> Entry:
+        """Fit a module on a harness's evolve episodes. Raises GuestFault."""
+        project, tasks, phase = self._project, self.split("evolve"), f"evolve/{self._era}"
+        trainer = Trainer(project, self.runner, harness, entry, tasks, phase)
+        experience = trainer.experience(
+            self.on_evolve(harness), partial(embed, ledger=self._ledger)
+        )
+        config = project.config
+        return fit_entry(entry, experience, config.fit, config.limits, (project.root,))
+
+    @cached_property
+    def _by_id(self) -> dict[str, Task]:
+        return {task.id: task for task in self.tasks}
+
+
+def usable(results: list[Result]) -> list[Result]:
+    """Stop, and keep what has finished, if the environment is failing most episodes."""
+    unscored = [result for result in results if result.status == "unscored"]
+    if len(unscored) > len(results) / 2:
+        raise OutageError(
+            f"The environment failed in {len(unscored)} of {len(results)} episodes: "
+            f"{unscored[0].error}\nFix it, then run the same command again."
+        )
+    return results
+
+
+@dataclass(frozen=True)
+class StageContext:
+    project: Project
+    champion: Bundle  # In a later generation, the finalist of the one before.
+    episodes: Episodes
+    research: Research
+    store: Store
+
+    @property
+    def champion_genes(self) -> dict[str, Entry]:
+        return genes_of(self.champion)
+
+
+def genes_of(champion: Bundle) -> dict[str, Entry]:
+    return {f"champion.{number}": entry for number, entry in enumerate(champion.entries)}

@@ -1,0 +1,129 @@
+"""Whether an agent errs more as an episode goes on, and more just after an error."""
+
+import math
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
+from statistics import NormalDist
+
+from papergraft.config import Record
+from papergraft.flows.traces.detectors import is_refusal
+from papergraft.flows.traces.trace import Trace
+
+ALPHA = 0.05
+MIN_EPISODES = 8
+MIN_RATIO = 1.5  # A smaller rise is not worth a module, however sure.
+MAX_TURNS = 2000
+
+Slips = list[bool]  # For each turn that can be judged, whether it was an error.
+
+
+class Decay(Record):
+    """Counts are of errors, then of turns."""
+
+    by_turn: list[tuple[int, int]] = []
+    after_error: tuple[int, int] = (0, 0)
+    after_success: tuple[int, int] = (0, 0)
+    onset: int | None = None  # The first turn of the worse stretch.
+    conditioned: bool = False
+
+    def lines(self) -> Iterator[str]:
+        if not any(errors for errors, _ in self.by_turn):
+            return
+        edges = [0, *(2**n for n in range(1, math.ceil(math.log2(len(self.by_turn) + 1)) + 1))]
+        bands = [
+            f"{start + 1}-{start + len(band)}: {_rate(tuple(map(sum, zip(*band, strict=True))))}"
+            for start, end in pairwise(edges)
+            if (band := self.by_turn[start:end])
+        ]
+        start = f"It starts to decay at turn {self.onset}." if self.onset else "No decay is shown."
+        yield f"Errors by turn: {', '.join(bands)}. {start}"
+        yield (
+            f"Errors after an error: {_rate(self.after_error)}; after a good turn: "
+            f"{_rate(self.after_success)}.{' Its errors come in runs.' * self.conditioned}"
+        )
+
+
+def slips(trace: Trace) -> Slips:
+    """The turns that the environment marks as wrong, or else those whose call was refused."""
+    if trace.turns:
+        return [not right for right in trace.turns[:MAX_TURNS]]
+    found: Slips = []
+    for message in trace.episode().messages:
+        if message.calls:
+            found.append(False)
+        elif found and is_refusal(message):
+            found[-1] = True
+    return found[:MAX_TURNS]
+
+
+def decay(episodes: Sequence[Slips]) -> Decay:
+    by_turn = [
+        (sum(reached), len(reached))
+        for turn in range(max(map(len, episodes), default=0))
+        for reached in [[each[turn] for each in episodes if turn < len(each)]]
+    ]
+    steps = [pair for each in episodes for pair in pairwise(each)]
+    after_error, after_success = (
+        (sum(following), len(following))
+        for kind in (True, False)
+        for following in [[now for before, now in steps if before == kind]]
+    )
+    return Decay(
+        by_turn=by_turn,
+        after_error=after_error,
+        after_success=after_success,
+        onset=_onset(episodes, by_turn),
+        conditioned=_rises(after_success, after_error)
+        and _z([_extra_runs(each) for each in episodes if any(each)]) > _critical(ALPHA),
+    )
+
+
+def decay_signs(found: Decay, erred: Slips) -> dict[str, int | None]:
+    signs = {
+        "decay": found.onset and any(erred[found.onset - 1 :]),
+        "self_conditioning": found.conditioned and any(map(all, pairwise(erred))),
+    }
+    return dict.fromkeys(name for name, shown in signs.items() if shown)
+
+
+def _onset(episodes: Sequence[Slips], by_turn: list[tuple[int, int]]) -> int | None:
+    """The cut with the largest rise. Hard tasks run longer, so each episode is its own control."""
+    sums = [[0, *accumulate(each)] for each in episodes]
+    cuts = sorted({round(1.3**n) for n in range(3, 30)} & set(range(len(by_turn))))
+
+    critical = _critical(ALPHA / max(1, len(cuts)))
+
+    def rise(cut: int) -> float:
+        longer = [each for each in sums if len(each) - 1 > cut]
+        errors = [(each[cut], each[-1] - each[cut], len(each) - 1 - cut) for each in longer]
+        before = sum(early for early, _, _ in errors), cut * len(errors)
+        after = sum(late for _, late, _ in errors), sum(turns for _, _, turns in errors)
+        excess = [late - (early + late) * turns / (cut + turns) for early, late, turns in errors]
+        return sum(excess) if _rises(before, after) and _z(excess) > critical else 0
+
+    best, cut = max(((rise(cut), -cut) for cut in cuts), default=(0, 0))
+    return 1 - cut if best else None
+
+
+def _extra_runs(erred: Slips) -> float:
+    """Errors that follow an error, beyond what shuffling this episode would give."""
+    errors = sum(erred)
+    return sum(map(all, pairwise(erred))) - errors * (errors - 1) / len(erred)
+
+
+def _z(differences: Sequence[float]) -> float:
+    """The sign-flip statistic, with each episode as one piece of evidence."""
+    spread = math.hypot(*differences)
+    return sum(differences) / spread if spread > 1e-9 and len(differences) >= MIN_EPISODES else 0
+
+
+def _critical(alpha: float) -> float:
+    return NormalDist().inv_cdf(1 - alpha)
+
+
+def _rises(before: tuple[int, int], after: tuple[int, int]) -> bool:
+    return after[0] * before[1] > MIN_RATIO * before[0] * after[1]
+
+
+def _rate(counts: tuple[int, ...]) -> str:
+    return f"{counts[0] / counts[1]:.0%} of {counts[1]}" if counts[1] else "none seen"

@@ -1,0 +1,210 @@
+"""The research model's part of the audit: diagnoses, their taxonomy, and the capability brief.
+
+What a model writes after reading a trace may repeat it, so diagnoses and their taxonomy stay local.
+Only a choice among CATEGORIES crosses to the brief, on which queries and modules rest.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, Field
+
+from papergraft.config import Record
+from papergraft.flows.prompting.questions import Asker, Invalid, Question, parsed, required
+from papergraft.flows.traces.detectors import detect
+from papergraft.flows.traces.outlines import outline
+from papergraft.flows.traces.trace import Trace, excerpt, shortened
+
+CATEGORIES = (
+    *("wrong tool", "wrong argument", "omitted action", "stopping early", "never stopping"),
+    *("lost state", "undiscovered tool", "unrecovered error", "exhausted steps"),
+    *("exceeded scope", "wrong output format", "ignored policy", "malformed call"),
+    *("invented value", "repeated action", "false claim", "missed blocker", "needless refusal"),
+    *("missed clarification", "misread result", "faulty reasoning", "missing knowledge"),
+)
+OTHER = "other"
+TRACE_CHARS = 9000
+BATCH_CHARS, BATCH_SIZE = 20_000, 8
+GAPS, EXAMPLES, OUTLINES = 6, 4, 2
+
+Lower = BeforeValidator(lambda text: " ".join(str(text).lower().split()))
+Name = Annotated[str, Lower, Field(min_length=1, max_length=60)]
+Prose = Annotated[str, Field(min_length=1, max_length=800)]
+Redact = Callable[[str], str]
+
+
+class Diagnosis(BaseModel):
+    episode: int
+    category: Name
+    blame: Annotated[Literal["agent", "environment", "grader", "simulator", "task"], Lower]
+    fixable: bool
+    step: int  # A position in the trace's messages.
+    cause: Prose
+
+
+class Category(Record):
+    name: str
+    definition: str
+    kind: str = OTHER  # The nearest of CATEGORIES. Unlike the model's words, it may be published.
+    failures: int
+    fixable: int  # Those that are the agent's fault, and need no training.
+
+
+class Gap(BaseModel):
+    category: Name
+    gap: Prose
+    problem: Prose
+
+
+class _Diagnoses(BaseModel):
+    diagnoses: list[Diagnosis]
+
+
+class _Merge(BaseModel):
+    name: Name
+    definition: Prose
+    labels: list[Name]
+
+
+class _Taxonomy(BaseModel):
+    categories: list[_Merge]
+
+
+class _Brief(BaseModel):
+    gaps: list[Gap]
+
+
+def told(trace: Trace, chars: int = TRACE_CHARS) -> str:
+    """A failure's transcript, cut down around the steps that the detectors point to."""
+    messages = trace.episode().messages
+    errors = [n - 1 for n, message in enumerate(messages) if message.failed]
+    signs = [place for place in detect(trace).values() if place is not None]
+    acts = [n for n, message in enumerate(messages) if message.calls]
+    return excerpt(trace, [*signs, *errors[:3], *acts[:-4:-1]], chars)
+
+
+def diagnose(asker: Asker, failures: Mapping[int, Trace], redact: Redact) -> list[Diagnosis]:
+    def parse(batch: list[int], text: str) -> list[Diagnosis]:
+        found = parsed(text, _Diagnoses).diagnoses
+        if sorted(each.episode for each in found) != sorted(batch):
+            raise Invalid(f"give one diagnosis for each of the episodes {batch}")
+        for each in found:
+            if not 0 <= each.step < max(1, len(failures[each.episode].messages)):
+                raise Invalid(f"episode {each.episode} has no step {each.step}")
+        return found
+
+    questions = []
+    texts = {n: told(trace, min(TRACE_CHARS, asker.chars // 3)) for n, trace in failures.items()}
+    for (policy, tools), batch in _batches(failures, texts, min(BATCH_CHARS, asker.chars // 2)):
+        values = {
+            "policy": shortened(policy, min(10_000, asker.chars // 5)),
+            "tools": shortened(tools, min(5000, asker.chars // 10)),
+            "episodes": [
+                {"number": n, "reward": failures[n].reward, "text": texts[n]} for n in batch
+            ],
+            "categories": CATEGORIES,
+        }
+        subject = f"episodes {batch[0]} to {batch[-1]}"
+        questions.append(Question("diagnose", subject, values, partial(parse, batch)))
+    return [
+        each.model_copy(update={"cause": redact(each.cause)})
+        for answer in required(asker.each(questions))
+        for each in answer
+    ]
+
+
+def _batches(
+    failures: Mapping[int, Trace], texts: Mapping[int, str], chars: int
+) -> Iterator[tuple[tuple[str, str], list[int]]]:
+    """Short failures under one policy share a request, so the policy is paid for once."""
+    groups: dict[tuple[str, str], list[list[int]]] = {}
+    for number, trace in failures.items():
+        episode = trace.episode()
+        policy = "\n".join(m.text for m in episode.messages if m.is_policy)
+        tools = "\n".join(
+            f"{t.name}({', '.join(t.properties)}): {t.description}" for t in episode.tools
+        )
+        batches = groups.setdefault((policy, tools), [[]])
+        size = sum(len(texts[n]) for n in [*batches[-1], number])
+        if batches[-1] and (size > chars or len(batches[-1]) == BATCH_SIZE):
+            batches.append([])
+        batches[-1].append(number)
+    yield from ((setting, batch) for setting, batches in groups.items() for batch in batches)
+
+
+def classify(asker: Asker, diagnoses: list[Diagnosis], redact: Redact) -> list[Category]:
+    """Merge the diagnoses' labels, renaming them in place. The most fixable category is first."""
+    counts = Counter(each.category for each in diagnoses)
+
+    def parse(text: str) -> list[_Merge]:
+        merges = parsed(text, _Taxonomy).categories
+        if sorted(label for merge in merges for label in merge.labels) != sorted(counts):
+            raise Invalid(f"put each of these labels in exactly one category: {list(counts)}")
+        return merges
+
+    labels = [
+        {"label": label, "count": count, "causes": _causes(diagnoses, label)}
+        for label, count in counts.most_common()
+    ]
+    merges = asker.one(Question("taxonomy", "all failures", {"labels": labels}, parse))
+    renamed = {label: redact(merge.name) for merge in merges for label in merge.labels}
+    kinds: dict[str, str] = {}
+    for label, _ in counts.most_common():
+        if label in CATEGORIES:
+            kinds.setdefault(renamed[label], label)
+    kinds |= {name: name for name in renamed.values() if name in CATEGORIES}
+    for each in diagnoses:
+        each.category = renamed[each.category]
+    failures = Counter(each.category for each in diagnoses)
+    fixable = Counter(each.category for each in _ours(diagnoses))
+    definitions = {redact(merge.name): redact(merge.definition) for merge in merges}
+    return [
+        Category(
+            name=name,
+            definition=definitions[name],
+            kind=kinds.get(name, OTHER),
+            failures=count,
+            fixable=fixable[name],
+        )
+        for name, count in sorted(failures.items(), key=lambda c: (-fixable[c[0]], -c[1]))
+    ]
+
+
+def brief(
+    asker: Asker,
+    failures: Mapping[int, Trace],
+    diagnoses: list[Diagnosis],
+    categories: list[Category],
+    redact: Redact,
+) -> list[Gap]:
+    """A gap for each of the first categories, by a call that sees nothing of any trace."""
+    top = [category for category in categories if category.fixable][:GAPS]
+    if not top:
+        return []
+
+    def parse(text: str) -> list[Gap]:
+        gaps = parsed(text, _Brief).gaps
+        if len(gaps) != len(top):
+            raise Invalid(f"give one gap for each of the {len(top)} categories, in order")
+        return [
+            Gap(category=category.kind, gap=redact(each.gap), problem=redact(each.problem))
+            for category, each in zip(top, gaps, strict=True)
+        ]
+
+    def examples(category: Category) -> list[str]:
+        numbers = [each.episode for each in _ours(diagnoses) if each.category == category.name]
+        room = asker.chars // (2 * GAPS * OUTLINES)
+        return [shortened(outline(failures[number]), room) for number in numbers[:OUTLINES]]
+
+    shown = [{"kind": c.kind, "count": c.fixable, "examples": examples(c)} for c in top]
+    return asker.one(Question("brief", "all failures", {"categories": shown}, parse))
+
+
+def _ours(diagnoses: list[Diagnosis]) -> list[Diagnosis]:
+    return [each for each in diagnoses if each.blame == "agent" and each.fixable]
+
+
+def _causes(diagnoses: list[Diagnosis], category: str) -> list[str]:
+    return list(dict.fromkeys(d.cause for d in diagnoses if d.category == category))[:EXAMPLES]

@@ -1,0 +1,106 @@
+"""Count the ways in which an agent fails and, with a research model, say why."""
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
+from papergraft.config import Record
+from papergraft.flows.prompting.questions import REDACT_NAMES, REDACT_WORDS, RESEARCH, Asker, Voice
+from papergraft.flows.traces.detectors import detect
+from papergraft.flows.traces.trace import Status, Trace
+from papergraft.sandbox.guests import Ask
+from papergraft.sandbox.hosts.stage import Service, Stage
+
+from .decay import Decay, decay, decay_signs, slips
+from .diagnosis import Category, Diagnosis, Gap, brief, classify, diagnose
+
+# The stage asks for a trace by its position in `Inputs.statuses`.
+TRACE = Service("trace", int, Trace)
+MASKED_TRACE = Service("masked trace", int, Trace)
+
+
+class Inputs(Record):
+    statuses: list[Status]
+    voice: Voice | None = None
+    most: int = 100  # Failures to diagnose.
+
+
+class Audit(Record):
+    """Diagnoses, and the names and definitions of categories, are for this machine alone."""
+
+    episodes: int
+    failed: int
+    unscored: int
+    modes: dict[str, int]  # Failures that show each sign, the most common first.
+    solved_modes: dict[str, int] = {}  # A sign that successes show as often explains little.
+    unscored_modes: dict[str, int] = {}  # Production traffic has no rewards.
+    examples: dict[str, tuple[int, int | None]] = {}  # For each sign: a trace and its message.
+    decay: Decay = Decay()
+    diagnoses: list[Diagnosis] = []
+    categories: list[Category] = []
+    gaps: list[Gap] = []
+
+    @property
+    def solved_share(self) -> float:
+        return 1 - self.failed / (self.episodes - self.unscored)
+
+    @property
+    def kinds(self) -> Counter[str]:
+        """The diagnosed failures, in words that may be published."""
+        counts: Counter[str] = Counter()
+        for category in self.categories:
+            counts[category.kind] += category.failures
+        return counts
+
+    def share_showing(self, signs: Sequence[str]) -> float:
+        """At least this share of the failures shows one of these signs."""
+        return max((self.modes.get(sign, 0) for sign in signs), default=0) / max(1, self.failed)
+
+    def __str__(self) -> str:
+        counts = self.kinds or self.modes
+        common = ", ".join(f"{name} {count}" for name, count in list(counts.items())[:4])
+        return f"The champion failed {self.failed} of {self.episodes}. {common}".strip()
+
+
+def run(inputs: Inputs, ask: Ask) -> Audit:
+    failed = [n for n, status in enumerate(inputs.statuses) if status in ("failed", "crashed")]
+    modes: Counter[str] = Counter()
+    others: dict[Status, Counter[str]] = {"solved": Counter(), "unscored": Counter()}
+    examples: dict[str, tuple[int, int | None]] = {}
+    traces = (TRACE.ask(ask, number) for number in range(len(inputs.statuses)))
+    read = [(detect(trace), slips(trace)) for trace in traces]
+    decline = decay([erred for _, erred in read])
+    # Failures come first, so that they give the examples.
+    for number in dict.fromkeys([*failed, *range(len(inputs.statuses))]):
+        status, (signs, erred) = inputs.statuses[number], read[number]
+        if late := decay_signs(decline, erred):
+            signs = {mode: at for mode, at in signs.items() if mode != "unexplained"} | late
+        others.get(status, modes).update(signs.keys())
+        if status != "solved":
+            examples = {mode: (number, place) for mode, place in signs.items()} | examples
+    audit = Audit(
+        episodes=len(inputs.statuses),
+        failed=len(failed),
+        unscored=inputs.statuses.count("unscored"),
+        modes=dict(modes.most_common()),
+        solved_modes=others["solved"],
+        unscored_modes=dict(others["unscored"].most_common()),
+        examples=examples,
+        decay=decline,
+    )
+    if not inputs.voice or not failed:
+        return audit
+
+    asker, redact = Asker(inputs.voice, ask), partial(REDACT_WORDS.ask, ask)
+    sample = sorted(random.Random(0).sample(failed, min(len(failed), inputs.most)))
+    failures = {number: MASKED_TRACE.ask(ask, number) for number in sample}
+    diagnoses = diagnose(asker, failures, redact)
+    categories = classify(asker, diagnoses, redact)
+    gaps = brief(asker, failures, diagnoses, categories, partial(REDACT_NAMES.ask, ask))
+    return audit.model_copy(update={"diagnoses": diagnoses, "categories": categories, "gaps": gaps})
+
+
+STAGE = Stage(
+    "audit", run, Inputs, Audit, (TRACE, MASKED_TRACE, RESEARCH, REDACT_WORDS, REDACT_NAMES)
+)

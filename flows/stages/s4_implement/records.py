@@ -1,0 +1,82 @@
+"""An order for one module, and what became of it."""
+
+from typing import Literal
+
+from papergraft.config import Record
+from papergraft.flows.papers.reading.document import Document, Repository
+from papergraft.flows.prompting.questions import Voice
+from papergraft.flows.prompting.templates import SlotNote
+from papergraft.flows.stages.s1_audit.diagnosis import Gap
+from papergraft.flows.stages.s5_checks.stage import Finding
+from papergraft.harness.contracts import Slot
+from papergraft.sandbox.hosts.stage import Service
+
+
+class Order(Record):
+    """The fields of a module's card that its coder may not choose."""
+
+    name: str
+    slot: Slot
+    origin: Literal["paper", "traces"]
+    paper_id: str = ""
+    paper_title: str = ""
+
+
+class Materials(Record):
+    order: Order
+    slot: SlotNote
+    model: str  # The task model, in words.
+    gaps: list[Gap]
+    current: list[str]  # The sources of the champion's modules in this slot.
+    paper: Document | None = None
+    repository: Repository | None = None
+    failures: list[str] = []  # Outlines, in place of a paper.
+    research: Voice
+    coding: Voice
+    paper_chars: int
+    repairs: int
+    agent: bool
+
+
+class Attempt(Record):
+    order: Order
+    status: Literal["passed", "failed", "not applicable"]
+    reason: str = ""
+    blueprint: str = ""
+    properties: list[str] = []
+    source: str = ""
+    tries: list[list[Finding]] = []  # What the checks and the review found in each version.
+    concerns: list[str] = []  # The reviewing model's.
+    flags: list[str] = []  # Passages of the paper or repository that address the model.
+    abstract_only: str = ""  # Why there was no full text.
+    repository: Repository | None = None
+    files_read: list[str] = []
+    tokens: int = 0
+    cost: float = 0.0
+    carried_from: int | None = None  # The earlier sweep that wrote it.
+
+    @property
+    def outcome(self) -> str:
+        """In our own words alone, so it is safe to publish."""
+        repairs = len(self.tries) - 1
+        if self.status == "passed":
+            return f"passed after {repairs} repair{'s' * (repairs > 1)}" if repairs else "passed"
+        if self.tries:
+            return f"failed the {self.tries[-1][0].check} check after {len(self.tries)} tries"
+        return "got no usable blueprint" if self.status == "failed" else "does not fit the slot"
+
+
+class CoderJob(Record):
+    task: str
+    source: str  # The last version, if there is one.
+
+
+class CoderResult(Record):
+    source: str
+    problem: str  # Why the source is empty, if it is.
+
+
+RUN_CODER = Service("coder", CoderJob, CoderResult)
+CHECK = Service("check", str, list[Finding])
+READ_FILE = Service("file", str, str)  # From the paper's repository.
+HAS_BUDGET = Service("budget", type(None), bool)

@@ -1,0 +1,95 @@
+"""Match modules to topics and failures. Chosen papers with no module become a reading list."""
+
+import numpy as np
+
+from papergraft.config import Record
+from papergraft.flows.stages.s3_topics.stage import Topic
+from papergraft.harness import Card
+from papergraft.harness.contracts import Slot
+from papergraft.sandbox.guests import Ask
+from papergraft.sandbox.hosts.stage import EMBED, Stage
+
+from .records import Attempt
+
+MIN_COSINE = 0.5
+
+
+class Offered(Record):
+    card: Card
+    origin: str
+
+
+class Inputs(Record):
+    offered: list[Offered]
+    topics: list[Topic]
+    modes: dict[str, int]
+    attempts: list[Attempt] = []
+
+
+class Candidate(Offered):
+    topic: str | None  # A topic is context. The module's credit goes to the paper on its card.
+    modes: list[str]  # The audited failures that it addresses.
+
+
+class Reading(Record):
+    slot: Slot
+    topic: str
+    id: str
+    title: str
+
+
+class Shortlist(Record):
+    candidates: list[Candidate]  # Those with a topic first, then by failures addressed.
+    reading: list[Reading]
+    attempts: list[Attempt] = []  # Every module that a model was asked to write.
+
+    @property
+    def names(self) -> list[str]:
+        return [candidate.card.name for candidate in self.candidates]
+
+    @property
+    def exposed(self) -> list[str]:
+        """Modules whose writer may have seen tasks: a person's, and those of earlier sweeps."""
+        by_people = [each.card.name for each in self.candidates if each.origin == "files"]
+        return by_people + [each.order.name for each in self.attempts if each.carried_from]
+
+    def __str__(self) -> str:
+        return f"Candidates: {len(self.candidates)}. Papers to read: {len(self.reading)}."
+
+
+def run(inputs: Inputs, ask: Ask) -> Shortlist:
+    cards = [offered.card for offered in inputs.offered]
+    texts = [f"{card.paper_title}. {card.mechanism}" for card in cards] if inputs.topics else []
+    vectors = dict(zip((card.name for card in cards), EMBED.ask(ask, texts), strict=False))
+    candidates = [
+        Candidate(
+            card=offered.card,
+            origin=offered.origin,
+            topic=_topic(offered.card, vectors.get(offered.card.name, []), inputs.topics),
+            modes=[mode for mode in inputs.modes if mode in offered.card.addresses],
+        )
+        for offered in inputs.offered
+    ]
+    candidates.sort(key=lambda c: (not c.topic, -sum(map(inputs.modes.__getitem__, c.modes))))
+    implemented = {card.paper_id for card in cards}
+    reading = [
+        Reading(slot=topic.slot, topic=topic.label, id=paper.id, title=paper.title)
+        for topic in inputs.topics
+        for paper in topic.papers
+        if paper.chosen and paper.id not in implemented
+    ]
+    return Shortlist(candidates=candidates, reading=reading, attempts=inputs.attempts)
+
+
+def _topic(card: Card, vector: list[float], topics: list[Topic]) -> str | None:
+    """The topic that holds the module's own paper, or else the nearest in its slot."""
+    topics = [topic for topic in topics if topic.slot == card.slot]
+    for topic in topics:
+        if any(paper.id == card.paper_id for paper in topic.papers):
+            return topic.label
+    near = [(float(np.dot(vector, topic.centre)), topic.label) for topic in topics]
+    cosine, label = max(near, default=(0.0, ""))
+    return label if cosine >= MIN_COSINE else None
+
+
+STAGE = Stage("shortlist", run, Inputs, Shortlist, (EMBED,))

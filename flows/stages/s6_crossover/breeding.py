@@ -1,0 +1,137 @@
+"""Breeding five-slot genomes with DEAP. Its operators use the global `random`."""
+
+import random
+from collections.abc import Callable, Sequence
+
+import numpy as np
+from deap import algorithms, base, tools
+from numpy.typing import NDArray
+
+from papergraft.config import Record
+from papergraft.harness.contracts import SLOTS, Slot
+
+POPULATION = 32
+
+Genome = tuple[str, ...]  # Gene ids, slot by slot, each chain innermost first.
+Judges = Callable[[Sequence[Genome]], NDArray[np.float64]]  # A row per genome, a column per judge.
+
+
+class Gene(Record):
+    """An entry that a harness may hold."""
+
+    id: str
+    module: str  # Two versions of one module never share a harness.
+    slot: Slot
+    in_champion: bool = False
+    relevance: float = 0  # The share of the audited failures that it addresses.
+
+
+class _Fitness(base.Fitness):  # type: ignore[misc]
+    weights = (1.0,)
+
+
+class _Individual(list[tuple[str, ...]]):
+    """A chain for each slot."""
+
+    fitness = _Fitness()  # DEAP's variation clears it. The judges keep the real scores.
+
+    @property
+    def genome(self) -> Genome:
+        return sum(self, ())
+
+
+class Breeder:
+    """Chains keep the order of `genes`, so each set of genes is one harness."""
+
+    def __init__(self, genes: Sequence[Gene], chain: int) -> None:
+        self._genes, self._ids, self._chain = {g.id: g for g in genes}, [g.id for g in genes], chain
+        self._place = {gene.id: place for place, gene in enumerate(genes)}
+        self._slot = {gene.id: SLOTS.index(gene.slot) for gene in genes}
+        self.champion = self._individual([g.id for g in genes if g.in_champion]).genome
+        self._toolbox = base.Toolbox()
+        self._toolbox.register("clone", _Individual)
+        self._toolbox.register("mate", tools.cxUniform, indpb=0.5)  # Swaps whole slots.
+        self._toolbox.register("mutate", lambda it: (self._toggle(it, random.choice(self._ids)),))
+
+    def breed(self, judges: Judges, parents: Sequence[Genome]) -> list[Genome]:
+        """Each judge's favourite. Only favourites have offspring, so the judges help each other."""
+        favourites = [self._individual(genome) for genome in (self.champion, *parents)]
+        offspring: list[_Individual] = []
+        for _ in range(6 + len(self._ids) // 4):
+            pool = list({it.genome: it for it in (*favourites, *offspring)}.values())
+            scores = judges([it.genome for it in pool])
+            favourites = [pool[row] for row in scores.argmax(axis=0).tolist()]
+            mates = tools.selRandom(favourites, POPULATION)
+            offspring = algorithms.varAnd(mates, self._toolbox, cxpb=0.5, mutpb=0.8)
+        return [it.genome for it in favourites]
+
+    def climb(self, judges: Judges, genome: Genome) -> Genome:
+        """Add or remove one gene at a time, while the first judge gains by it."""
+        while True:
+            near = [genome, *(self.toggled(genome, gene) for gene in self._ids)]
+            if not (best := int(judges(near)[:, 0].argmax())):
+                return genome
+            genome = near[best]
+
+    def spread_out(self, count: int) -> list[Genome]:
+        """The champion with candidates dealt out in turn, so that each is tried about as often."""
+        decks = [
+            [g.id for g in self._genes.values() if g.slot == slot and not g.in_champion]
+            for slot in SLOTS
+        ]
+        genomes = [self.champion] * count
+        for deck in filter(None, decks):
+            # None leaves the slot as it is. Candidates come up in order of priority.
+            hands = [[*deck, ""][turn % (len(deck) + 1)] for turn in range(count)]
+            random.shuffle(hands)
+            genomes = [
+                self.toggled(genome, gene) if gene else genome
+                for genome, gene in zip(genomes, hands, strict=True)
+            ]
+        return genomes
+
+    def toggled(self, genome: Genome, gene: str) -> Genome:
+        """Without the gene if it is there. Otherwise with it, in another's place if need be."""
+        return self._toggle(self._individual(genome), gene).genome
+
+    def changes(self, genome: Genome) -> list[str]:
+        """The genes that it adds to the champion, then those that it removes."""
+        added = [gene for gene in genome if gene not in self.champion]
+        return added + [gene for gene in self.champion if gene not in genome]
+
+    def undone(self, genome: Genome, gene: str) -> Genome | None:
+        """The genome with one change from the champion taken back, if that can be done alone.
+
+        Taking back a newer version of a module restores the champion's.
+        """
+        module = self._genes[gene].module
+        restored = {other for other in self.champion if self._genes[other].module == module}
+        if gene in self.champion and any(
+            self._genes[other].module == module for other in set(genome) - restored
+        ):
+            return None
+        genes = set(genome) - {gene} | restored
+        individual = self._individual(sorted(genes))
+        if genes == set(genome) or len(individual[self._slot[gene]]) > self._room(gene):
+            return None
+        return individual.genome
+
+    def _room(self, gene: str) -> int:
+        """The champion may already hold a longer chain than the search would build."""
+        return max(self._chain, sum(self._slot[g] == self._slot[gene] for g in self.champion))
+
+    def _individual(self, genes: Sequence[str]) -> _Individual:
+        individual = _Individual([()] * len(SLOTS))
+        for gene in sorted(self._place.keys() & genes, key=self._place.__getitem__):
+            individual[self._slot[gene]] += (gene,)
+        return individual
+
+    def _toggle(self, individual: _Individual, gene: str) -> _Individual:
+        slot, module = self._slot[gene], self._genes[gene].module
+        chain = [other for other in individual[slot] if self._genes[other].module != module]
+        if gene not in individual[slot]:
+            if len(chain) >= self._chain:
+                chain.remove(random.choice(chain))
+            chain.append(gene)
+        individual[slot] = tuple(sorted(chain, key=self._place.__getitem__))
+        return individual

@@ -1,0 +1,96 @@
+"""The host's side of the search: it plays the rounds, and makes a harness of the finalist."""
+
+import logging
+from dataclasses import asdict
+from functools import partial
+
+from papergraft.flows.candidates.advisories import made_safe
+from papergraft.flows.stages.context import StageContext, usable
+from papergraft.flows.stages.s1_audit.stage import Audit
+from papergraft.flows.stats.metrics import Objective
+from papergraft.harness import Json
+from papergraft.harness.bundle import Bundle, Entry
+from papergraft.sandbox.episodes.jobs import Job
+from papergraft.sandbox.episodes.results import Result
+from papergraft.sandbox.hosts.stage import run_stage
+from papergraft.sandbox.isolation.process import GuestFault
+
+from .arena import PLAY_ROUND, PlayedRound, Round, Run
+from .breeding import Gene
+from .records import Inputs, Search
+from .stage import STAGE
+
+log = logging.getLogger(__name__)
+
+
+def run_crossover(
+    context: StageContext,
+    genes: dict[str, Entry],
+    audit: Audit,
+    episodes: int,
+    traded: dict[str, float],
+) -> Search:
+    """`traded` is how much worse the guarded metrics have become in earlier generations."""
+    config = context.project.config
+    inputs = Inputs(
+        genes=[
+            Gene(
+                id=gene,
+                module=entry.card.name,
+                slot=entry.card.slot,
+                in_champion=gene in context.champion_genes,
+                relevance=audit.share_showing(entry.card.addresses),
+            )
+            for gene, entry in genes.items()
+        ],
+        tasks=[task.id for task in context.episodes.split("search")],
+        episodes=episodes,
+        seed=config.seed + 1000 * (context.store.generation - 1),
+        cheaper=config.gate.cheaper,
+        max_trade=config.gate.max_trade,
+        metrics=config.gate.metrics,
+        traded=traded,
+        **config.search.model_dump(include={"strategy", "chain", "rounds", "trials"}),
+    )
+    services = PLAY_ROUND.answered_by(partial(_play, context, genes))
+    found = run_stage(STAGE, inputs, services, (context.project.root,))
+    if found.finalist is None:
+        return found
+    # No finalist keeps an unsafe copy of a module, even one that scores better.
+    return found.model_copy(update={"finalist": made_safe(found.finalist, genes)})
+
+
+def _play(context: StageContext, genes: dict[str, Entry], asked: Round) -> PlayedRound:
+    """The plan is stored before the round starts, so that resuming changes no decision."""
+    name, episodes = f"round.{asked.number}", context.episodes
+    plan = context.store.remember(f"{name}.plan", list[Run], lambda: asked.plan)
+    tasks = {task.id: task for task in episodes.split("search")}
+
+    def play() -> list[list[Result]]:
+        harnesses = [Bundle(tuple(genes[gene] for gene in run.genome)) for run in plan]
+        jobs = [
+            Job(harness, tasks[task], episodes.search_phase, trial)
+            for harness, run in zip(harnesses, plan, strict=True)
+            for task, trial in run.turns
+        ]
+        results = usable(episodes.runner.run(asked.label, jobs))
+        scored = map(Objective.of(context.project.config).for_search, results)
+        return [[next(scored) for _ in run.turns] for run in plan]
+
+    return PlayedRound(plan=plan, results=context.store.remember(name, list[list[Result]], play))
+
+
+def fitted_finalist(context: StageContext, chosen: Bundle) -> Bundle:
+    """Artifacts that depend on the rest of the harness are fitted again on the finalist."""
+
+    def refitted(entry: Entry) -> Json:
+        try:
+            return asdict(context.episodes.fit(entry, chosen) if entry.card.refit else entry)
+        except GuestFault as fault:
+            log.warning("%s keeps its artifact, as refitting failed: %s", entry.card.name, fault)
+            return asdict(entry)
+
+    stored = context.store.remember(
+        "finalist", list[Json], lambda: list(map(refitted, chosen.entries))
+    )
+    return Bundle(tuple(Entry(**entry) for entry in stored))

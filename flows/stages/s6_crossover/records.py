@@ -1,0 +1,53 @@
+"""What the search is given, and what it finds."""
+
+from typing import Literal
+
+from papergraft.config import Cheaper, Metric, Record
+
+from .breeding import Gene, Genome
+
+
+class Inputs(Record):
+    genes: list[Gene]  # The champion's, then the candidates in order of priority.
+    tasks: list[str]
+    episodes: int
+    rounds: int
+    chain: int = 3  # The most modules in one slot.
+    seed: int
+    strategy: Literal["adaptive", "published"] = "adaptive"
+    trials: int = 3  # The published strategy runs each harness so often on every task.
+    cheaper: Cheaper | None = None
+    max_trade: float = 1
+    metrics: dict[str, Metric] = {}  # As [gate.metrics] declares them.
+    traded: dict[str, float] = {}  # The last generation's `trades`.
+
+
+class Effect(Record):
+    """A difference in mean reward."""
+
+    gain: float
+    sd: float
+    episodes: int
+
+
+class Search(Record):
+    strategy: Literal["adaptive", "published"] = "adaptive"
+    finalist: Genome | None = None
+    gain: float = 0.0  # The search's estimate for the finalist, which is biased upwards.
+    # Of having each gene: in the finalist if there is one, and otherwise in the champion.
+    effects: dict[str, Effect] = {}
+    dropped: dict[str, Literal["crashed", "harmful"]] = {}
+    trades: dict[str, float] = {}  # How much worse each guarded metric looks, over all generations.
+    held_back: dict[str, str] = {}  # Genes that gain, and the metric that would veto them.
+    harnesses: int = 0
+    episodes: int = 0
+    unscored: int = 0
+    settled: bool = False  # It stopped early, as more episodes would not change the choice.
+    declined: Genome | None = None  # The search's choice, if HERA's rule kept the incumbent.
+    retained: bool | None = None  # The published strategy's own verdict, which promotes nothing.
+
+    def __str__(self) -> str:
+        found = "None beat the champion." if self.finalist is None else "One is the finalist."
+        if self.declined is not None:
+            found = "The best was not adopted: it lowered Abstain or Pair, or raised neither."
+        return f"Ran {self.harnesses} harnesses in {self.episodes} episodes. {found}"

@@ -1,0 +1,82 @@
+"""The host's side of the gate: one recorded look at the confirm split."""
+
+from collections import Counter
+from functools import partial
+
+from papergraft.flows.stages.context import Episodes, usable
+from papergraft.flows.stats.looks import next_look, record_look
+from papergraft.flows.stats.metrics import Objective
+from papergraft.flows.stats.power import EXAMPLE_TASKS, tryout_size
+from papergraft.harness.bundle import Bundle, digest
+from papergraft.sandbox.environments import Task
+from papergraft.sandbox.episodes.jobs import Job
+from papergraft.sandbox.episodes.results import Result
+from papergraft.sandbox.hosts.stage import run_stage
+
+from .stage import CONFIRM, GUARDS, STAGE, TRYOUT, Decision, Inputs, Played
+
+TURN = 16  # Episodes that one harness plays before the other has its turn.
+
+
+def run_gate(
+    episodes: Episodes, finalist: Bundle, attempt: str, trials: int, may_spare: bool = False
+) -> Decision:
+    """A finalist that is the champion takes no look. With `may_spare`, nor does a hopeless one."""
+    project, champion, tasks = episodes.runner.project, episodes.champion, episodes.split("confirm")
+    rules, look = project.config.gate, next_look(project.ledger, tasks, champion, attempt)
+    if finalist.id == champion.id:
+        return Decision(uses=look.uses)
+    meet = partial(_meet, episodes, finalist, trials)
+
+    def tryout(_: None) -> Played:
+        search = sorted(episodes.split("search"), key=lambda task: digest([attempt, task.id]))
+        return meet(f"tryout/{attempt}", search[: tryout_size(len(search), len(tasks))])
+
+    def confirm(groups: list[str]) -> Played:
+        record_look(project.ledger, attempt, tasks)
+        wanted = set(groups)
+        return meet(f"confirm/{attempt}", [task for task in tasks if task.group in wanted])
+
+    def guards(_: None) -> Played:
+        return meet(f"guard/{attempt}", [t for t in episodes.tasks if t.id in rules.guard_tasks])
+
+    inputs = Inputs(
+        rules=rules,
+        objective=Objective.of(project.config),
+        groups=Counter(str(task.group) for task in tasks),
+        look=look,
+        tryout=may_spare and look.needs_tryout,
+    )
+    services = (
+        TRYOUT.answered_by(tryout) | CONFIRM.answered_by(confirm) | GUARDS.answered_by(guards)
+    )
+    return run_stage(STAGE, inputs, services, (project.root,))
+
+
+def _meet(
+    episodes: Episodes, finalist: Bundle, trials: int, phase: str, tasks: list[Task]
+) -> Played:
+    """Both harnesses, freshly run and sharing nothing. No transcript is passed on."""
+    arms = {"champion": episodes.champion, "finalist": finalist}
+    pairs = [(task, trial) for task in tasks for trial in range(trials)]
+    # The harnesses take turns, so that a model that drifts during the gate favours neither.
+    turns = [
+        (arm, Job(harness, task, f"{phase}/{arm}", trial))
+        for start in range(0, len(pairs), TURN)
+        for arm, harness in arms.items()
+        for task, trial in pairs[start : start + TURN]
+    ]
+    results = usable(episodes.runner.run("Confirming", [job for _, job in turns]))
+    played = [(arm, result) for (arm, _), result in zip(turns, results, strict=True)]
+    before, after = ([result for side, result in played if side == arm] for arm in arms)
+    return Played(before, after)
+
+
+def examples(episodes: Episodes, finalist: Bundle) -> list[list[Result]]:
+    """The champion's and the finalist's results on a few search tasks, for the report."""
+    tasks = sorted(episodes.split("search"), key=lambda task: digest(task.id))[:EXAMPLE_TASKS]
+    arms = (episodes.champion, finalist)
+    jobs = [Job(harness, task, episodes.search_phase) for task in tasks for harness in arms]
+    results = episodes.runner.run("Before and after", jobs)
+    pairs = (results[start : start + 2] for start in range(0, len(results), 2))
+    return [pair for pair in pairs if all(side.reward is not None for side in pair)]

@@ -1,0 +1,1 @@
+"""The gate's statistics, which `compare` and the studies also use."""

@@ -1,0 +1,1 @@
+"""One sweep, in plain Python: its inputs, plan, memory, loop and results."""

@@ -1,0 +1,200 @@
+"""What a sweep will cost and can detect, worked out before it spends."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from functools import cache
+from statistics import fmean
+
+from papergraft.config import EPISODE_ROLES, Config, ModelConfig, Record
+from papergraft.errors import InputError
+from papergraft.flows.stages.s6_crossover.published import COMBINATIONS
+from papergraft.flows.stats.looks import next_look
+from papergraft.flows.stats.power import (
+    EXAMPLE_TASKS,
+    SEARCH_RANGE,
+    detectable_gain,
+    fewest_groups,
+    groups_to_confirm,
+    planned,
+    size,
+    tryout_size,
+)
+from papergraft.flows.sweep.inputs import SweepInputs
+from papergraft.gateway.meter import Amount
+from papergraft.harness.contracts import SLOTS
+from papergraft.sandbox.episodes.rehearsal import rehearse
+from papergraft.sandbox.episodes.results import Result
+
+OVERHEAD = 1.5  # Of a candidate's episode, over the champion's.
+GUESSED_STEPS, GUESSED_REPLY, GUESSED_RESULT = 8, 150, 200  # Before any episode is measured.
+# Tokens read and written.
+PER_FAILURE, PER_PAPER, PER_MODULE = (3000, 100), (900, 70), (32_000, 8000)
+USEFUL_GAIN = 0.1
+
+Tokens = tuple[float, float]
+
+
+class Plan(Record):
+    search: int  # Episodes for each generation.
+    trials: int  # For each confirm task and harness.
+    episodes: int
+    tokens: int
+    cost: float
+    seconds: int  # Of models and modules, over the workers. 0 until some have been measured.
+    detectable_gain: float
+    measured: bool  # Whether tokens come from real episodes.
+    gate_share: Amount = Amount()  # Of the caps, kept back until the gate.
+    more_tasks: int = 0  # For the confirm split, to confirm USEFUL_GAIN.
+
+    def __str__(self) -> str:
+        cost = f", costing about {self.cost:,.2f}" if self.cost else ""
+        basis = (
+            "earlier episodes" if self.measured else "the tasks' openings, so only a rough guess"
+        )
+        tokens = float(f"{self.tokens:.2g}")
+        advice = (
+            f" To confirm {100 * USEFUL_GAIN:.0f} points, the confirm split needs about "
+            f"{self.more_tasks:,} more tasks, which help more than further trials do."
+        )
+        return (
+            f"Plan: up to {self.episodes:,} episodes and about {tokens:,.0f} tokens{cost} (from "
+            f"{basis}).\nThe gate should confirm a true gain of "
+            f"{100 * self.detectable_gain:.0f} points or more, four times in five."
+            f"{advice if self.more_tasks else ''}"
+        )
+
+
+def plan(inputs: SweepInputs, measured: Sequence[Result]) -> Plan:
+    """The largest plan within [budget]. Raises InputError if none can reach the gate."""
+    config, confirm = inputs.project.config, inputs.split("confirm")
+    look = next_look(inputs.project.ledger, confirm, inputs.champion)
+    sizes = list(Counter(task.group for task in confirm).values())
+    alpha = config.gate.level(config.gate.alpha * look.share)
+    if len(sizes) < fewest_groups(alpha):
+        raise InputError(
+            f"After {look.uses} uses, the {len(sizes)} groups of the confirm split cannot confirm "
+            "any gain. Add fresh tasks."
+        )
+    counts = len(inputs.split("search")), len(confirm)
+    search, trials = size(config.search, config.gate, *counts, config.deterministic)
+    generations, written = config.generations, _modules_written(config)
+    search = max(SEARCH_RANGE[0] // 10, search // generations)
+    least = search if config.search.episodes else min(search, SEARCH_RANGE[0])
+    if config.search.strategy == "published":
+        harnesses = 1 + len(inputs.candidates) + written + COMBINATIONS
+        least = search = harnesses * len(inputs.split("search")) * config.search.trials
+    task, *helpers = _episode_tokens(inputs, measured)
+    seconds = fmean([result.seconds for result in measured] or [0]) / inputs.project.workers
+    episode = _priced(helpers).plus(_priced([task])._replace(seconds=seconds), OVERHEAD)
+    asked = _research_tokens(config, len(inputs.split("evolve")), written)
+    research = Amount().plus(_priced(asked), generations)
+
+    growing = inputs.curriculum.extra_episodes(counts[0]) if inputs.curriculum else 0
+    tryout = tryout_size(*counts) if look.needs_tryout else 0
+
+    @cache
+    def power(trials: int) -> tuple[float, int]:
+        needed = groups_to_confirm(planned(USEFUL_GAIN, sizes, trials), alpha) or 0
+        more_tasks = max(0, needed - len(sizes)) * fmean(sizes)
+        return detectable_gain(sizes, trials, alpha), math.ceil(more_tasks)
+
+    def sized(search: int, trials: int) -> Plan:
+        gate = 2 * trials * (tryout + len(confirm) + len(config.gate.guard_tasks))
+        examples = 2 * min(EXAMPLE_TASKS, len(inputs.split("search")))
+        episodes = generations * (len(inputs.split("evolve")) + search) + examples + gate
+        episodes += growing + generations * _forks(inputs)
+        total = research.plus(episode, episodes)
+        gain, more_tasks = power(trials)
+        return Plan(
+            search=search,
+            trials=trials,
+            episodes=episodes,
+            tokens=round(total.tokens),
+            cost=total.cost,
+            seconds=round(total.seconds),
+            gate_share=Amount().plus(episode, gate),
+            detectable_gain=min(1, config.gate.min_gain + gain),
+            more_tasks=more_tasks,
+            measured=bool(measured),
+        )
+
+    limits = config.budget.model_dump(exclude_none=True)
+    for percent in range(100, -1, -1):
+        fewer = config.gate.trials or max(1, math.ceil(trials * percent / 100))
+        option = sized(max(least, search * percent // 100), fewer)
+        if not (over := [name for name, most in limits.items() if getattr(option, name) > most]):
+            return option
+    needed = {**option.model_dump(), "cost": math.ceil(option.cost * 100) / 100}
+    guessed = not measured and over != ["episodes"]
+    hint = " Tokens are guessed until `papergraft evaluate` has measured some." if guessed else ""
+    raise InputError(
+        "[budget] cannot reach the gate. The smallest sweep with these settings needs "
+        f"{' and '.join(f'{name} = {needed[name]}' for name in over)}, and could confirm a gain "
+        f"of {100 * option.detectable_gain:.0f} points. Raise the budget, or lower [search] "
+        f"episodes, [gate] trials or [papers] choose.{hint}"
+    )
+
+
+def first_plan(inputs: SweepInputs) -> Plan:
+    return plan(inputs, [Result(**each) for each in inputs.project.ledger.recent_episodes(200)])
+
+
+def _forks(inputs: SweepInputs) -> int:
+    """A module that forks is fitted as a candidate, and again on the finalist."""
+    config, entries = inputs.project.config, [*inputs.candidates.values(), *inputs.champion.entries]
+    return (
+        2 * config.fit.forks if config.clarification and any(e.card.refit for e in entries) else 0
+    )
+
+
+def _priced(uses: Sequence[tuple[ModelConfig, Tokens]]) -> Amount:
+    cost = sum(read * m.input_price + wrote * m.output_price for m, (read, wrote) in uses) / 1e6
+    return Amount(sum(sum(tokens) for _, tokens in uses), cost)
+
+
+def _episode_tokens(
+    inputs: SweepInputs, measured: Sequence[Result]
+) -> list[tuple[ModelConfig, Tokens]]:
+    """What one episode takes from each model."""
+    config = inputs.project.config
+    roles = [role for role in EPISODE_ROLES if getattr(config.models, role)]
+    if scored := [result.usage for result in measured if result.reward is not None]:
+
+        def mean(role: str, name: str) -> float:
+            return fmean(u.get(name if role == "task" else f"{role}_{name}", 0) for u in scored)
+
+        tokens = {role: (mean(role, "input_tokens"), mean(role, "output_tokens")) for role in roles}
+    else:
+        rehearsals = rehearse(inputs.project, inputs.split("evolve")[:3], steps=1)
+        opening = fmean(each.first_request_chars for each in rehearsals) / 4
+        steps = min((1 + config.limits.steps) / 2, GUESSED_STEPS)
+        reply = min(config.models.task.request.get("max_tokens", GUESSED_REPLY), GUESSED_REPLY)
+        history = (reply + GUESSED_RESULT) * (steps - 1) / 2
+        read, written = steps * (opening + history), steps * reply
+        tokens = {
+            "task": (read, written),
+            "simulator": (read / 2, written / 2),
+            "judge": (opening + 2 * history, GUESSED_REPLY),
+            "corrector": (read / 4, written / 4),
+        }
+    return [(getattr(config.models, role), tokens[role]) for role in roles]
+
+
+def _modules_written(config: Config) -> int:
+    if config.papers.only:
+        return 1 if config.papers.slot else len(SLOTS)
+    traces = config.implement.traces
+    from_traces = len(SLOTS if traces is True else traces or ())
+    return len(SLOTS) * config.papers.choose + from_traces if config.models.coding else 0
+
+
+def _research_tokens(config: Config, evolve: int, written: int) -> list[tuple[ModelConfig, Tokens]]:
+    models = config.models
+    jobs = [
+        (models.research, PER_FAILURE, min(evolve, config.audit.failures)),
+        (models.research, PER_PAPER, len(SLOTS) * config.papers.retrieve),
+        (models.research or models.coding, PER_MODULE, written / 2),
+        (models.coding, PER_MODULE, written / 2),
+    ]
+    return [(model, (read * n, wrote * n)) for model, (read, wrote), n in jobs if model]

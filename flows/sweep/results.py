@@ -1,0 +1,181 @@
+"""What a sweep stores about itself, and reading that back."""
+
+from dataclasses import asdict, dataclass
+from datetime import date
+from functools import cached_property
+from itertools import count, takewhile
+from typing import NamedTuple
+
+from papergraft.config import Record
+from papergraft.flows.git.status import ProposedBranch
+from papergraft.flows.stages import STAGES
+from papergraft.flows.stages.coevolution.sampling import Batch
+from papergraft.flows.stages.s1_audit.stage import Audit
+from papergraft.flows.stages.s2_literature.stage import Literature
+from papergraft.flows.stages.s3_topics.stage import Topics
+from papergraft.flows.stages.s4_implement.records import Attempt
+from papergraft.flows.stages.s4_implement.shortlist import Candidate, Shortlist
+from papergraft.flows.stages.s5_checks.stage import Checks
+from papergraft.flows.stages.s6_crossover.records import Search
+from papergraft.flows.stages.s7_promote.stage import Decision
+from papergraft.harness import Json
+from papergraft.harness.bundle import Bundle, digest
+from papergraft.ledger import Ledger, Spend, Store, SweepRow
+
+
+class Origin(Record):
+    """What the sweep started from."""
+
+    base_branch: str
+    folder: str
+    model: str
+    papers: str
+    seed: int
+    champion: str
+    champion_modules: dict[str, str]  # Gene id to module name.
+    tasks: dict[str, int]
+    unseen: str | None  # In co-evolution, the kind of mutation that only confirm has.
+    research: str
+    coding: str
+    setting: dict[str, str]  # A hash of each thing that the champion's scores depend on.
+
+
+class SweepMemory(Record):
+    """What the sweep knows of earlier ones. It is stored first, so resuming changes nothing."""
+
+    since: date | None = None  # The first day that arXiv is searched for.
+    floor: date | None = None  # [papers] since, as it was.
+    covers: date | None = None  # The last day of arXiv that this sweep answers for.
+    seen: list[str] = []  # Papers that earlier sweeps considered.
+    tried: list[str] = []  # Papers that they wrote a module from, or tried to.
+    carried: list[Attempt] = []
+    declined: list[str] = []  # Hashes of modules' sources.
+    proposed: dict[str, int] = {}  # The sweep that proposed each design, unless it was merged.
+    notices: list[str] = []
+
+
+def design(bundle: Bundle) -> str:
+    """The same for two harnesses that differ only in their fitted artifacts."""
+    return digest(sorted(digest([e.source, e.full_settings]) for e in bundle.entries))
+
+
+class GenerationResult(Record):
+    """One generation."""
+
+    parent: dict[str, str]  # Gene id to module name.
+    audit: Audit
+    literature: Literature
+    topics: Topics
+    implement: Shortlist
+    checks: Checks
+    crossover: Search
+    pairs: Batch | None = None
+
+    def kept(self) -> dict[str, str]:
+        """For each gene of the next generation's parent, its id in this one."""
+        genome = self.parent if self.crossover.finalist is None else self.crossover.finalist
+        return {f"champion.{n}": gene for n, gene in enumerate(genome)}
+
+
+class Added(NamedTuple):
+    candidate: Candidate
+    generation: GenerationResult
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    """All the records of a sweep that has reached its verdict."""
+
+    sweep: SweepRow
+    origin: Origin
+    generations: list[GenerationResult]
+    decision: Decision
+    episodes: int
+    spend: Spend
+    memory: SweepMemory
+    branch: str | None
+    proposal: ProposedBranch | None
+    rechecks: list[Json]
+
+    @property
+    def promoted(self) -> bool:
+        return bool(self.decision.gate and self.decision.gate.promote)
+
+    @property
+    def added(self) -> list[Added]:
+        """The finalist's modules that the champion lacks."""
+        return [each for each in self._finalist if isinstance(each, Added)]
+
+    @property
+    def removed(self) -> list[str]:
+        held = self.origin.champion_modules
+        return [held[gene] for gene in held if gene not in self._finalist]
+
+    @cached_property
+    def _finalist(self) -> list[Added | str]:
+        held: dict[str, Added | str] = {gene: gene for gene in self.origin.champion_modules}
+        for generation in self.generations:
+            held |= {c.card.name: Added(c, generation) for c in generation.implement.candidates}
+            held = {new: held[old] for new, old in generation.kept().items()}
+        return list(held.values())
+
+
+def read_result(ledger: Ledger, sweep: SweepRow) -> SweepResult:
+    whole = Store(ledger, sweep.id)
+    origin = whole.get("origin", Origin)
+    parent, generations = origin.champion_modules, []
+    stores = (Store(ledger, sweep.id, number) for number in count(1))
+    for store in takewhile(lambda each: each.has("crossover"), stores):
+        stored = {name: store.get(name, Json) for name in STAGES[:-1]}
+        found = {**stored, "parent": parent, "pairs": store.find("pairs", Batch)}
+        generations.append(GenerationResult.model_validate(found))
+        parent = {new: parent.get(old, old) for new, old in generations[-1].kept().items()}
+    return SweepResult(
+        sweep=sweep,
+        origin=origin,
+        generations=generations,
+        decision=whole.get("promote", Decision),
+        episodes=ledger.episode_count(sweep.id),
+        spend=ledger.spend(sweep.id),
+        memory=whole.get("memory", SweepMemory),
+        branch=whole.find("branch", str),
+        proposal=whole.find("proposal", ProposedBranch),
+        rechecks=ledger.note(sweep.id, "rechecks") or [],
+    )
+
+
+def summary(ledger: Ledger, sweep: SweepRow) -> Json:
+    """A sweep as `--json` gives it, finished or not."""
+    result = read_result(ledger, sweep) if sweep.state == "finished" else None
+    gate = result.decision.gate if result else None
+    changed = result if result and result.promoted else None
+    attempts = (
+        [a for generation in result.generations for a in generation.implement.attempts]
+        if result
+        else []
+    )
+    return {
+        "sweep": sweep.id,
+        "state": sweep.state,
+        "started": sweep.started,
+        "stages": [name for name in STAGES if ledger.has_record(sweep.id, name)],
+        "promoted": changed is not None,
+        "branch": ledger.record(sweep.id, "branch"),
+        "pull_request": ledger.note(sweep.id, "publication"),
+        "paused": ledger.note(sweep.id, "paused"),
+        "notices": result.memory.notices if result else [],
+        "papers": sum(generation.literature.pool for generation in result.generations)
+        if result
+        else None,
+        "added": [each.candidate.card.name for each in changed.added] if changed else [],
+        "removed": changed.removed if changed else [],
+        "written": [
+            {**a.order.model_dump(), "status": a.status, "tries": len(a.tries), "tokens": a.tokens}
+            for a in attempts
+        ],
+        "episodes": ledger.episode_count(sweep.id),
+        "gate": gate.model_dump() if gate else None,
+        "metrics": result.decision.metrics() if result else {},
+        "confirm_uses": result.decision.uses if result else None,
+        "spend": asdict(ledger.spend(sweep.id)),
+    }

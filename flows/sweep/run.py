@@ -1,0 +1,217 @@
+"""One sweep, from its first audit to its gate. Each stage's result is stored, so it resumes."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from papergraft.errors import InputError
+from papergraft.flows.candidates.advisories import is_unsafe, made_safe
+from papergraft.flows.prompting.research import Research
+from papergraft.flows.stages import STAGES
+from papergraft.flows.stages.context import StageContext
+from papergraft.flows.stages.s1_audit.host import run_audit
+from papergraft.flows.stages.s1_audit.stage import Audit
+from papergraft.flows.stages.s2_literature.host import run_literature
+from papergraft.flows.stages.s2_literature.stage import Literature
+from papergraft.flows.stages.s3_topics.host import run_topics
+from papergraft.flows.stages.s3_topics.stage import Topics
+from papergraft.flows.stages.s4_implement.host import Findings, run_implement
+from papergraft.flows.stages.s4_implement.records import Attempt
+from papergraft.flows.stages.s4_implement.shortlist import Shortlist
+from papergraft.flows.stages.s5_checks.host import CandidatePool
+from papergraft.flows.stages.s5_checks.stage import Checks
+from papergraft.flows.stages.s6_crossover.host import fitted_finalist, run_crossover
+from papergraft.flows.stages.s6_crossover.records import Search
+from papergraft.flows.stages.s7_promote.host import examples, run_gate
+from papergraft.flows.stages.s7_promote.stage import Decision
+from papergraft.flows.sweep.inputs import SweepInputs
+from papergraft.flows.sweep.plan import Plan, plan
+from papergraft.flows.sweep.results import Origin, SweepResult, design
+from papergraft.gateway.meter import Amount
+from papergraft.harness.bundle import Bundle, Entry
+from papergraft.ledger import Store
+from papergraft.sandbox.episodes.batches import BatchRunner
+from papergraft.sandbox.episodes.results import Result
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class Observer:
+    """Who watches a sweep. This one does nothing, and the one for Prefect shows it in a run."""
+
+    def stage(self, name: str, work: Callable[[], T]) -> T:
+        return work()
+
+    def audited(self, audit: Audit) -> None: ...
+
+    def clustered(self, topics: Topics) -> None: ...
+
+    def searched(self, shortlist: Shortlist, checked: Checks, search: Search) -> None: ...
+
+    def decided(self, result: SweepResult) -> None: ...
+
+    def approved(self, attempts: list[Attempt], generation: int) -> list[str]:
+        """The names of the modules that a person allows to be run."""
+        raise InputError("[implement] approval needs the Prefect UI. Start `papergraft serve`.")
+
+
+class Sweep:
+    def __init__(
+        self, inputs: SweepInputs, number: int, runner: BatchRunner, observer: Observer
+    ) -> None:
+        self._inputs, self._runner, self._observer = inputs, runner, observer
+        self._config, self._gateway = inputs.project.config, runner.gateway
+        self._store = Store(inputs.project.ledger, number)
+        self._curriculum = inputs.curriculum
+        self._first = self._context(1, inputs.champion)
+        self._tried_papers = list(inputs.memory.tried)
+        # The gate compares with the first champion, so all generations share one `max_trade`.
+        self._traded: dict[str, float] = {}
+        self.mended: Bundle | None = None  # The champion, with any unsafe modules replaced.
+
+    def run(self) -> tuple[Bundle, Decision]:
+        """The finalist, which is the champion if nothing beat it, and the verdict."""
+        self._store.remember("origin", Origin, self._inputs.origin)
+        best = self._inputs.champion
+        for number in range(1, self._config.generations + 1):
+            if self._config.generations > 1:
+                log.info("Generation %d of up to %d", number, self._config.generations)
+            if self._curriculum and number > 1 and self._config.abstention.batch:
+                grow = partial(self._curriculum.grown, self._context(number, best))
+                self._gateway.stage = "pairs"
+                self._curriculum = self._observer.stage("pairs", grow)
+            context = self._first if number == 1 else self._context(number, best)
+            search, best = self._generation(context)
+            if not self._curriculum and (search.finalist is None or search.retained is False):
+                break
+        decision = self._stage(self._first, "promote", Decision, lambda: self._gate(best))
+        if self._curriculum:
+            self._curriculum.save(self._store.sweep)
+        return best, decision
+
+    def _generation(self, context: StageContext) -> tuple[Search, Bundle]:
+        """The six stages from a parent harness to a finalist, or else to that parent again."""
+        inputs, research, episodes = self._inputs, context.research, context.episodes
+
+        def audited() -> Audit:
+            statuses = [result.status for result in episodes.champion_results]
+            return run_audit(research, statuses, episodes.trace)
+
+        audit = self._stage(context, "audit", Audit, audited)
+        self._observer.audited(audit)
+        budget = self._plan().search
+
+        papers = self._stage(
+            context, "literature", Literature, lambda: run_literature(research, audit)
+        )
+
+        known = [
+            *(entry.card.paper_id for entry in inputs.candidates.values()),
+            *self._tried_papers,
+        ]
+        topics = self._stage(context, "topics", Topics, lambda: run_topics(research, papers, known))
+        self._observer.clustered(topics)
+
+        memory, found = inputs.memory, Findings(audit, papers, topics)
+        write = partial(
+            run_implement, context, inputs.candidates, memory.carried, memory.declined, found
+        )
+        shortlist = self._stage(context, "implement", Shortlist, write)
+        self._tried_papers += [attempt.order.paper_id for attempt in shortlist.attempts]
+
+        candidates = CandidatePool(
+            context, inputs.candidates | self._approved(context, shortlist), audit
+        )
+        check = partial(candidates.check, shortlist.names, shortlist.exposed)
+        checked = self._stage(context, "checks", Checks, check)
+        genes = candidates.genes(checked)
+        if context is self._first and any(map(is_unsafe, context.champion.entries)):
+            self.mended = Bundle(tuple(genes[g] for g in made_safe(context.champion_genes, genes)))
+
+        def searched() -> Search:
+            search = run_crossover(context, genes, audit, budget, self._traded)
+            if self._curriculum:
+                return self._curriculum.reviewed(context, search, genes, self._traded)
+            return search
+
+        search = self._stage(context, "crossover", Search, searched)
+        self._observer.searched(shortlist, checked, search)
+        if search.finalist is None:
+            return search, context.champion
+        self._traded = search.trades
+        return search, fitted_finalist(context, Bundle(tuple(genes[g] for g in search.finalist)))
+
+    def _gate(self, finalist: Bundle) -> Decision:
+        episodes = self._first.episodes
+        champion = self._inputs.champion
+        trials = self._plan().trials
+        is_new = finalist.id != champion.id
+        repeats = self._inputs.memory.proposed.get(design(finalist)) if is_new else None
+        self._store.remember("gate opened", bool, lambda: True)
+        self._gateway.meter.set_aside(Amount())
+        if is_new and not repeats:
+            self._store.remember(
+                "examples", list[list[Result]], lambda: examples(episodes, finalist)
+            )
+        harness, attempt = champion if repeats else finalist, f"sweep-{self._store.sweep}"
+        decision = run_gate(episodes, harness, attempt, trials, may_spare=True)
+        return decision.model_copy(update={"repeats": repeats})
+
+    def _context(self, generation: int, parent: Bundle) -> StageContext:
+        inputs, grown = self._inputs, self._curriculum if generation > 1 else None
+        episodes = inputs.episodes(self._runner, parent, grown.tasks() if grown else inputs.tasks)
+        research = Research(inputs.papers, self._gateway, parent, episodes.texts)
+        store = replace(self._store, generation=generation)
+        return StageContext(inputs.project, parent, episodes, research, store)
+
+    def _stage(
+        self, context: StageContext, name: str, kind: type[T], compute: Callable[[], T]
+    ) -> T:
+        """A stage's result. One that has finished is read back from the ledger."""
+
+        def work() -> T:
+            log.info("[%d/%d] %s", STAGES.index(name) + 1, len(STAGES), name)
+            result = context.store.remember(name, kind, compute)
+            summary, _, details = str(result).partition("\n")
+            log.info("  %s", summary)
+            if details:  # These can quote a trace, and only warnings stay out of Prefect's log.
+                log.warning("%s", details)
+            return result
+
+        self._gateway.stage = name
+        return self._observer.stage(name, work)
+
+    def _plan(self) -> Plan:
+        """The plan is made again once the champion's episodes are measured, and is then kept."""
+        measured = self._first.episodes.champion_results
+        settled = self._store.remember("plan", Plan, lambda: plan(self._inputs, measured))
+        if not self._store.has("gate opened"):
+            self._gateway.meter.set_aside(settled.gate_share)
+        return settled
+
+    def _approved(self, context: StageContext, shortlist: Shortlist) -> dict[str, Entry]:
+        """The modules that a model wrote, and that may now be run."""
+        passed = [attempt for attempt in shortlist.attempts if attempt.status == "passed"]
+        written = {attempt.order.name: Entry(attempt.source) for attempt in passed}
+        if not (passed and self._config.implement.approval):
+            return written
+        ledger, sweep = self._store.ledger, self._store.sweep
+
+        def ask() -> list[str]:
+            waiting = "Waiting for approval: in the Prefect UI, choose Resume in the run's menu."
+            log.info("%s", waiting)
+            ledger.set_note(sweep, "paused", waiting)
+            try:
+                with self._gateway.meter.stopped_clock():
+                    return self._observer.approved(passed, context.store.generation)
+            finally:
+                ledger.set_note(sweep, "paused", None)
+
+        return {name: written[name] for name in context.store.remember("approved", list[str], ask)}
+
+
+Work = Callable[[Observer], None]

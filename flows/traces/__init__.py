@@ -1,0 +1,1 @@
+"""Episodes as the audit reads them, from our own runs or from users' logs."""

@@ -1,0 +1,124 @@
+"""Running many episodes, each stored as it ends and none run twice."""
+
+import threading
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+from papergraft.config import HELPER_ROLES, Role
+from papergraft.gateway.gateway import Conversation, Gateway
+from papergraft.harness import Json
+from papergraft.helpers.progress import step
+from papergraft.project import Project
+from papergraft.sandbox.episodes.episode import EpisodeRunner
+from papergraft.sandbox.episodes.jobs import Attempt, Begin, Job, play_jobs
+from papergraft.sandbox.episodes.keys import Keys
+from papergraft.sandbox.episodes.results import Result
+from papergraft.sandbox.isolation.process import TIMED_OUT
+
+ATTEMPTS = 3
+
+Play = Callable[[str, EpisodeRunner, Mapping[str, Job], Begin], None]
+
+
+class BatchRunner:
+    """With `records`, a benchmark's own account of each episode is kept too, for export."""
+
+    def __init__(
+        self,
+        project: Project,
+        gateway: Gateway,
+        sweep: int,
+        records: bool = False,
+        play: Play = play_jobs,
+    ) -> None:
+        self.gateway, self.ledger, self.sweep = gateway, project.ledger, sweep
+        self.project, self.records = project, records
+        self._episodes, self._play = EpisodeRunner(project), play
+        self.helpers = [role for role in HELPER_ROLES if getattr(project.config.models, role)]
+        gateway.connect("task", *self.helpers)
+        self.profile = self._episodes.profile
+        self.keys = Keys(project, gateway, self.helpers)
+
+    def run(self, label: str, jobs: Sequence[Job]) -> list[Result]:
+        keys = [self.keys.of(job) for job in jobs]
+        results = {key: result for key in keys if (result := self._stored(key))}
+        if pending := {key: job for key, job in zip(keys, jobs, strict=True) if key not in results}:
+            tally = _Tally(self, pending)
+            step(label, partial(self._play, label, self._episodes, pending, tally.begin))
+            results |= tally.results
+        return [results[key] for key in keys]
+
+    def record(self, result: Result) -> Any:
+        return self.ledger.cached(f"record/{result.key}")
+
+    def snapshot(self, result: Result, messages: int) -> Any:
+        return (self.ledger.cached(f"snapshots/{result.key}") or {}).get(str(messages))
+
+    def _stored(self, key: str) -> Result | None:
+        stored = next(filter(None, map(self.ledger.episode, self.keys.variants(key))), None)
+        return Result(**stored) if stored else None
+
+
+class _Tally:
+    """Gives each attempt of one batch its models, and stores or retries what it reports."""
+
+    def __init__(self, runner: BatchRunner, jobs: Mapping[str, Job]) -> None:
+        self._runner, self._jobs = runner, jobs
+        self.results: dict[str, Result] = {}
+        self._attempts: Counter[str] = Counter()
+        self._late: set[str] = set()
+        self._lock = threading.Lock()
+
+    def begin(self, key: str) -> Attempt | None:
+        if key in self.results:
+            return None
+        job, runner = self._jobs[key], self._runner
+        roles: list[Role] = ["task", *runner.helpers]
+        trials = dict.fromkeys(roles, job.trial)
+        if job.fork and "simulator" in trials:  # So that a replay meets the same user.
+            trials["simulator"] = job.fork.trial
+        talks = {
+            role: runner.gateway.conversation(role, [job.phase, job.task.id, trial])
+            for role, trial in trials.items()
+        }
+        models = {role: talk.complete for role, talk in talks.items()}
+        return Attempt(models, runner.records, partial(self._end, key, talks))
+
+    def _end(self, key: str, talks: dict[Role, Conversation], report: Json) -> bool:
+        result, ledger = self._result(key, talks, report), self._runner.ledger
+        with self._lock:
+            if key in self.results:  # A worker that seemed lost has finished it too.
+                return True
+            if result.status == "unscored":
+                # An unreadable reply would otherwise come back from the cache on every retry.
+                ledger.forget_cached(k for role in self._runner.helpers for k in talks[role].keys)
+                self._attempts[key] += 1
+                if self._attempts[key] < ATTEMPTS:
+                    return False
+            elif result.error.startswith(TIMED_OUT) and key not in self._late:
+                # The machine may only have been busy. The model's replies are not paid for again.
+                self._late.add(key)
+                return False
+            self.results[key] = result
+        if result.status != "unscored":
+            if self._runner.records:
+                ledger.add_cached(f"record/{result.key}", report["record"])
+            if report["snapshots"]:
+                ledger.add_cached(f"snapshots/{result.key}", report["snapshots"])
+            ledger.add_episode(
+                result.key, self._runner.sweep, result.model_dump(), report["transcript"]
+            )
+        return True
+
+    def _result(self, key: str, talks: dict[Role, Conversation], report: Json) -> Result:
+        usage = {**talks["task"].usage(), "module_seconds": report["module_seconds"]}
+        if report["state_misses"]:
+            usage["state_misses"] = report["state_misses"]
+        consulted = [role for role in self._runner.helpers if talks[role].keys]
+        for role in consulted:
+            usage |= {f"{role}_{name}": amount for name, amount in talks[role].usage().items()}
+        task, key = self._jobs[key].task, self._runner.keys.with_helpers(key, consulted)
+        names: Json = {"task": task.id, "group": str(task.group), "twin": task.twin}
+        return Result(key=key, usage=usage, **names, **report["outcome"])

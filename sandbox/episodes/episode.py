@@ -1,0 +1,233 @@
+"""Playing one episode: the harness in one sandbox, the environment in another, and us between."""
+
+import os
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, closing, suppress
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from papergraft.config import ENVIRONMENT_ROLES, Role
+from papergraft.errors import InputError
+from papergraft.gateway.hosted import RequestRefused
+from papergraft.harness import Json
+from papergraft.harness.bundle import Bundle
+from papergraft.helpers.masking import masked
+from papergraft.project import Project
+from papergraft.sandbox.environments import Task
+from papergraft.sandbox.episodes.conversations import Place, States, Timeline, fingerprint
+from papergraft.sandbox.episodes.traffic import Traffic, through
+from papergraft.sandbox.guests import wire
+from papergraft.sandbox.hosts.agent import ADVICE, AgentProcess
+from papergraft.sandbox.hosts.cell import Cells
+from papergraft.sandbox.hosts.environment import (
+    EnvironmentFault,
+    EnvironmentProcess,
+    environment_files,
+)
+from papergraft.sandbox.hosts.harness import Model, SandboxedHarness, routed, running
+from papergraft.sandbox.isolation.process import GuestFault
+
+
+@dataclass(frozen=True)
+class Fork:
+    history: list[Json]  # From the opening on, up to a turn of the agent's.
+    trial: int  # The original's, whose simulated user this one shares.
+    message: Json | None = None  # Sent in that turn, in place of the harness's own.
+    snapshot: Any = None
+
+
+def reach(fork: Fork, transcript: Json, call: Callable[..., Any]) -> None:
+    """Bring a fresh environment to the fork: from its snapshot, or else by replaying the agent."""
+    messages = transcript["messages"]
+    if fork.snapshot is not None:
+        call("restore", {"snapshot": fork.snapshot, "messages": fork.history})
+    else:
+        for message in fork.history[len(messages) :]:
+            if message["role"] == "assistant":
+                messages += [message, *call("respond", message)]
+        if list(map(fingerprint, messages)) != list(map(fingerprint, fork.history)):
+            raise EnvironmentFault(
+                "it answered a replay differently, so the episode cannot fork. Make it repeatable, "
+                "or give its session snapshot and restore."
+            )
+    messages[:] = fork.history
+
+
+SHORTEST_SECRET = 6  # A shorter value, such as 1 or true, would be found in any text.
+
+
+@dataclass
+class EpisodeState:
+    """An episode so far. It is filled in as it goes, so a crash keeps what came before."""
+
+    harness: Bundle
+    task: Task
+    environment: EnvironmentProcess
+    models: Mapping[Role, Model]
+    steps: int  # The most allowed.
+    fork: Fork | None = None
+    transcript: Json = field(default_factory=lambda: {"messages": [], "tools": []})
+    outcome: Json = field(default_factory=dict)
+    module_seconds: float = 0.0
+    state_misses: int = 0
+    out_of_steps: bool = False
+    record: Any = None
+    snapshots: Json = field(default_factory=dict)  # By the number of messages so far.
+
+
+class EpisodeRunner:
+    def __init__(self, project: Project) -> None:
+        self.project, self._limits = project, project.config.limits
+        self._model, agent = project.config.models.task, project.config.agent
+        self.profile = project.config.profile
+        self._command = AgentProcess(project, agent) if agent else None
+        self._traffic = Traffic(self._model, self.profile)
+
+    def files(self) -> dict[str, Path]:
+        """The project's files that episodes read."""
+        return environment_files(self.project) | (self._command.files if self._command else {})
+
+    def play(self, episode: EpisodeState) -> EpisodeState:
+        try:
+            with closing(Cells(episode.environment)) as cells, ExitStack() as stack:
+                services = {"model": lambda body: self._consult(episode, body), "cell": cells.run}
+
+                def call(name: str, body: Any = None) -> Any:
+                    return episode.environment.call(name, body, services)
+
+                opening = call("start", asdict(episode.task))
+                if self._command:
+                    call("adopt", self._run_command(self._command, episode, stack))
+                else:
+                    episode.transcript = opening
+                    self._converse(episode, self._start(episode, stack), call)
+                graded = call("grade")
+            episode.snapshots = graded.pop("snapshots")
+            status = "solved" if graded["reward"] >= 1 else "failed"
+            episode.outcome = {**graded, "status": status, "out_of_steps": episode.out_of_steps}
+        except GuestFault as fault:
+            episode.outcome = {"status": "crashed", "reward": 0, "error": str(fault)}
+        except RequestRefused as refusal:
+            error = f"the model refused: {refusal}"
+            episode.outcome = {"status": "crashed", "reward": 0, "error": error}
+        except EnvironmentFault as fault:
+            episode.outcome = {"status": "unscored", "reward": None, "error": str(fault)}
+        for name in episode.outcome.keys() & {"error", "reason"}:
+            episode.outcome[name] = self._without_variables(episode.outcome[name])
+        if episode.outcome["status"] == "crashed" and episode.task.feasible is not None:
+            episode.outcome["metrics"] = {"act" if episode.task.feasible else "abstain": 0}
+        return episode
+
+    def record(self, episode: EpisodeState) -> None:
+        """Add the benchmark's own account of an episode that has just been played."""
+        try:
+            if episode.outcome["status"] != "unscored":
+                episode.record = episode.environment.call("record")
+        except EnvironmentFault as fault:
+            episode.outcome = {"status": "unscored", "reward": None, "error": str(fault)}
+
+    def _without_variables(self, text: str) -> str:
+        """A traceback can quote the secret that a program was passed."""
+        config = self.project.config
+        for name in [
+            *config.environment.pass_env,
+            *(config.agent.pass_env if config.agent else ()),
+        ]:
+            if len(value := os.environ.get(name, "")) >= SHORTEST_SECRET:
+                text = text.replace(value, f"${name}")
+        return text
+
+    def _start(self, episode: EpisodeState, stack: ExitStack) -> SandboxedHarness:
+        hidden, stop = (self.project.root,), episode.environment.stop
+        return stack.enter_context(
+            running(episode.harness, self.profile, self._limits, hidden, stop)
+        )
+
+    def _routed(self, episode: EpisodeState) -> Model:
+        config = self.project.config.models.corrector
+        return routed(episode.models["task"], episode.models.get("corrector"), config)
+
+    def _converse(self, episode: EpisodeState, agent: SandboxedHarness, call: Any) -> None:
+        request = {"model": self._model.name, **self._model.request}
+        model, forced, taken = self._routed(episode), None, 0
+        if fork := episode.fork:
+            opened = len(episode.transcript["messages"])
+            reach(fork, episode.transcript, call)
+            forced = fork.message
+            taken = sum(m["role"] == "assistant" for m in fork.history[opened:])
+        for _ in range(episode.steps - taken):
+            message, forced = forced or agent.step({**request, **episode.transcript}, model), None
+            episode.transcript["messages"].append(message)
+            episode.module_seconds = agent.seconds
+            if not (replies := call("respond", message)):
+                return
+            episode.transcript["messages"] += replies
+        episode.out_of_steps = True
+
+    def _run_command(self, command: AgentProcess, episode: EpisodeState, stack: ExitStack) -> Json:
+        """The user's agent leads, and each request that it makes is a step."""
+        task, model, traffic = episode.task.data["input"], self._routed(episode), self._traffic
+        agent = self._start(episode, stack) if episode.harness.entries else None
+        timeline, states, steps = Timeline(task), States(), 0
+
+        def step(request: Json) -> Json:
+            if not traffic.is_step(request):
+                return model(request)
+            timeline.asked(request)
+            if agent:
+                place = Place("", request["messages"])
+                state = states.get(place)
+                episode.state_misses += state is None and place.continues and steps > 1
+                agent.state = state or {}
+                response = through(agent, request, model)
+                states.put(place, response["choices"][0]["message"], agent.state)
+                episode.module_seconds = agent.seconds
+            else:
+                response = traffic.plainly(request, model)
+            timeline.replied(response["choices"][0]["message"])
+            return response
+
+        def serve(body: Any) -> tuple[int, Json] | None:
+            nonlocal steps, agent
+            if (steps := steps + 1) > episode.steps:
+                episode.out_of_steps = True
+                return None
+            try:
+                return 200, step(traffic.request(body))
+            except RequestRefused as refusal:
+                if agent:  # Its sandbox is still waiting for the model.
+                    stack.close()
+                    agent = self._start(episode, stack)
+                # The agent may know what to do, such as shorten its history.
+                return wire.error(400, str(refusal), refusal.code)
+
+        try:
+            run = command.run(task, traffic.names, serve, episode.environment.stop)
+            if run["status"] and not episode.out_of_steps:
+                raise GuestFault(f"the agent exited with status {run['status']}: {run['errors']}")
+        except GuestFault as fault:
+            if not steps:
+                raise EnvironmentFault(f"before any model call, {fault}\n{ADVICE}") from None
+            raise
+        finally:
+            episode.transcript = timeline.transcript
+        return {**run, "messages": episode.transcript["messages"]}
+
+    def _consult(self, episode: EpisodeState, body: Json) -> Json:
+        """A simulated user's or a judge's call."""
+        if (role := body["role"]) not in ENVIRONMENT_ROLES or role not in episode.models:
+            raise InputError(
+                f"The environment asked for a {role} model. Add [models.simulator] or "
+                "[models.judge] to papergraft.toml, whichever it needs."
+            )
+        request = {**body["request"], **getattr(self.project.config.models, role).request}
+        if role == "judge":
+            request["messages"] = masked(request["messages"], long_numbers=False)
+        try:
+            if "format" in body:
+                with suppress(RequestRefused):  # Not every server takes a schema.
+                    return episode.models[role]({"response_format": body["format"], **request})
+            return episode.models[role](request)
+        except RequestRefused as refusal:
+            raise EnvironmentFault(f"the {role} model refused: {refusal}") from None

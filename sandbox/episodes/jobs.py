@@ -1,0 +1,53 @@
+"""Playing episodes on this machine, which may be a worker of a cluster."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from papergraft.config import Role
+from papergraft.harness import Json
+from papergraft.harness.bundle import Bundle
+from papergraft.helpers.workers import work_through
+from papergraft.sandbox.environments import Task
+from papergraft.sandbox.episodes.episode import EpisodeRunner, EpisodeState, Fork
+from papergraft.sandbox.hosts.environment import EnvironmentProcess, borrowed_environment
+from papergraft.sandbox.hosts.harness import Model
+
+_REPORTED = ("outcome", "transcript", "module_seconds", "state_misses", "record", "snapshots")
+
+
+@dataclass(frozen=True)
+class Job:
+    harness: Bundle
+    task: Task
+    phase: str  # Nothing is shared between phases: neither episodes nor replies.
+    trial: int = 0
+    fork: Fork | None = None
+
+
+class Attempt(NamedTuple):
+    """One try at a job. The models and `end` lead back to whoever has the keys and the ledger."""
+
+    models: Mapping[Role, Model]
+    record: bool  # Whether to add the benchmark's own account of the episode.
+    end: Callable[[Json], bool]  # It takes the report, and says whether the job is settled.
+
+
+Begin = Callable[[str], Attempt | None]  # Given an episode's key. None if it is settled.
+
+
+def play_jobs(label: str, runner: EpisodeRunner, jobs: Mapping[str, Job], begin: Begin) -> None:
+    project, steps = runner.project, runner.project.config.limits.steps
+
+    def play(process: EnvironmentProcess, key: str) -> None:
+        job = jobs[key]
+        while attempt := begin(key):
+            state = EpisodeState(job.harness, job.task, process, attempt.models, steps, job.fork)
+            runner.play(state)
+            if attempt.record:
+                runner.record(state)
+            if attempt.end({name: getattr(state, name) for name in _REPORTED}):
+                return
+
+    work_through(label, list(jobs), partial(borrowed_environment, project), play, project.workers)

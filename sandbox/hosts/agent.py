@@ -1,0 +1,102 @@
+"""The user's own agent in its sandbox, seen from outside."""
+
+import os
+import secrets
+import threading
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from pydantic import Base64Bytes, ValidationError
+
+from papergraft.config import AgentCommand, Record
+from papergraft.errors import InputError
+from papergraft.harness import Json
+from papergraft.harness.bundle import digest
+from papergraft.project import Project
+from papergraft.sandbox.hosts.environment import environment_files
+from papergraft.sandbox.isolation import access
+from papergraft.sandbox.isolation.process import GuestFault, Sandbox
+from papergraft.sandbox.isolation.spec import SandboxSpec
+
+ADVICE = "It sees only the files in its command, and those in [agent] files and mounts."
+
+# A request's body, to a status and a body. None ends the agent.
+Serve = Callable[[Any], tuple[int, Json] | None]
+
+
+class _Run(Record):
+    status: int
+    answer: str
+    errors: str
+    files: dict[str, Base64Bytes]
+
+
+class AgentProcess:
+    def __init__(self, project: Project, config: AgentCommand) -> None:
+        root, self._config = project.root, config
+        self._root = root
+        self._runtime = runtime = access.find_runtime(root, "agent", config.command[0])
+        named = access.named_files(root, config.command[bool(runtime.packages) :])
+        self.files = access.project_files(root, "agent", [*named, *config.files])
+        mounts = {
+            **runtime.mounts,
+            **access.declared_mounts(root, "agent", config.mounts),
+            **{str(path): path for path in self.files.values()},
+        }
+        _refuse_answers(project, mounts)
+        self._spec = SandboxSpec(
+            "agent",
+            config.memory_mb,
+            programs=True,
+            own=True,
+            network=config.network,
+            message_bytes=64 * 2**20,
+            mounts=mounts,
+            links=runtime.links,
+            hidden=(root,),
+            emptied=(root,),
+        )
+        path = f"{runtime.program.parent}:{os.environ.get('PATH', os.defpath)}"
+        self._job = {
+            "command": [str(runtime.program), *config.command[1:]],
+            "env": {"PATH": path, **access.variables(config, "agent")},
+            "folder": str(root),
+        }
+
+    def identity(self) -> str:
+        settings = self._config.model_dump(mode="json", exclude_defaults=True)
+        return digest([settings, access.content_hashes(self.files)])
+
+    def surroundings(self) -> str:
+        return access.surroundings(self._root, "agent", self._config, [self._runtime])
+
+    def run(self, task: str, models: list[str], serve: Serve, stop: threading.Event) -> Json:
+        """Its exit `status`, `answer`, `errors` and `files`. Raises GuestFault."""
+        job = {**self._job, "input": task, "models": models, "token": secrets.token_urlsafe()}
+        with Sandbox(self._spec, stop) as box:
+            run = box.call("run", job, self._config.seconds, {"step": serve})
+        try:
+            paths = list(map(PurePosixPath, _Run.model_validate(run).files))
+        except ValidationError:
+            raise GuestFault("it returned a malformed result") from None
+        if any(path.is_absolute() or ".." in path.parts or not path.parts for path in paths):
+            raise GuestFault("it named a file outside its folder")
+        return dict(run)
+
+
+def _refuse_answers(project: Project, mounts: dict[str, Path]) -> None:
+    """A module chooses the agent's calls, so whatever the agent can read, a module can."""
+    config = project.config.environment
+    grader = [
+        path
+        for name, path in environment_files(project).items()
+        if name not in map(os.path.normpath, config.files)
+    ]
+    for secret in [project.root / str(config.tasks), *grader]:
+        for path in mounts.values():
+            if secret.resolve().is_relative_to(path.resolve()):
+                raise InputError(
+                    f"The agent would see {secret.name}, through {path}. Keep the tasks and the "
+                    "grader outside the folders that it is given."
+                )

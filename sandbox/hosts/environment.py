@@ -1,0 +1,150 @@
+"""A project's environment in its own sandbox, seen from outside."""
+
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from papergraft.errors import InputError
+from papergraft.gateway.hosted import LIMITS
+from papergraft.harness import Json
+from papergraft.project import Project
+from papergraft.sandbox.isolation import access
+from papergraft.sandbox.isolation.access import Runtime
+from papergraft.sandbox.isolation.process import GuestFault, Sandbox, Services
+from papergraft.sandbox.isolation.spec import SandboxSpec
+
+MEMORY_MB = 8192
+REPLY_TOKENS = 8000  # Kept for a judge's reply, if its request sets no limit.
+INSIDE = "/project"
+
+
+@dataclass(frozen=True)
+class EnvironmentSpec:
+    sandbox: SandboxSpec
+    settings: Json  # For the guest.
+    runtime: Runtime | None  # Its own Python, if it has one.
+
+    @classmethod
+    def of(cls, project: Project) -> "EnvironmentSpec":
+        config, root = project.config.environment, project.root
+        runtime, settings = own_python(project), config.model_dump(mode="json")
+        programs = runtimes(project)
+        if isinstance(config.grader, list):
+            settings["grader"][0] = str(programs[-1].program)
+        mounts = {f"{INSIDE}/{name}": path for name, path in environment_files(project).items()}
+        for path in access.declared_mounts(root, "environment", config.mounts).values():
+            within = path.is_relative_to(root)
+            mounts[f"{INSIDE}/{path.relative_to(root)}" if within else str(path)] = path
+        own = config.about is None or config.about.is_benchmark
+        spec = SandboxSpec(
+            "environment",
+            MEMORY_MB,
+            reviewed=True,
+            programs=own,
+            own=own,
+            network=config.network,
+            message_bytes=256 * 2**20,
+            mounts={**{at: p for each in programs for at, p in each.mounts.items()}, **mounts},
+            links={at: target for each in programs for at, target in each.links.items()},
+            python=runtime.interpreter if runtime else None,
+            hidden=(root,),
+            emptied=(Path(INSIDE),),
+            long_lived=True,
+        )
+        asking = project.config.clarification
+        settings["clarification"] = asking and asking.model_dump()
+        settings["env"] = access.variables(config, "environment")
+        if judge := project.config.models.judge:
+            limits = [judge.request[name] for name in LIMITS if judge.request.get(name)]
+            reply = limits[0] if limits else min(REPLY_TOKENS, judge.window // 4)
+            settings["judge_tokens"] = judge.window - min(reply, judge.window // 2)
+        return cls(spec, settings, runtime)
+
+
+def environment_files(project: Project) -> dict[str, Path]:
+    """The project's files that the environment reads, its grader among them."""
+    config = project.config.environment
+    named = [name for name in (config.use, config.grader) if isinstance(name, str) and ":" in name]
+    names = [*(name.rsplit(":", 1)[0] for name in named), *filter(None, [config.tools])]
+    if isinstance(config.grader, list):
+        names += access.named_files(project.root, config.grader)
+    return access.project_files(project.root, "environment", [*names, *config.files])
+
+
+def runtimes(project: Project) -> list[Runtime]:
+    grader, python = project.config.environment.grader, own_python(project)
+    found = [python] if python else []
+    if isinstance(grader, list):
+        found.append(access.find_runtime(project.root, "environment", grader[0]))
+    return found
+
+
+def own_python(project: Project) -> Runtime | None:
+    if not (name := project.config.environment.python):
+        return None
+    runtime = access.find_runtime(project.root, "environment", name)
+    if runtime.version < (3, 11):
+        raise InputError(f"[environment] python names {name}. Name a Python of 3.11 or later.")
+    return runtime
+
+
+SECONDS = 300
+
+# By project. A benchmark takes seconds to import, so its processes are kept between rounds.
+_idle: dict[int, list["EnvironmentProcess"]] = {}
+_lending = threading.Lock()
+
+
+class EnvironmentFault(Exception):
+    """The environment failed. That says nothing about the harness, so it is never a score."""
+
+
+class EnvironmentProcess:
+    """Serves one episode at a time. After a fault it starts afresh."""
+
+    def __init__(self, spec: EnvironmentSpec) -> None:
+        self.spec, self.stop = spec, threading.Event()
+        self._stack = ExitStack()
+        self._box: Sandbox | None = None
+
+    def close(self) -> None:
+        self._box = None
+        self._stack.close()
+
+    def call(self, name: str, body: Any = None, services: Services | None = None) -> Any:
+        try:
+            if self._box is None:
+                self._box = self._stack.enter_context(Sandbox(self.spec.sandbox, self.stop))
+                self._box.call("load", self.spec.settings, SECONDS)
+            self._box.stop = self.stop
+            return self._box.call(name, body, SECONDS, services)
+        except BaseException as error:
+            self.close()  # It may be waiting for an answer that will never come.
+            if isinstance(error, GuestFault):
+                raise EnvironmentFault(str(error)) from None
+            raise
+
+
+@contextmanager
+def borrowed_environment(
+    project: Project, stop: threading.Event | None = None
+) -> Iterator[EnvironmentProcess]:
+    with _lending:
+        if (idle := _idle.get(id(project))) is None:
+            idle = _idle[id(project)] = []
+            weakref.finalize(project, _close_idle, id(project))
+        environment = idle.pop() if idle else EnvironmentProcess(EnvironmentSpec.of(project))
+    environment.stop = stop or threading.Event()
+    try:
+        yield environment
+    finally:
+        idle.append(environment)
+
+
+def _close_idle(project: int) -> None:
+    for environment in _idle.pop(project):
+        environment.close()

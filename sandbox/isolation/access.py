@@ -1,0 +1,193 @@
+"""What a user's own code is given of this machine: its files, its runtime and its variables."""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+
+from papergraft.config import Access
+from papergraft.errors import InputError
+from papergraft.harness.bundle import digest
+from papergraft.sandbox.isolation.spec import Interpreter, system_folders
+
+_UNREAD = ("__pycache__", ".git")  # These change when a folder is merely used.
+_PROBE = (
+    "import json, sys as s; "
+    "print(json.dumps([s.executable, s.version_info[:2], s.prefix, s.base_prefix, s.path]))"
+)
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """A program, with the folders and links that it needs, at their own paths."""
+
+    program: Path
+    mounts: dict[str, Path]
+    links: dict[str, Path] = field(default_factory=dict)
+    packages: tuple[Path, ...] = ()
+    version: tuple[int, ...] = ()
+
+    @property
+    def interpreter(self) -> Interpreter:
+        return Interpreter(self.program.resolve(), self.packages)
+
+
+def project_files(root: Path, section: str, names: Iterable[str]) -> dict[str, Path]:
+    """By their paths within the project."""
+    files = {}
+    for name in sorted(map(os.path.normpath, names)):
+        if name.split("/")[0] in ("", ".", "..", ".papergraft", ".git"):
+            raise InputError(f"[{section}] names {name}. Name files or folders inside the project.")
+        if not (root / name).exists():
+            raise InputError(f"[{section}] names {name}, which is not in {root}.")
+        files[name] = root / name
+    return files
+
+
+def named_files(root: Path, command: Iterable[str]) -> list[str]:
+    """The arguments that are files of the project."""
+    paths = (Path(os.path.abspath(root / word)) for word in command)
+    return [str(p.relative_to(root)) for p in paths if p.is_relative_to(root) and os.path.isfile(p)]
+
+
+def declared_mounts(root: Path, section: str, names: Iterable[str]) -> dict[str, Path]:
+    paths = [Path(os.path.abspath(root / Path(name).expanduser())) for name in names]
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"[{section}] mounts names {path}, which is missing. Fix it.")
+        if _too_wide(path, root) or path.resolve().is_relative_to(root / ".papergraft"):
+            raise InputError(
+                f"[{section}] mounts names {path}, which holds your project or home folder. "
+                "Name only the folders that are needed."
+            )
+    return {str(path): path for path in paths}
+
+
+def variables(config: Access, section: str) -> dict[str, str]:
+    if missing := [name for name in config.pass_env if name not in os.environ]:
+        raise InputError(f"[{section}] pass_env names {missing[0]}, which is not set. Export it.")
+    return {**{name: os.environ[name] for name in config.pass_env}, **config.env}
+
+
+def content_hashes(files: dict[str, Path]) -> dict[str, str]:
+    hashes = {}
+    for name, top in files.items():
+        for path in [top, *top.rglob("*")]:
+            if path.is_file() and "__pycache__" not in path.parts:
+                with path.open("rb") as file:
+                    content = hashlib.file_digest(file, "sha256").hexdigest()
+                hashes[f"{name}/{path.relative_to(top)}"] = content
+    return hashes
+
+
+def installed(folders: Iterable[Path]) -> list[str]:
+    """The name and version of each of a Python's packages."""
+    return sorted(path.name for folder in folders for path in folder.glob("*.dist-info"))
+
+
+def surroundings(root: Path, section: str, config: Access, runtimes: Iterable[Runtime]) -> str:
+    """A hash of the mounts, programs, packages and variables that a user's code is lent.
+
+    It reads no file's content, so that it stays quick however much data there is.
+    """
+    paths = set(declared_mounts(root, section, config.mounts).values())
+    for runtime in runtimes:
+        paths |= {runtime.program, *(runtime.packages or runtime.mounts.values())}
+    stamps = hashlib.sha256()
+    for top in sorted(paths):
+        if paths.isdisjoint(top.parents):
+            for stamp in _stamps(str(top)):
+                stamps.update(os.fsencode(stamp))
+    passed = [variables(config, section)[name] for name in config.pass_env]
+    # A slow hash, so that a stored key is no quick way to try out guesses at a secret.
+    secret = hashlib.scrypt(digest(passed).encode(), salt=b"", n=2**14, r=8, p=1) if passed else b""
+    return digest([stamps.hexdigest(), secret.hex()])
+
+
+def _stamps(top: str) -> Iterator[str]:
+    paths = [] if os.path.isdir(top) else [top]
+    for folder, folders, names in os.walk(top):
+        folders[:] = sorted(name for name in folders if name not in _UNREAD)
+        paths += [f"{folder}/{name}" for name in sorted(names)]
+        yield from (f"{name}>{os.readlink(f'{folder}/{name}')}" for name in _links(folder, folders))
+    for path in paths:
+        with suppress(OSError):  # A broken link, or a file that has just gone.
+            found = os.stat(path)
+            # Copying can keep a file's own time, but not this one. A new hard link changes it too.
+            changed = found.st_ctime_ns if found.st_nlink == 1 else found.st_ino
+            yield f"{path}:{found.st_size}:{found.st_mtime_ns}:{changed}\n"
+
+
+def _links(folder: str, names: list[str]) -> list[str]:
+    return [name for name in names if os.path.islink(f"{folder}/{name}")]
+
+
+@cache
+def find_runtime(root: Path, section: str, name: str) -> Runtime:
+    """The program that a shell in the project would run by this name."""
+    typed = os.path.abspath(root / Path(name).expanduser()) if "/" in name else name
+    if not (found := shutil.which(typed)):
+        raise InputError(
+            f"[{section}] names the program {name}, which is missing or not executable. Fix its "
+            "path, or install it."
+        )
+    program = Path(os.path.abspath(found))
+    if program.name.startswith("python"):
+        return _python(program, root)
+    if (program.parents[1] / "pyvenv.cfg").is_file():
+        python = _python(program.with_name("python"), root)
+        return Runtime(program, python.mounts, python.links, python.packages)
+    real = program.resolve()
+    beside = [real.parents[1] / "lib"] if real.parent.name == "bin" else []
+    return _runtime(program, [real, *beside], root)
+
+
+def _python(program: Path, root: Path) -> Runtime:
+    """Ask the interpreter, as only it knows its packages' folders and what a shim stands for."""
+    clean = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
+    done = subprocess.run([program, "-c", _PROBE], cwd=root, env=clean, capture_output=True)
+    try:
+        executable, version, prefix, base, path = json.loads(done.stdout.splitlines()[-1])
+    except (ValueError, IndexError):
+        said = done.stderr.decode(errors="replace").strip()[-300:]
+        raise InputError(f"{program} does not run: {said}\nName a Python that does.") from None
+    packages = [Path(entry) for entry in path if os.path.isabs(entry) and os.path.isdir(entry)]
+    packages = [folder for folder in packages if not _too_wide(folder, root)]
+    real = Path(executable).resolve()
+    prefixes = [p for p in (Path(prefix), Path(base), real.parents[1]) if not _is_system(p)]
+    runtime = _runtime(Path(executable), [real, *prefixes], root, packages)
+    return Runtime(runtime.program, runtime.mounts, runtime.links, tuple(packages), tuple(version))
+
+
+def _runtime(program: Path, needed: list[Path], root: Path, always: Iterable[Path] = ()) -> Runtime:
+    def reached(path: Path, folders: Iterable[Path]) -> bool:
+        return any(path.is_relative_to(folder) for folder in folders)
+
+    wanted = [path for path in needed if path.exists() and not _too_wide(path, root)]
+    # Package folders are named even inside a system folder, where they are otherwise hidden.
+    mounts = [*(path for path in wanted if not reached(path, system_folders())), *always]
+    mounts = [path for path in mounts if not reached(path.parent, mounts)]
+    links, hop = {}, program
+    while hop != hop.resolve():
+        if not reached(hop, [*mounts, *system_folders()]):
+            links[str(hop)] = hop.resolve()
+        hop = (
+            Path(os.path.abspath(hop.parent / hop.readlink()))
+            if hop.is_symlink()
+            else hop.resolve()
+        )
+    return Runtime(program, {str(path): path for path in mounts}, links)
+
+
+def _is_system(prefix: Path) -> bool:
+    return str(prefix) in ("/", "/usr", "/usr/local")
+
+
+def _too_wide(path: Path, root: Path) -> bool:
+    return any(kept.is_relative_to(path.resolve()) for kept in (root, Path.home()))

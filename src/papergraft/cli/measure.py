@@ -1,0 +1,129 @@
+"""The commands that score a harness, compare two sets of results, and audit logs."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from papergraft.cli import options
+from papergraft.cli.options import open_project, show
+from papergraft.cli.papers import audit_logs, researching
+from papergraft.errors import InputError, OutageError, PapergraftError
+
+
+def evaluate(
+    harness: options.HarnessName = None,
+    split: options.OneSplit = options.Split.search,
+    trials: options.Trials = 1,
+    output: Annotated[Path | None, Option(help="Write each trial as JSONL, for compare.")] = None,
+    export: Annotated[
+        Path | None, Option(metavar="DIR", help="Write results in the benchmark's own format.")
+    ] = None,
+    root: options.Root = Path(),
+    as_json: options.AsJson = False,
+) -> None:
+    """Score a harness on a split."""
+    from papergraft.flows.operations.evaluate import STATUSES, score_harness
+    from papergraft.flows.stats.metrics import LABELS
+
+    summary, results = score_harness(open_project(root), harness, split.value, trials, export)
+    errors = [result.error for result in results if result.error]
+    if summary["reward"] is None:
+        raise OutageError(f"The environment failed in every episode: {errors[0]}\nFix it first.")
+    metrics, usage = summary["metrics"], summary["usage"]
+    cached = usage.get("cached_tokens", 0)
+    scored, tasks = summary["scored_tasks"], summary["tasks"]
+    share = f"{scored} of {tasks}" if scored < tasks else tasks
+    lines = [
+        f"Harness {summary['harness'][:12]}: {', '.join(summary['modules']) or 'the baseline'}",
+        f"Mean reward {summary['reward']:.3f} on {share} {split.value} tasks.",
+        f"Completed: {summary['task_completion']:.1%} of tasks, "
+        f"{summary['scenario_completion'] or 0:.1%} of scenarios. "
+        + ", ".join(f"pass^{k} {share:.1%}" for k, share in summary["pass_k"].items()),
+        *(f"{LABELS[name]}: {metrics[name]:.1%}" for name in LABELS if name in metrics),
+        *(
+            f"{name}: {metrics[name]:.3g}"
+            for name in metrics
+            if name not in (*LABELS, "net_reward")
+        ),
+        *(f"Net of questions: {metrics[name]:.3f}" for name in metrics.keys() & {"net_reward"}),
+        f"Input tokens: {usage['input_tokens'] - cached:,.0f} uncached, {cached:,.0f} cached.",
+        "Episodes: " + ", ".join(f"{summary[status]} {status}" for status in STATUSES) + ".",
+        *(f"The first error: {error}" for error in errors[:1]),
+    ]
+    if output:
+        rows = (
+            {"task_id": r.task, "group": r.group, "reward": r.reward, "status": r.status}
+            | ({"reason": r.reason} if r.reason else {})
+            for r in results
+        )
+        output.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        lines.append(f"Wrote each trial to {output}.")
+    if export:
+        lines.append(f"Wrote the benchmark's own files to {export}.")
+    show(summary, lines, as_json)
+    if not summary["solved"] and not summary["failed"]:
+        raise PapergraftError(
+            "Every scored episode crashed, so this says nothing about the agent. Check "
+            "[models.task], [limits] and the harness."
+        )
+
+
+def compare(
+    base: Annotated[Path, Argument(help="CSV or JSONL: task_id, reward, and optionally group.")],
+    new: Annotated[Path, Argument(help="The same tasks, under the new harness.")],
+    alpha: Annotated[float, Option(min=0.0001, max=0.25, help="The one-sided level.")] = 0.05,
+    min_gain: Annotated[float, Option(min=0, help="The gain to show, such as 0.05.")] = 0,
+    guarded: Annotated[
+        list[str] | None, Option("--guard", metavar="TASK", help="It must keep passing.")
+    ] = None,
+    scale: options.Scale = (0, 1),
+    as_json: options.AsJson = False,
+) -> None:
+    """Apply the gate to two files of rewards, a row per trial."""
+    from papergraft.flows.report.wording import describe, rate_rows, reasons
+    from papergraft.flows.stages.s7_promote.rules import broken_guards
+    from papergraft.flows.stats.gate import compare_trials
+    from papergraft.flows.stats.trials import read_trials
+
+    guards = guarded or []
+    before, after = read_trials(base, scale), read_trials(new, scale)
+    gate = compare_trials(before, after, alpha, min_gain)
+    if unknown := sorted(set(guards) - {trial.task for trial in before}):
+        raise InputError(f"--guard names {unknown[0]}, which is in neither file. Fix the id.")
+    if broken := list(broken_guards([trial for trial in before if trial.task in guards], after)):
+        gate = gate.model_copy(update={"promote": False, "vetoes": [*gate.vetoes, *broken]})
+    refusal = "No change: vetoed." if gate.vetoes else "No change: no confirmed gain."
+    lines = ["Promote: the gain is confirmed." if gate.promote else refusal, describe(gate)]
+    lines += [f"{label}: {old} to {now}." for label, old, now in rate_rows(gate)]
+    show(gate.model_dump(), [*lines, *reasons(gate)], as_json)
+
+
+def audit(
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Log files, or their folders.")],
+    scale: options.Scale = (0, 1),
+    no_model: options.NoModel = False,
+    root: options.OptionalRoot = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Find how an agent fails, from logs that you already have.
+
+    Reads tau-bench and tau2-bench results, Harbor ATIF files and jobs, and JSONL of
+    messages as OpenAI, Anthropic or OpenTelemetry write them.
+    """
+    from papergraft.cli import listings
+    from papergraft.flows.traces.logs import read_logs
+
+    project = open_project(root).without_models() if no_model else open_project(root)
+    logs = read_logs(paths, scale)
+    with researching(project, logs) as research:
+        found = audit_logs(research, logs)
+    names = list(logs.traces)
+    data = {
+        **found.model_dump(),
+        "examples": {m: {"episode": names[n], "step": at} for m, (n, at) in found.examples.items()},
+        "diagnoses": [{**d.model_dump(), "episode": names[d.episode]} for d in found.diagnoses],
+        "skipped": logs.skipped,
+    }
+    show(data, listings.audit(found, names, logs.skipped), as_json)

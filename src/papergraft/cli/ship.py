@@ -1,0 +1,204 @@
+"""The commands that run sweeps on a schedule, propose their results and serve a harness."""
+
+from __future__ import annotations
+
+import logging
+import os
+import secrets
+import sys
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+from papergraft.cli import options
+from papergraft.cli.options import open_project, show
+from papergraft.errors import InputError, OutageError, PapergraftError
+
+if TYPE_CHECKING:
+    from papergraft.flows.git.status import Publication
+
+TOKEN = "PAPERGRAFT_PROXY_TOKEN"
+
+
+def serve(
+    host: Annotated[str, Option(help="Any but loopback needs a password.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 4200,
+    root: options.Root = Path(),
+    as_json: options.AsJson = False,
+) -> None:
+    """Run the monthly schedule and the Prefect UI, or join PREFECT_API_URL."""
+    from papergraft.flows.orchestration import startup
+    from papergraft.flows.orchestration.startup import API, NO_TELEMETRY, PASSWORD
+    from papergraft.helpers.addresses import is_loopback, listen
+
+    project, password = open_project(root), os.environ.get(PASSWORD, "")
+    joining = bool(os.environ.get(API))
+    if not joining and not is_loopback(host) and not password.partition(":")[2]:
+        raise InputError(
+            f"The UI can start runs, so to listen on {host}, set {PASSWORD} to user:password."
+        )
+    home = project.state / "prefect"
+    home.mkdir(exist_ok=True)
+    os.environ.update(NO_TELEMETRY, PREFECT_HOME=str(home))
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        announcement = stack.enter_context(startup.announcing(project))
+        if not joining:
+            listen(host, port).close()  # For a clear error, before the slow start.
+            server = startup.start_server(project, password, (host, port))
+            os.environ[API] = stack.enter_context(closing(server)).address()
+        os.write(announcement, os.environ[API].encode())
+        os.chdir(home)  # Runs import from the current folder, where the user's files could shadow.
+
+        from papergraft.flows import deployments
+        from papergraft.flows.orchestration import flow, serving
+
+        if problem := flow.reach_server():
+            raise OutageError(problem)
+        os.environ.update(
+            {deployments.PROJECT: str(project.root), deployments.PARENT: str(os.getpid())}
+        )
+
+        def ready(names: list[str]) -> None:
+            api, when = os.environ[API], project.config.schedule
+            ui = api.rstrip("/").removesuffix("/api")
+            lines = [
+                f"The Prefect UI is at {ui}. Ctrl-C stops serving.",
+                f"Deployments: {', '.join(names)}.",
+                f"The monthly sweep runs at `{when.cron}`, {when.timezone}.",
+            ]
+            show({"api": api, "ui": ui, "deployments": names}, lines, as_json)
+            sys.stdout.flush()
+            os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What runs print is progress.
+
+        serving.serve(project, deployments.BY_DEPLOYMENT, ready)
+
+
+def propose(
+    number: options.Sweep = None,
+    artifacts: Annotated[
+        bool, Option("--with-artifacts", help="Push fitted artifacts, which can quote your tasks.")
+    ] = False,
+    root: options.Root = Path(),
+    as_json: options.AsJson = False,
+) -> None:
+    """Push a sweep's branch, and open or update its pull request."""
+    from papergraft.cli import listings
+    from papergraft.flows.operations.publish import publish
+    from papergraft.flows.sweep.results import read_result
+
+    project = open_project(root, git={"push_artifacts": artifacts or None})
+    ledger = project.ledger
+    finished = [r for r in ledger.sweeps() if r.state == "finished" and number in (None, r.id)]
+    if not (rows := [row for row in finished if ledger.has_record(row.id, "proposal")]):
+        which = "No sweep has a" if number is None else f"Sweep {number} has no"
+        raise InputError(f"{which} confirmed gain to propose. `papergraft status` lists them.")
+    publication = publish(project, read_result(ledger, rows[-1]))
+    body = project.state / f"sweep-{rows[-1].id}-pull.md"
+    show(
+        {**publication.model_dump(), "body": str(body)},
+        [*listings.publication_lines(publication), f"Its text: {body}"],
+        as_json,
+    )
+    require_published(publication)
+
+
+def recheck(
+    branch: Annotated[str, Argument(help="A proposal's branch, edited or not.")],
+    root: options.Root = Path(),
+    as_json: options.AsJson = False,
+) -> None:
+    """Run the checks and the gate on a branch. It counts as a look at confirm."""
+    from papergraft.cli import listings
+    from papergraft.flows.operations.recheck import recheck_branch
+    from papergraft.flows.report.wording import describe, reasons
+
+    result, publication = recheck_branch(open_project(root), branch)
+    gate, look = result.decision.gate, result.decision.look
+    lines = [f"{branch}, at {result.commit[:8]}:"]
+    for name, findings in result.findings.items():
+        lines += [f"{name} failed the {each.check} check: {each.message}" for each in findings]
+    if gate:
+        verdict = "passed" if gate.promote else "did not pass"
+        lines += [f"It {verdict} the gate, on look {look}.", describe(gate), *reasons(gate)]
+    data = result.model_dump(include={"commit", "harness", "findings"})
+    data |= {"ok": result.ok, "look": look, "gate": gate and gate.model_dump()}
+    show(data, [*lines, *(listings.publication_lines(publication) if publication else ())], as_json)
+    require_published(publication)
+    raise Exit(0 if result.ok else 1)
+
+
+def proxy(
+    harness: options.HarnessName = None,
+    host: Annotated[str, Option(help="Any but loopback needs a token.")] = "127.0.0.1",
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8642,
+    workers: Annotated[int, Option(min=1, max=1024, help="Requests in flight.")] = 128,
+    log: Annotated[Path | None, Option(help="Append traces to this file, for audit.")] = None,
+    no_sandbox: Annotated[
+        bool, Option("--no-sandbox", help="Run modules in this process. Review them first.")
+    ] = False,
+    root: options.Root = Path(),
+    as_json: options.AsJson = False,
+) -> None:
+    """Serve a harness as an OpenAI-compatible endpoint."""
+    import uvicorn
+
+    from papergraft.config import ModelConfig, Role
+    from papergraft.flows.candidates import advisories
+    from papergraft.flows.operations.evaluate import find_harness
+    from papergraft.gateway.gateway import open_endpoint
+    from papergraft.helpers.addresses import is_loopback, listen, url_of
+    from papergraft.proxy.server import Server
+    from papergraft.proxy.service import ProxyService
+    from papergraft.proxy.tracelog import TraceLog
+    from papergraft.sandbox.hosts.harness import Model, routed
+    from papergraft.sandbox.isolation.process import GuestFault
+
+    project = open_project(root)
+    bundle, listener = find_harness(project, harness), listen(host, port)
+    if advice := advisories.advice(bundle):
+        logging.getLogger(__name__).warning("%s", advice)
+    host, port = listener.getsockname()[:2]
+    tokens = [token for token in map(str.strip, os.environ.get(TOKEN, "").split(",")) if token]
+    if not tokens and not is_loopback(host):
+        raise InputError(f"To listen on {host}, set {TOKEN} to a secret that callers will send.")
+    made_up = None if tokens else secrets.token_urlsafe()
+    # In production, a server that shortens a prompt is the owner's choice, not an outage.
+    model = project.config.models.task.model_copy(update={"check_usage": False})
+    with ExitStack() as stack:
+
+        def opened(role: Role, config: ModelConfig) -> Model:
+            return stack.enter_context(closing(open_endpoint(project, role, config))).complete
+
+        helper = project.config.models.corrector
+        both = routed(
+            opened("task", model), opened("corrector", helper) if helper else None, helper
+        )
+        traces = TraceLog(log) if log else None
+        service = ProxyService(project, bundle, both, not no_sandbox, traces)
+        try:
+            server = Server(service, tokens or [str(made_up)], workers)
+        except GuestFault as fault:
+            raise InputError(f"The harness did not load: {fault}\nFix it, or revert.") from None
+        url = f"{url_of(host, port)}/v1"
+        modules = [entry.card.name for entry in bundle.entries]
+        lines = [
+            f"Serving harness {bundle.id[:12]}: {', '.join(modules) or 'the baseline'}",
+            "Point your agent at it. Ctrl-C stops it.",
+            f"  export OPENAI_BASE_URL={url}",
+            f"  export OPENAI_API_KEY={made_up or '$' + TOKEN}",
+        ]
+        show(
+            {"url": url, "token": made_up, "harness": bundle.id, "modules": modules}, lines, as_json
+        )
+        sys.stdout.flush()
+        config = uvicorn.Config(
+            server.app, lifespan="off", ws="none", log_level="error", timeout_keep_alive=75
+        )
+        uvicorn.Server(config).run([listener])
+
+
+def require_published(publication: Publication | None) -> None:
+    if publication and publication.problem:
+        raise PapergraftError(publication.problem)

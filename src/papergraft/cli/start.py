@@ -1,0 +1,210 @@
+"""The commands that most users need: from a first project to a report."""
+
+import json
+import logging
+import os
+import shlex
+import textwrap
+from dataclasses import asdict
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Exit, Option
+
+from papergraft.cli import options
+from papergraft.cli.options import open_project, show
+from papergraft.cli.ship import require_published
+from papergraft.errors import InputError
+
+Route = Literal["agent", "tools", "environment", "tau2", "appworld", "steering"]
+_ROUTES = (
+    "agent: a command that runs yours. tools: Python functions. environment: a class. "
+    "tau2, appworld: that benchmark, which is installed too. steering: scenarios from --data."
+)
+
+
+log = logging.getLogger(__name__)
+
+
+def demo(
+    folder: Annotated[Path, Argument(metavar="[DIR]")] = Path("papergraft-demo"),
+    papers: options.Papers = None,
+    seed: options.Seed = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Make an example project and sweep it, with no key."""
+    from papergraft.onboarding.projects import make_demo
+
+    make_demo(folder, seed or 0)
+    sweep_and_show(folder, as_json, papers={"source": papers}, seed=seed)
+
+
+def init(
+    route: Annotated[Route, Argument(help=_ROUTES, case_sensitive=False)] = "agent",
+    root: Annotated[Path, Argument(metavar="[DIR]")] = Path(),
+    model_name: Annotated[
+        str | None, Option("--model", metavar="NAME", help="Default: the built-in one.")
+    ] = None,
+    base_url: Annotated[str | None, Option(metavar="URL", help="The model's endpoint.")] = None,
+    key_env: Annotated[
+        str | None, Option(metavar="NAME", help="The variable that holds its key.")
+    ] = None,
+    source: Annotated[
+        str | None, Option(help='For tau2: "upstream" (the default), "nvidia", or a checkout.')
+    ] = None,
+    data: Annotated[
+        Path | None, Option(help="The data folder of steering, or of appworld if you have it.")
+    ] = None,
+    paper: Annotated[bool, Option("--paper", help="Use the paper's experiment settings.")] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Start a working project."""
+    from papergraft.onboarding.projects import start_project
+
+    endpoint = {"name": model_name, "base_url": base_url, "api_key_env": key_env}
+    model = {name: value for name, value in endpoint.items() if value}
+    files = start_project(root, route, model, source, data, paper)
+    there = "" if root == Path() else f" -C {shlex.quote(str(root))}"
+    lines = [
+        *(f"{'Wrote' if new else 'Kept your'} {root / name}" for name, new in files.items()),
+        "",
+        "Next:",
+        f"  papergraft doctor{there}",
+        f"  papergraft sweep{there}",
+    ]
+    written = [name for name, new in files.items() if new]
+    show({"written": written, "kept": sorted(files.keys() - set(written))}, lines, as_json)
+
+
+def doctor(
+    tasks: Annotated[int, Option(min=1, help="The most tasks to try doing nothing on.")] = 200,
+    root: options.Root = Path(),
+    as_json: options.AsJson = False,
+) -> None:
+    """Check a project, spending next to nothing."""
+    from papergraft.onboarding.doctor import Doctor
+
+    examiner, checks = Doctor(open_project(root), tasks), []
+    for check in examiner.checks():
+        checks.append(check)
+        if not as_json:
+            message = textwrap.indent(check.message, " " * 26).lstrip()
+            show({}, [f"{check.level:<9}{check.name:<17}{message}"], False)
+    ok = all(check.level != "failed" for check in checks)
+    data = {
+        "ok": ok,
+        "checks": [check.model_dump() for check in checks],
+        "free_tasks": examiner.free_tasks,
+        "plan": examiner.plan and examiner.plan.model_dump(exclude={"gate_share"}),
+    }
+    closing = "Ready for `papergraft sweep`." if ok else "Fix what failed, and run this again."
+    show(data, ["", closing], as_json)
+    raise Exit(0 if ok else 1)
+
+
+def sweep(
+    root: options.Root = Path(),
+    papers: options.Papers = None,
+    seed: options.Seed = None,
+    since: options.Since = None,
+    until: options.Until = None,
+    reread: Annotated[bool, Option("--reread", help="Also consider papers seen before.")] = False,
+    paper: Annotated[str | None, Option(metavar="PDF-OR-ID", help="Try only this paper.")] = None,
+    slot: options.OneSlot = None,
+    estimate: options.Estimate = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Run a sweep, or resume the one that was interrupted."""
+    only = str(Path(paper).absolute()) if paper and Path(paper).is_file() else paper
+    wanted = {"source": papers, "since": since, "until": until, "only": only, "slot": slot}
+    reading = {**wanted, "remember": False if reread else None}
+    if estimate:
+        show_estimate(root, as_json, papers=reading)
+    else:
+        sweep_and_show(root, as_json, papers=reading, seed=seed)
+
+
+def show_estimate(root: Path, as_json: bool, **settings: Any) -> None:
+    from papergraft.flows.sweep.inputs import SweepInputs
+    from papergraft.flows.sweep.plan import first_plan
+
+    plan = first_plan(SweepInputs.read(open_project(root, **settings)))
+    show(plan.model_dump(exclude={"gate_share"}), [str(plan)], as_json)
+
+
+def sweep_and_show(root: Path, as_json: bool, **settings: Any) -> None:
+    from papergraft.cli import listings
+    from papergraft.flows.operations.sweep import run_sweep
+    from papergraft.flows.orchestration.startup import run_from_terminal
+    from papergraft.flows.report.wording import metric_rows, sided_rows
+    from papergraft.flows.sweep.results import summary
+
+    project = open_project(root, **settings)
+    try:
+        done = run_sweep(project, partial(run_from_terminal, project))
+    except KeyboardInterrupt:
+        log.info("Interrupted. Finished work is kept: run the same command to resume.")
+        raise SystemExit(130) from None
+    if done.result.decision.wear:
+        log.warning("%s", done.result.decision.wear)
+    decision = done.result.decision
+    rows = [*sided_rows(decision, done.result.origin.unseen), *metric_rows(decision)]
+    lines = [f"{label:<42}{old:>6} -> {new:>6}" for label, old, new in rows]
+    lines += [*listings.closing(done, root), "", f"Report: {os.path.relpath(done.page)}"]
+    files = {"report": str(done.report), "html": str(done.page)}
+    show({**summary(project.ledger, done.result.sweep), **files}, lines, as_json)
+    require_published(done.publication)
+
+
+def status(root: options.Root = Path(), as_json: options.AsJson = False) -> None:
+    """Show the project's sweeps and spend."""
+    from papergraft.cli import listings
+    from papergraft.flows.stages.s7_promote.stage import Decision
+    from papergraft.flows.sweep.results import summary
+
+    ledger = open_project(root).ledger
+    sweeps = [summary(ledger, row) for row in ledger.sweeps()]
+    spend = ledger.spend()
+    lines = [
+        f"Sweep {s['sweep']}, {s['started'][:10]}, {s['episodes']} episodes: {listings.outcome(s)}"
+        for s in sweeps
+    ] or ["No sweeps yet. Start one with `papergraft sweep`."]
+    if uses := [sweep["confirm_uses"] for sweep in sweeps if sweep["confirm_uses"]]:
+        wear = Decision(uses=uses[-1]).wear
+        lines.append(f"Uses of the confirm split, at the last sweep: {uses[-1]}. {wear}".strip())
+    lines.append(
+        f"Spent in all: {spend.calls:,} model calls, {spend.input_tokens:,} input and "
+        f"{spend.output_tokens:,} output tokens, costing {spend.cost:.2f}."
+    )
+    show({"sweeps": sweeps, "spend": asdict(spend)}, lines, as_json)
+
+
+def report(
+    number: options.Sweep = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Write the HTML one there.")] = None,
+    root: options.Root = Path(),
+    as_json: options.AsJson = False,
+) -> None:
+    """Print a finished sweep's report, in Markdown."""
+    from papergraft.flows.report.markdown import render
+    from papergraft.flows.report.page import render_page
+    from papergraft.flows.sweep.results import read_result, summary
+
+    ledger = open_project(root).ledger
+    rows = [r for r in ledger.sweeps() if r.state == "finished" and number in (None, r.id)]
+    if not rows:
+        which = (
+            "No sweep has finished" if number is None else f"There is no finished sweep {number}"
+        )
+        raise InputError(
+            f"{which}. `papergraft status` lists them, and `papergraft sweep` runs one."
+        )
+    result = read_result(ledger, rows[-1])
+    text = render(result, local=True)
+    if html:
+        html.write_text(render_page(ledger, result), "utf-8", errors="replace")
+    if as_json:
+        print(json.dumps({**summary(ledger, rows[-1]), "markdown": text}))
+    else:
+        print(f"Wrote {html}" if html else text.rstrip())

@@ -1,0 +1,1 @@
+"""Starting a project, and checking that it is ready for a sweep."""

@@ -1,0 +1,177 @@
+"""Trying a project's set-up, for next to nothing, before a sweep spends on it."""
+
+import random
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
+from typing import Literal, get_args
+
+from papergraft.config import Record, Role
+from papergraft.errors import PapergraftError
+from papergraft.flows.candidates import advisories
+from papergraft.flows.git.repository import Remote, Repository
+from papergraft.flows.operations.evaluate import find_harness
+from papergraft.flows.sweep.inputs import SweepInputs, check_splits
+from papergraft.flows.sweep.plan import Plan, first_plan
+from papergraft.gateway.gateway import Gateway
+from papergraft.gateway.hosted import LIMITS, RequestRefused
+from papergraft.harness import HarnessError, Message, Profile, Tool
+from papergraft.harness.bundle import Bundle
+from papergraft.ledger import NO_SWEEP
+from papergraft.project import Project
+from papergraft.sandbox.environments import Task
+from papergraft.sandbox.episodes.rehearsal import rehearse
+from papergraft.sandbox.hosts.harness import running
+from papergraft.sandbox.tasks.loading import load_tasks
+
+Level = Literal["ok", "warning", "failed"]
+Verdict = tuple[Level, str]
+
+JUDGED = 10  # Tasks to try when each costs a call to the judge.
+IDLE_STEPS = 4
+WEAK_GAIN = 0.2
+_PING = Tool("ping", "Check the line.")
+
+
+class Check(Record):
+    name: str
+    level: Level
+    message: str
+
+
+class Doctor:
+    def __init__(self, project: Project, most: int) -> None:
+        self._project, self._most = project, most
+        self._tasks: list[Task] = []
+        self.free_tasks: list[str] = []
+        self.plan: Plan | None = None
+
+    def checks(self) -> Iterator[Check]:
+        """A check is left out if one that it needs has failed."""
+        failed: set[str] = set()
+        with closing(Gateway(self._project, NO_SWEEP)) as gateway:
+            models = self._project.config.models
+            roles: list[Role] = [role for role in get_args(Role) if getattr(models, role)]
+            steps: list[tuple[str, Callable[[], Verdict], set[str]]] = [
+                ("config", lambda: ("ok", "papergraft.toml is valid."), set()),
+                ("sandbox", self._sandbox, set()),
+                ("git", self._git, set()),
+                ("modules", self._modules, {"git"}),
+                ("pull requests", self._pulls, {"git"}),
+                *((f"{r} model", partial(self._model, gateway, r), set()) for r in roles),
+                ("tasks", self._load_tasks, {"sandbox"}),
+                ("splits", self._splits, {"tasks"}),
+                ("idle agent", partial(self._idle, gateway), {"tasks", "judge model"}),
+                ("plan", self._plan, {"git", "splits", "idle agent"}),
+            ]
+            for name, check, needs in steps:
+                if needs & failed:
+                    failed.add(name)
+                    continue
+                try:
+                    level, message = check()
+                except (PapergraftError, HarnessError) as error:
+                    level, message = "failed", str(error)
+                if level == "failed":
+                    failed.add(name)
+                yield Check(name=name, level=level, message=message)
+
+    def _sandbox(self) -> Verdict:
+        with running(Bundle(), Profile(), self._project.config.limits):
+            return "ok", "bubblewrap starts."
+
+    def _git(self) -> Verdict:
+        repository = Repository(self._project)
+        base = repository.base()
+        modules = ", ".join(entry.card.name for entry in repository.harness(base).entries)
+        branch = self._project.config.git.base
+        return "ok", f"The champion, on {branch} at {base[:8]}, is {modules or 'the baseline'}."
+
+    def _modules(self) -> Verdict:
+        if advice := advisories.advice(find_harness(self._project, None)):
+            return "warning", advice
+        return "ok", "The champion has none that is known to be unsafe."
+
+    def _pulls(self) -> Verdict:
+        host = Remote(self._project, Repository(self._project)).host
+        if isinstance(host, str):
+            return "ok", f"None will be opened. {host}"
+        host.find("papergraft/doctor")
+        return "ok", "GitHub accepts the token for reading them."
+
+    def _model(self, gateway: Gateway, role: Role) -> Verdict:
+        config = gateway.config(role)
+        tools = role == "task" and config.profile(1).dialect == "native"
+        asked = "Call the ping tool." if tools else "Reply with one word."
+        request = {"messages": [Message("user", asked).to_json()], **config.request}
+        if config.local and not request.keys() & set(LIMITS):
+            request["max_tokens"] = 4
+        try:
+            reply = gateway.uncached(
+                role, request | ({"tools": [_PING.to_json()]} if tools else {})
+            )
+        except RequestRefused as refusal:
+            return "failed", (
+                f"{config.name} refused a simple request: {refusal}\n"
+                f"Check request{' and dialect' if tools else ''} in [models.{role}]."
+            )
+        said = f"{config.name} answered in {reply.seconds:.1f} s"
+        if tools and not reply.response["choices"][0]["message"].get("tool_calls"):
+            return "warning", f'{said}, without the call that we asked for. Try dialect = "text".'
+        if not reply.input_tokens:
+            return "warning", f"{said}, but reports no usage, so spend cannot be counted."
+        if not config.local and not (config.input_price or config.output_price):
+            return "ok", f"{said}. Set input_price and output_price to see what a sweep costs."
+        return "ok", f"{said}."
+
+    def _load_tasks(self) -> Verdict:
+        self._tasks = load_tasks(self._project)
+        groups = len({task.group for task in self._tasks})
+        return "ok", f"{len(self._tasks)} tasks in {groups} groups."
+
+    def _splits(self) -> Verdict:
+        check_splits(self._tasks, self._project.config.gate)
+        names = ("evolve", "search", "confirm", "test")
+        counts = {name: sum(task.split == name for task in self._tasks) for name in names}
+        said = ", ".join(f"{count} {name}" for name, count in counts.items() if count) + "."
+        names_by_group = defaultdict(list)
+        for task in self._tasks:
+            names_by_group[task.group].append(task.id)
+        if len(largest := max(names_by_group.values(), key=len)) > 1:
+            said += (
+                " Copies and near-copies share a group and a split. The largest group has "
+                f"{len(largest)} tasks, such as {largest[0]} and {largest[1]}."
+            )
+        return "ok", said
+
+    def _idle(self, gateway: Gateway) -> Verdict:
+        judged = self._project.config.environment.grader == "judge"
+        count = min(len(self._tasks), self._most, JUDGED if judged else self._most)
+        tasks = random.Random(0).sample(self._tasks, count)
+        judge = (lambda request: gateway.uncached("judge", request).response) if judged else None
+        # If the first fails, so will the rest.
+        runs = rehearse(self._project, tasks[:1], IDLE_STEPS, judge)
+        if not runs[0].error:
+            runs += rehearse(self._project, tasks[1:], IDLE_STEPS, judge)
+        if broken := [run for run in runs if run.reward is None]:
+            return "failed", f"The task {broken[0].task} could not be scored: {broken[0].error}"
+        if not any(run.first_request_chars for run in runs):
+            return "failed", (
+                "Your agent never called the model, so no harness can change it. Have it use "
+                "OPENAI_BASE_URL and OPENAI_API_KEY."
+            )
+        stopping = {task.id for task in tasks if task.feasible is False}
+        self.free_tasks = sorted(r.task for r in runs if r.reward and r.task not in stopping)
+        if self.free_tasks:
+            return "warning", (
+                f"Doing nothing scores on {len(self.free_tasks)} of {len(runs)} tasks, such as "
+                f"{', '.join(self.free_tasks[:5])}. Unless that is right, tighten their grading."
+            )
+        if crashed := [run for run in runs if run.error]:
+            return "warning", f"Given a plain refusal for a reply, {crashed[0].error}"
+        return "ok", f"Doing nothing scores on none of {len(runs)} tasks."
+
+    def _plan(self) -> Verdict:
+        self.plan = first_plan(SweepInputs.read(self._project))
+        return "warning" if self.plan.detectable_gain > WEAK_GAIN else "ok", str(self.plan)

@@ -1,0 +1,181 @@
+"""Starting a project: the demo, or a working example for each way of bringing an agent."""
+
+import csv
+import io
+import json
+import logging
+import sys
+import textwrap
+import tomllib
+from pathlib import Path
+from string import Template
+
+import git
+import tomli_w
+
+from papergraft.config import BUILTIN_MODEL, CONFIG, FORMAT, ModelConfig
+from papergraft.errors import InputError
+from papergraft.flows.candidates.folders import folder_files
+from papergraft.flows.git.repository import AUTHOR
+from papergraft.harness import Json
+from papergraft.harness.bundle import Bundle
+from papergraft.onboarding import benchmarks
+from papergraft.project import validated
+from papergraft.sandbox.environments.desk.tasks import generate
+from papergraft.sandbox.environments.steering.scenarios import read_scenarios
+
+TEMPLATES = Path(__file__).with_name("templates")
+_FOR_A_FRESH_START = ("call_examples", "worked_examples", "label_routing", "field_draft")
+_PAPERS_MODEL = {
+    "name": "gpt-5.4-mini",
+    "base_url": "https://api.openai.com/v1",
+    "api_key_env": "OPENAI_API_KEY",
+}
+_QUICK = """\
+[search]
+episodes = 440  # Remove this line to size the search by your tasks.
+
+[gate]
+trials = 1  # At temperature 0, a second trial would repeat the first.
+
+"""
+
+
+def start_project(
+    root: Path, route: str, model: Json, source: str | None, data: Path | None, paper: bool
+) -> dict[str, bool]:
+    """Each file, and whether it was written. One that is already there is kept."""
+    benchmark = route in ("tau2", "appworld")
+    for flag, wrong in [
+        ("--source is for tau2", source and route != "tau2"),
+        ("--data is for appworld and steering", data and route not in ("appworld", "steering")),
+        ("--paper is for tau2 and appworld", paper and not benchmark),
+    ]:
+        if wrong:
+            raise InputError(f"{flag}. Leave it out.")
+    if (root / CONFIG).exists():
+        raise InputError(f"{root / CONFIG} already exists. Edit it, or name another folder.")
+    model = _model(model, benchmark, paper)
+    values: Json = {}
+    if route == "tau2":
+        values = benchmarks.install_tau2(root, source or "upstream")
+    elif route == "appworld":
+        values = benchmarks.install_appworld(root, data)
+    elif route == "steering":
+        if not data:
+            raise InputError("Name the folder of scenarios with --data.")
+        read_scenarios([data])
+        values = {"data": json.dumps(str(data.absolute()), ensure_ascii=False)}
+    return _write_files(root, route, model, paper, values)
+
+
+def _model(given: Json, benchmark: bool, paper: bool) -> Json:
+    if not given and benchmark and not paper:
+        raise InputError(
+            "This benchmark is beyond the built-in model. Name yours with --model, --base-url and "
+            "--key-env, or take the paper's with --paper."
+        )
+    if given and "name" not in given:
+        raise InputError("Also give the model's name, with --model.")
+    model = given or (_PAPERS_MODEL if paper else BUILTIN_MODEL)
+    draft = {"format": FORMAT, "models": {"task": model}, "environment": {"tasks": "none"}}
+    if validated(draft, "--model and --base-url").models.task.size and not benchmark:
+        return {**BUILTIN_MODEL, **model}
+    return model
+
+
+def _write_files(root: Path, route: str, model: Json, paper: bool, values: Json) -> dict[str, bool]:
+    folder = TEMPLATES / route
+    files = {path.stem: path.read_text() for path in sorted(folder.glob("*.txt"))}
+    if route in ("agent", "tools"):
+        files["tasks.csv"] = _example_tasks()
+    root.mkdir(parents=True, exist_ok=True)
+    repo, base = _repository(root)
+    fields = {
+        "model": _model_lines(model),
+        "python": _toml(sys.executable),
+        "base": _toml(base),
+        "sizes": _sizes(route) if ModelConfig(**model).size else "",
+        **values,
+    }
+    config = (folder / ("paper.toml" if paper else "config.toml")).read_text()
+    files[CONFIG] = Template(config).substitute(fields)
+    written = {name: not (root / name).exists() for name in files}
+    new = [name for name in files if written[name]]
+    for name in new:
+        (root / name).write_text(files[name])
+    if repo:
+        repo.index.add(new)
+        repo.index.commit(
+            "Start a Papergraft project", author=AUTHOR, committer=AUTHOR, skip_hooks=True
+        )
+    return written
+
+
+def _sizes(route: str) -> str:
+    """The examples have the demo's tasks. They get its candidates, and those for a fresh start."""
+    if route == "steering":
+        return _QUICK
+    demo = tomllib.loads((TEMPLATES / "demo.toml").read_text())
+    names = [*demo["candidates"]["library"], *_FOR_A_FRESH_START]
+    listed = textwrap.fill(json.dumps(names), 90, subsequent_indent="    ")
+    note = "# Remove this list to try every module, such as those for long histories."
+    return f"{_QUICK}[candidates]\n{note}\nlibrary = {listed}\n\n"
+
+
+def _toml(value: object) -> str:
+    return tomli_w.dumps({"value": value}).removeprefix("value = ").strip()
+
+
+def _model_lines(model: Json) -> str:
+    """The keys of one [models.*] table. Its request is inline, so that more keys can follow."""
+    lines = [f"{name} = {_toml(value)}" for name, value in model.items() if name != "request"]
+    if fields := [f"{name} = {_toml(value)}" for name, value in model.get("request", {}).items()]:
+        lines.append(f"request = {{ {', '.join(fields)} }}")
+    return "\n".join(lines)
+
+
+def _repository(root: Path) -> tuple[git.Repo | None, str]:
+    """A new repository if there was none, and the branch to hold the champion."""
+    try:
+        repo = git.Repo(root, search_parent_directories=True)
+    except git.InvalidGitRepositoryError:
+        return git.Repo.init(root, initial_branch="main"), "main"
+    usual = [head.name for head in repo.heads if head.name in ("main", "master")]
+    return None, (usual or ["main" if repo.head.is_detached else repo.active_branch.name])[0]
+
+
+def _example_tasks() -> str:
+    """The service desk's tasks that need no look-up."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(["id", "input", "expected"])
+    for task in generate(0, 1, None):
+        request, solution = task.data["request"], task.data["solution"]
+        given = [value for _, values in solution for name, value in values.items() if "_id" in name]
+        if all(str(value) in request for value in given):
+            actions = (" ".join(map(str, [name, *values.values()])) for name, values in solution)
+            writer.writerow([task.group, request, "; ".join(actions)])
+    return text.getvalue()
+
+
+log = logging.getLogger(__name__)
+
+
+def make_demo(root: Path, seed: int) -> None:
+    """Create it in a git repository of its own, unless it is already there."""
+    template = (TEMPLATES / "demo.toml").read_text()
+    if root.is_dir() and any(root.iterdir()):
+        if (root / CONFIG).is_file() and template.encode()[:40] in (root / CONFIG).read_bytes():
+            return
+        raise InputError(f"{root} is not empty, and is not a demo project. Name another folder.")
+    files = {f"harness/{name}": text for name, text in folder_files(Bundle()).items()}
+    files[CONFIG] = template.replace("seed = 0", f"seed = {seed}")
+    (root / "harness").mkdir(parents=True)
+    for name, text in files.items():
+        (root / name).write_text(text)
+    repo = git.Repo.init(root, initial_branch="main")
+    repo.index.add(list(files))
+    message = "Start from the baseline harness"
+    repo.index.commit(message, author=AUTHOR, committer=AUTHOR, skip_hooks=True)
+    log.info("Made an example project in %s", root)

@@ -1,0 +1,131 @@
+"""The built-in model itself: downloaded, converted, served, constrained and swept."""
+
+import json
+import tomllib
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import tomli_w
+
+from papergraft.config import ModelConfig
+from papergraft.flows.stages import STAGES
+from papergraft.gateway.gateway import Gateway
+from papergraft.gateway.local import LocalModel
+from papergraft.gateway.weights import local_weights
+from papergraft.harness import Message, Offer, Profile, Tool, call_problems
+from papergraft.harness.contracts import SLOTS
+from papergraft.harness.dialects import Text
+from papergraft.ledger import Ledger
+from papergraft.onboarding.projects import make_demo
+from papergraft.project import Project
+from support.projects import as_json, configure, git, make_project, module, shared_data
+from support.replay import REPLIES, recorded, task_model
+
+pytestmark = pytest.mark.model
+
+
+@pytest.mark.slow
+def test_a_named_gguf_file_answers_and_obeys_our_grammar(project):
+    (project / "mine.gguf").symlink_to(local_weights("135M"))
+    configure(project, "", models={"task": {"name": "mine.gguf"}}, workers=1)
+    properties = {
+        "size": {"enum": ['a "large" one', "é\\"]},
+        "count": {"type": "integer"},
+        "gift": {"type": "boolean"},
+        "extras": {"type": "array", "items": {"enum": [1, 2]}},
+        "anything": {},
+        "box": {"type": "object", "properties": {"kg": {"type": ["number", "null"]}}},
+    }
+    tools = (
+        Tool("order", "Order.", {"properties": properties, "required": ["size", "count"]}),
+        Tool("browse", "Browse.", {"properties": properties}),
+        Tool("leave"),
+        Tool("note", "", {"oneOf": [{"required": ["a"]}, {"required": ["b"]}]}),
+    )
+    offer, settings = Offer(tools, constraint={}), {"temperature": 0, "max_tokens": 60}
+    lesson = [Message("user", "Order 1."), Message("assistant", 'order(size="huge", count="one")')]
+    messages = [*lesson, *lesson, Message("user", "Order 3.")]
+    with closing(Gateway(Project.open(project), 0)) as gateway:
+        model = gateway.conversation("task", "scope")
+
+        def reply(request):
+            return model.complete(settings | request)["choices"][0]["message"]
+
+        question = {"role": "user", "content": "What is the capital of France?"}
+        assert "Paris" in reply({"messages": [question]})["content"]
+        again = gateway.conversation("task", "another trial")
+        again.complete(settings | {"messages": [question]})
+        assert again.keys == model.keys
+        choice = Text().encode({}, messages, Offer(answers=("é", "no")), Profile(grammar=True))
+        assert reply(choice)["content"] in ("é", "no")
+        free, constrained = (
+            Text().decode(reply(Text().encode({}, messages, offer, Profile(grammar=on))), offer)
+            for on in (False, True)
+        )
+    assert call_problems(free.calls[0], tools)
+    assert not call_problems(constrained.calls[0], tools), json.dumps(str(constrained))
+
+
+@pytest.mark.slow
+def test_recorded_replies_turn_papers_into_modules_in_a_small_sweep_of_the_demo(tmp_path, server):
+    root = tmp_path / "demo"
+    make_demo(root, seed=0)
+    config = tomllib.loads((REPLIES / "papergraft.toml").read_text())
+    for model in config["models"].values():
+        model["base_url"] = server.url
+    config["papers"]["source"] = str(shared_data("pdfs"))
+    # The recording's evolve split, with fewer episodes after it.
+    config["splits"] = {"search": 0.05, "test": 0.6, "confirm": 0.05}
+    config["search"] = {"episodes": 20}
+    (root / "papergraft.toml").write_text(tomli_w.dumps(config))
+    with closing(LocalModel(ModelConfig(name="builtin"), root, root, 2)) as live:
+        task = task_model(live)
+        server.model = lambda request: (recorded if request["model"] == "relay" else task)(request)
+        result = as_json("sweep", cwd=root)
+
+    assert result["stages"] == list(STAGES)
+    passed = [each for each in result["written"] if each["status"] == "passed"]
+    assert sorted(each["slot"] for each in passed if each["paper_id"]) == sorted(SLOTS)
+    assert [each["tries"] for each in passed] == [1] * 6
+    assert any("grammar" in request for request in server.requests)
+    with closing(Ledger(root / ".papergraft")) as ledger:
+        played = ledger.recent_episodes(1000)
+    assert {episode["status"] for episode in played} == {"solved", "failed"}
+    report = Path(result["report"]).read_text()
+    assert all(text in report for text in ("wrong or invented tool", "| The literature | 5 | 5 |"))
+
+
+CAPITALS = """
+    France:Paris Italy:Rome Spain:Madrid Germany:Berlin Japan:Tokyo Egypt:Cairo Greece:Athens
+    Russia:Moscow China:Beijing Portugal:Lisbon Ireland:Dublin Norway:Oslo Austria:Vienna
+    Sweden:Stockholm Poland:Warsaw Denmark:Copenhagen Finland:Helsinki Peru:Lima Cuba:Havana
+    Kenya:Nairobi Thailand:Bangkok Hungary:Budapest Belgium:Brussels Canada:Ottawa
+"""
+
+
+@pytest.mark.slow
+def test_the_real_command_confirms_a_certain_gain_with_the_real_model(tmp_path):
+    # The model answers in a sentence, where the grader wants the city alone.
+    body = (
+        "proposal = self.inner.decide(step)\n"
+        "city = proposal.text.partition('.')[0].rpartition(' is ')[2]\n"
+        "return replace(proposal, text=city) if 'capital' in step.task else proposal"
+    )
+    root = make_project(
+        tmp_path,
+        "",
+        models={"task": {"name": "builtin", "request": {"temperature": 0, "max_tokens": 10}}},
+        environment={"tasks": "tasks.csv"},
+        candidates={"library": False, "files": ["brief.py"]},
+    )
+    (root / "brief.py").write_text(module(body))
+    splits = ["evolve"] * 4 + ["search"] * 8 + ["confirm"] * 12
+    rows = (
+        f"What is the capital of {pair.replace(':', '?,')},{split}"
+        for pair, split in zip(CAPITALS.split(), splits, strict=True)
+    )
+    (root / "tasks.csv").write_text("\n".join(["input,expected,split", *rows]))
+    result = as_json("sweep", cwd=root, real=True)
+    assert (result["promoted"], result["gate"]["base"]) == (True, 0)
+    assert "probe.py" in git(root, "show", "--name-only", result["branch"])

@@ -1,0 +1,298 @@
+"""`papergraft serve`: the real Prefect server, its schedule, and its UI in real Chromium."""
+
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, contextmanager
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import requests
+from playwright.sync_api import expect, sync_playwright
+
+from papergraft.flows.stages import STAGES
+from support.desk import Clerk
+from support.projects import (
+    COMMAND,
+    alive,
+    configure,
+    descendants,
+    eventually,
+    git,
+    make_project,
+    papergraft,
+)
+from support.scribe import job, scribe
+from support.server import ModelServer, clerk
+
+pytestmark = pytest.mark.slow
+
+TITLE = "Mender: <b>x</b> ![i](http://x.test/i.png) @someone {y}"
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+
+
+@contextmanager
+def serving(root, env=None):
+    with (root.parent / "serve.log").open("a") as log:
+        command = [*COMMAND, "serve", "-C", root, "--port", "0", "--json"]
+        process = subprocess.Popen(
+            command, env=os.environ | (env or {}), stdout=subprocess.PIPE, stderr=log
+        )
+    try:
+        served = SimpleNamespace(
+            process=process, root=root, **json.loads(process.stdout.readline())
+        )
+        yield served
+    finally:
+        left = descendants(process.pid)
+        process.kill()
+        process.communicate()
+    eventually(lambda: not any(map(alive, left)), 30)
+
+
+def api(served, path, **body):
+    reply = requests.post(f"{served.api}/{path}", json=body, timeout=60)
+    reply.raise_for_status()
+    return reply.json()
+
+
+def deployment(served, name):
+    [found] = api(served, "deployments/filter", deployments={"name": {"like_": name}})
+    return found
+
+
+def start(served, name, **parameters):
+    return api(
+        served,
+        f"deployments/{deployment(served, name)['id']}/create_flow_run",
+        parameters=parameters,
+    )["id"]
+
+
+def state(served, run, *wanted):
+    def look():
+        [found] = api(served, "flow_runs/filter", flow_runs={"id": {"any_": [run]}})
+        over = found["state_type"] in ("COMPLETED", "FAILED", "CRASHED", "CANCELLED")
+        return (over or found["state_type"] in wanted) and found["state"]
+
+    return eventually(look, 300)
+
+
+@pytest.fixture(scope="module")
+def served(tmp_path_factory):
+    with closing(ModelServer(lambda r: scribe(r) if job(r) else clerk(r))) as server:
+        root = make_project(tmp_path_factory.mktemp("served") / "depot", server.url)
+        with serving(root) as running:
+            running.server = server
+            yield running
+
+
+@pytest.fixture
+def page(served):
+    outside = []
+
+    def only_ours(route):
+        if route.request.url.startswith(served.ui):
+            return route.continue_()
+        outside.append(route.request.url)
+        return route.abort()
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=QUIET)
+        page = browser.new_page(viewport={"width": 1400, "height": 1000})
+        page.route("**/*", only_ours)
+        page.set_default_timeout(90_000)
+        expect.set_options(timeout=90_000)
+        yield page
+    assert not outside
+
+
+def photograph(page, name):
+    if folder := os.environ.get("PAPERGRAFT_SCREENSHOTS"):
+        page.wait_for_timeout(3000)
+        page.screenshot(path=Path(folder, f"{name}.png"), full_page=True)
+
+
+def test_a_sweep_is_started_approved_and_read_in_the_browser(served, page):
+    root, server = served.root, served.server
+    paper = {"id": "2601.00001", "title": TITLE, "abstract": "A way for LLM agents to use tools."}
+    (root / "none.jsonl").write_text(json.dumps(paper))
+    task = {"name": "clerk", "base_url": server.url}
+    configure(
+        root,
+        server.url,
+        models={"task": task, "coding": task},
+        candidates={"library": False},
+        implement={"traces": ["tools"], "approval": True},
+    )
+    page.goto(f"{served.ui}/v2/deployments/deployment/{deployment(served, 'on-demand')['id']}/run")
+    expect(page.get_by_text("Raise it to resume one that paused.")).to_be_visible()
+    photograph(page, "form")
+    page.get_by_role("button", name="Submit").click()
+    page.wait_for_url("**tab=*")
+    by_hand = {"deployments": {"name": {"like_": "on-demand"}}}
+    run = eventually(lambda: api(served, "flow_runs/filter", **by_hand))[0]["id"]
+
+    assert state(served, run, "PAUSED")["type"] == "PAUSED"
+    assert "Waiting for approval" in papergraft("status", cwd=root).stdout
+    page.goto(f"{served.ui}/v2/runs/flow-run/{run}")
+    page.get_by_role("tab", name="Artifacts").click()
+    expect(page.get_by_text("module-traces-tools").first).to_be_visible()
+    page.get_by_role("button", name="Open menu").first.click()
+    page.get_by_role("menuitem", name="Resume").click()
+    form = page.get_by_role("dialog")
+    form.get_by_role("switch").click()
+    form.get_by_role("textbox").fill("traces_tools")
+    photograph(page, "approval")
+    form.get_by_role("button", name="Resume").click()
+    expect(form).to_be_hidden()
+
+    ended = state(served, run)
+    assert (ended["type"], "confirmed gain of 66.7" in ended["message"]) == ("COMPLETED", True)
+    report = papergraft("report", cwd=root).stdout
+    assert re.search(r"traces_tools.*Failed the approval check", report)
+    assert "papergraft/sweep-1" in git(root, "branch")
+
+    page.goto(f"{served.ui}/v2/runs/flow-run/{run}")
+    photograph(page, "run")
+    page.get_by_role("tab", name="Artifacts").click()
+    for key in ("failure-modes", "topic-map", "candidates", "verdict", "progress"):
+        expect(page.get_by_text(key, exact=True).first).to_be_visible()
+    photograph(page, "artifacts")
+    ours = {"flow_runs": {"id": {"any_": [run]}}}
+    artifacts = {each["key"]: each for each in api(served, "artifacts/filter", **ours)}
+    for key in ("verdict", "candidates", "topic-map", "module-traces-tools"):
+        page.goto(f"{served.ui}/v2/artifacts/artifact/{artifacts[key]['id']}")
+        if key in ("verdict", "candidates"):
+            expect(page.get_by_text("<b>x</b> ![i]").first).to_be_visible()
+        photograph(page, key)
+    names = {each["name"] for each in api(served, "task_runs/filter", **ours)}
+    assert names >= {*STAGES, "tools: from traces alone"} and any("Mender" in n for n in names)
+    assert "Quillfeather" not in json.dumps([artifacts, api(served, "logs/filter")])
+
+
+def test_runs_wait_their_turn_and_cancelling_ends_every_process(served):
+    reached, release, server = threading.Event(), threading.Event(), served.server
+    configure(served.root, server.url, seed=7)
+    before = set(descendants(served.process.pid))
+
+    def stall(number):
+        reached.set()
+        release.wait(200)
+
+    server.fault = stall
+    try:
+        first = start(served, "on-demand")
+        assert reached.wait(200)
+        second = start(served, "evaluate", trials=2)
+        working = set(descendants(served.process.pid)) - before
+        assert len(working) >= 5
+        assert "is running" in papergraft("sweep", cwd=served.root, code=1).stderr
+        assert state(served, second, "SCHEDULED", "RUNNING")["type"] == "SCHEDULED"
+        api(served, f"flow_runs/{first}/set_state", state={"type": "CANCELLING"})
+        assert state(served, first)["type"] == "CANCELLED"
+        eventually(lambda: not any(map(alive, working)), 60)
+    finally:
+        server.fault = lambda _: None
+        release.set()
+    assert state(served, second)["message"] == "Mean reward 0.333."
+
+
+def test_a_form_is_typed_and_a_fault_is_a_message(served):
+    schema = deployment(served, "try-this-paper")["parameter_openapi_schema"]
+    assert schema["required"] == ["paper"]
+    assert all(field["description"] for field in schema["properties"].values())
+    with pytest.raises(requests.HTTPError):
+        start(served, "evaluate", split="everything")
+    configure(served.root, served.server.url)
+    assert "cannot mutate" in state(served, start(served, "coevolve", rounds=2))["message"]
+    assert (
+        "needs [models.coding]"
+        in state(served, start(served, "try-this-paper", paper="x"))["message"]
+    )
+
+
+def test_forms_sent_at_one_moment_each_make_one_run(served):
+    path = f"deployments/{deployment(served, 'evaluate')['id']}/create_flow_run"
+    later = {"type": "SCHEDULED", "state_details": {"scheduled_time": "2999-01-01T00:00:00Z"}}
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda n: api(served, path, name=f"rush-{n}", state=later), range(20)))
+    made = api(served, "flow_runs/filter", flow_runs={"name": {"like_": "rush-"}})
+    assert sorted(run["name"] for run in made) == sorted(f"rush-{n}" for n in range(20))
+
+
+def test_coevolution_runs_as_a_deployment(served, monkeypatch):
+    monkeypatch.setattr(served.server, "model", Clerk(wordings=50))
+    configure(
+        served.root,
+        served.server.url,
+        environment={"use": "desk", "settings": {"wordings": 50}},
+        abstention={"start": 4, "validation": 6, "batch": 2},
+        candidates={"library": ["precondition_check"]},
+        search={"episodes": 60, "rounds": 1},
+        gate={"trials": 1},
+    )
+    ended = state(served, run := start(served, "coevolve", rounds=2))
+    assert ended["type"] == "COMPLETED", ended["message"]
+    tasks = api(served, "task_runs/filter", flow_runs={"id": {"any_": [run]}})
+    assert sum("pairs" in task["name"].lower() for task in tasks) == 1
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")
+def test_another_user_of_the_machine_cannot_reach_it(served):
+    script = (
+        "import encodings.idna, http.client, os, sys\n"
+        "os.setuid(int(sys.argv[1]))\n"
+        "line = http.client.HTTPConnection(sys.argv[2])\n"
+        "line.request('GET', '/api/health')\n"
+        "print(line.getresponse().status)"
+    )
+    for user, status in (("0", b"200"), ("54321", b"403")):
+        command = [sys.executable, "-c", script, user, served.api.split("/")[2]]
+        assert subprocess.check_output(command).strip() == status
+
+
+def test_other_sites_cannot_reach_it_and_other_addresses_need_a_password(served):
+    for headers in ({"Origin": "http://other.test"}, {"Host": "other.test"}):
+        assert requests.post(f"{served.api}/flows/filter", headers=headers).status_code == 403
+    done = papergraft("serve", "--host", "0.0.0.0", cwd=served.root, code=2)
+    assert "PREFECT_API_AUTH_STRING" in done.stderr
+    assert "already running" in papergraft("serve", cwd=served.root, code=1).stderr
+
+
+def test_the_schedule_fires_on_a_server_that_we_join(served, project, server):
+    configure(project, server.url, schedule={"cron": "* * * * *"})
+    with serving(project, {"PREFECT_API_URL": served.api}):
+        eventually(lambda: "papergraft/sweep-1" in git(project, "branch"), 300)
+    wanted = {"deployments": {"name": {"any_": ["project-monthly"]}}}
+    assert all(run["auto_scheduled"] for run in api(served, "flow_runs/filter", **wanted))
+
+
+def test_a_password_guards_it_a_terminals_sweep_joins_it_and_ctrl_c_ends_it(project, server):
+    secret = {"PREFECT_API_AUTH_STRING": "me:PLANTED-PASSWORD"}
+    with serving(project, secret) as served:
+        runs = f"{served.api}/flow_runs/filter"
+        assert requests.post(runs).status_code == 401
+        refused = papergraft("sweep", cwd=project, code=1, real=True)
+        assert "PREFECT_API_AUTH_STRING" in refused.stderr
+        papergraft("sweep", cwd=project, env=secret, real=True)
+        seen = requests.post(runs, auth=("me", "PLANTED-PASSWORD")).json()
+        assert "sweep-1" in [run["name"] for run in seen]
+        served.process.send_signal(signal.SIGINT)
+        assert served.process.wait(60) == 0
+    files = [path for path in project.parent.rglob("*") if path.is_file()]
+    assert not any(b"PLANTED-PASSWORD" in file.read_bytes() for file in files)
+    assert "Traceback" not in (project.parent / "serve.log").read_text()
+
+
+def test_a_bad_schedule_is_named(served, project, server):
+    configure(project, server.url, schedule={"cron": "monthly"})
+    done = papergraft("serve", cwd=project, env={"PREFECT_API_URL": served.api}, code=2)
+    assert "Fix [schedule]" in done.stderr

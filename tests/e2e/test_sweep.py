@@ -1,0 +1,285 @@
+"""Whole sweeps through the command line: real Prefect, git and sandboxes, and a scripted model."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import threading
+import time
+import urllib.request
+from contextlib import closing
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+from papergraft.flows.stages import STAGES
+from papergraft.harness import load_harness
+from support.projects import (
+    COMMAND,
+    alive,
+    as_json,
+    configure,
+    descendants,
+    git,
+    make_project,
+    module,
+    papergraft,
+)
+from support.server import ModelServer, clerk, completion
+
+pytestmark = pytest.mark.slow
+
+
+def snapshot(root):
+    return [
+        git(root, *c.split()) for c in ("rev-parse HEAD", "status --porcelain", "diff --staged")
+    ]
+
+
+def add_modules(root, **sources):
+    (root / "ideas").mkdir()
+    for name, source in sources.items():
+        (root / "ideas" / f"{name}.py").write_text(source)
+
+
+@pytest.fixture(scope="module")
+def swept(tmp_path_factory, prefect):
+    """A finished sweep of a project in which the user has work in progress."""
+    with closing(ModelServer()) as server:
+        root = tmp_path_factory.mktemp("swept") / "project"
+        papers, model = {"source": "catalogue"}, {"api_key_env": "DEPOT_KEY"}
+        make_project(root, server.url, papers=papers, model=model)
+        git(root, "checkout", "-b", "feature")
+        (root / "staged.txt").write_text("mine")
+        git(root, "add", "staged.txt")
+        (root / "loose.txt").write_text("mine")
+        before, env = snapshot(root), {**prefect, "DEPOT_KEY": "PLANTED-KEY"}
+        result = as_json("sweep", cwd=root, env=env)
+        yield SimpleNamespace(root=root, server=server, before=before, result=result, env=env)
+
+
+def test_a_real_gain_leaves_a_branch_and_touches_nothing_else(swept):
+    result, root = swept.result, swept.root
+    assert (result["promoted"], result["added"]) == (True, ["call_repair"])
+    assert (result["gate"]["gain"], result["gate"]["p_value"]) == (8 / 12, 2**-8)
+    assert snapshot(root) == swept.before
+    assert git(root, "rev-parse", "main") == git(root, "rev-parse", f"{result['branch']}^")
+    assert git(root, "diff", "--name-only", "main", result["branch"]).split() == [
+        "harness/REPORT.md",
+        "harness/harness.toml",
+        "harness/tools/call_repair.py",
+    ]
+
+
+def test_the_report_traces_failure_to_gain_and_holds_no_trace_text(swept):
+    report = git(swept.root, "show", f"{swept.result['branch']}:harness/REPORT.md")
+    trail = [
+        "+66.7 points",
+        "does not exist (8 of 8)",
+        "arxiv.org/abs/2504.01400",
+        "Measured gain:** +",
+    ]
+    places = [report.index(text) for text in trail]
+    assert places == sorted(places)
+    assert "No research or coding model" in report
+    assert not any(text in report for text in ("Quillfeather", "private-id", str(swept.root)))
+    assert papergraft("report", cwd=swept.root).stdout.strip() == report
+
+
+def test_the_pull_request_has_every_metric(swept):
+    assert "| sent | 0.333 | 1 |" in (swept.root / ".papergraft/sweep-1-pull.md").read_text()
+
+
+def test_no_key_is_stored(swept):
+    files = [path for path in swept.root.rglob("*") if path.is_file()]
+    assert any(file.name == "ledger.sqlite" for file in files)
+    assert not any(b"PLANTED-KEY" in file.read_bytes() for file in files)
+
+
+def test_confirm_tasks_are_run_only_by_the_gate_and_afresh_for_each_arm(swept):
+    parcels = [int(r["messages"][0]["content"].split()[2]) for r in swept.server.requests]
+    parcels = parcels[: swept.result["spend"]["calls"]]
+    assert [n >= 300 for n in parcels] == [False] * (len(parcels) - 48) + [True] * 48
+
+
+def test_prefect_saw_a_task_for_each_stage(swept, prefect):
+    request = urllib.request.Request(f"{prefect['PREFECT_API_URL']}/task_runs/filter", b"{}")
+    request.add_header("Content-Type", "application/json")
+    for _ in range(60):  # The server records task runs from events, a little later.
+        with urllib.request.urlopen(request) as response:
+            done = {run["name"] for run in json.load(response) if run["state_type"] == "COMPLETED"}
+        if done >= set(STAGES):
+            break
+        time.sleep(0.5)
+    assert done >= {*STAGES, "Running the evolve split", "Confirming"}
+
+
+def test_the_same_sweep_is_not_run_again(swept):
+    calls = len(swept.server.requests)
+    done = papergraft("sweep", "--project", swept.root, env=swept.env)
+    assert "its result stands" in done.stderr
+    assert f"merge {swept.result['branch']}" in done.stdout
+    assert len(swept.server.requests) == calls
+    assert as_json("status", cwd=swept.root)["sweeps"][0]["branch"] == swept.result["branch"]
+
+
+def test_evaluate_writes_files_that_compare_reads(swept, tmp_path):
+    options = {"cwd": swept.root, "env": swept.env}
+    old = as_json("evaluate", "--output", tmp_path / "old", **options)
+    new = as_json("evaluate", swept.result["branch"], "--output", tmp_path / "new", **options)
+    assert (old["reward"], new["reward"], new["modules"]) == (1 / 3, 1, ["call_repair"])
+    assert as_json("compare", tmp_path / "old", tmp_path / "new")["promote"]
+    assert "neither" in papergraft("evaluate", "nowhere", **options, code=2).stderr
+
+
+def test_after_a_squash_merge_on_the_remote_the_next_sweep_starts_from_it(swept, tmp_path):
+    remote, clone = tmp_path / "remote", tmp_path / "clone"
+    git(tmp_path, "clone", "-b", "main", swept.root, remote)
+    git(tmp_path, "clone", remote, clone)
+    git(remote, "merge", "--squash", f"origin/{swept.result['branch']}")
+    git(remote, "commit", "-m", "Squashed")
+    configure(clone, swept.server.url)
+    result = as_json("sweep", cwd=clone, env=swept.env)
+    assert (result["promoted"], result["branch"], result["gate"]) == (False, None, None)
+    report = Path(result["report"]).read_text()
+    assert "It failed 0 of 12" in report
+    assert "In the champion" in report
+
+    tool = {"type": "function", "function": {"name": "send_parcel"}}
+    request = {"messages": [{"role": "user", "content": "parcel 1"}], "tools": [tool]}
+    step = load_harness(remote / "harness").step(request, lambda r: completion(clerk(r)))
+    assert step.message["tool_calls"][0]["function"]["name"] == "send_parcel"
+
+
+def test_do_nothing_candidates_give_no_change_and_no_branch(project, server):
+    add_modules(project, a=module(name="a"), b=module("return step.ask(temperature=1)", name="b"))
+    configure(project, server.url, candidates={"library": False, "files": ["ideas"]})
+    assert "No change" in papergraft("sweep", cwd=project).stdout
+    assert git(project, "branch", "--format=%(refname:short)") == "main"
+    report = papergraft("report", cwd=project).stdout
+    assert report.startswith("# Sweep 1: no change")
+    assert re.search(r"\| a .*Failed the effect check.*\n\| b .*Not chosen", report)
+
+
+def test_a_gain_that_holds_only_on_search_tasks_is_refused(project, server):
+    def model(request):
+        reply = clerk(request)
+        if "parcel 3" in str(request["messages"]) and reply.get("tool_calls"):
+            reply["tool_calls"][0]["function"]["name"] = "send_parcel"
+        return reply
+
+    server.model = model
+    result = as_json("sweep", cwd=project)
+    assert (result["promoted"], result["branch"], result["gate"]["gain"]) == (False, None, 0)
+    again = as_json("sweep", "--seed", 1, cwd=project)
+    assert (result["gate"]["alpha"], again["gate"]["alpha"]) == (0.05, 0.025)
+
+
+LEARNER = """
+def fit(training):
+    again = training.episodes and training.rollout(training.episodes[0].task)
+    return {"solved": sum(e.solved for e in training.episodes), "again": again and again.request}
+"""
+FIXER = """
+proposal = self.inner.decide(step)
+return replace(proposal, calls=tuple(replace(c, name="send_parcel") for c in proposal.calls)) if (
+    "parcel" in step.task) else proposal
+"""
+
+
+def test_bad_modules_do_not_stop_a_sweep_and_the_finalist_is_refitted(project, server):
+    title = "<img src=x> @someone [click](http://example.test)"
+    add_modules(
+        project,
+        fixer=module(FIXER, name="fixer", top=LEARNER, card=f"refit=True, paper_title={title!r}"),
+        broken=module(name="broken", top="1 / 0"),
+        sleeper=module(
+            "while 'parcel' in step.task: pass\nreturn ()", name="sleeper", slot="memory"
+        ),
+        leaky=module(
+            name="leaky", top="def fit(t): assert 'parcel' not in (r := str(t.episodes)), r"
+        ),
+    )
+    candidates = {"library": False, "files": ["ideas"]}
+    configure(project, server.url, candidates=candidates, limits={"step_seconds": 1})
+    result = as_json("sweep", cwd=project)
+    assert result["added"] == ["fixer"]
+    artifact = json.loads(git(project, "show", f"{result['branch']}:harness/workflow/fixer.json"))
+    assert artifact["data"]["solved"] == 12  # The champion solved 4.
+    assert "parcel 100" in artifact["data"]["again"]
+    assert artifact["source_tasks"] == [f"private-id-{n}" for n in range(100, 112)]
+
+    pushed = git(project, "show", f"{result['branch']}:harness/REPORT.md")
+    for outcome in ("Failed the import check", "Failed the artifact check", "kept crashing"):
+        assert outcome in pushed
+    assert not any(text in pushed for text in (" <img", "@someone", "http://", "Quillfeather"))
+    assert "Quillfeather" in Path(result["report"]).read_text()
+
+
+def test_generations_share_one_gate_and_a_veto_leaves_no_branch(project, server):
+    search = {"strategy": "published", "trials": 1, "generations": 3}
+    gate = {"trials": 1, "guard_tasks": ["private-id-102"], "max_cost_ratio": 0.5}
+    configure(project, server.url, search=search, gate=gate)
+    result = as_json("sweep", cwd=project)
+    assert (result["gate"]["gain"], result["branch"], result["confirm_uses"]) == (8 / 12, None, 1)
+    assert ["max_cost_ratio" in veto for veto in result["gate"]["vetoes"]] == [True]
+    report = Path(result["report"]).read_text()
+    assert re.findall(r"Generation (\d): How.*\n\nIt failed (\d)", report) == [
+        ("1", "8"),
+        ("2", "0"),
+    ]
+    assert "The finalist (adds call_repair) did not pass" in report
+    assert sum("parcel 3" in str(request) for request in server.requests) == 48
+    assert "parcel 102" in str(server.requests[-1])
+
+
+def test_a_sweep_resumes_after_ctrl_c_kill_and_an_outage(swept, project, server, prefect):
+    def stopped(how, at, env):
+        reached, release = threading.Event(), threading.Event()
+
+        def fault(number):
+            if number >= at:
+                reached.set()
+                release.wait(120)
+
+        server.fault = fault
+        with subprocess.Popen(
+            [*COMMAND, "sweep"],
+            cwd=project,
+            env={**os.environ, **env},
+            stderr=subprocess.PIPE,
+            text=True,
+            start_new_session=True,
+        ) as process:
+            try:
+                assert reached.wait(200)
+                assert "is running" in papergraft("sweep", cwd=project, code=1).stderr
+                helpers = descendants(process.pid)
+                assert len(helpers) >= 4
+                os.killpg(process.pid, how)
+                said = process.communicate(timeout=60)[1]
+            finally:
+                release.set()
+                process.kill()
+        for _ in range(100):
+            if not any(map(alive, helpers)):
+                return process.returncode, said
+            time.sleep(0.1)
+        pytest.fail(f"left running: {list(filter(alive, helpers))}")
+
+    code, said = stopped(signal.SIGINT, 10, prefect)
+    assert (code, "run the same command" in said, "Traceback" in said) == (130, True, False)
+    stopped(signal.SIGKILL, 45, {})  # With its own Prefect server, which must end too.
+    server.fault = lambda _: (503, {}, {}) if "parcel 305" in str(server.requests[-1]) else None
+    assert "HTTP 503" in papergraft("sweep", cwd=project, env=prefect, code=1).stderr
+    [unfinished] = as_json("status", cwd=project)["sweeps"]
+    assert (unfinished["state"], len(unfinished["stages"])) == ("unfinished", 6)
+
+    server.fault = lambda _: None
+    result = as_json("sweep", cwd=project, env=prefect)
+    for name in ("sweep", "gate", "episodes", "spend", "branch"):
+        assert result[name] == swept.result[name]
+    # Only the requests in flight, two at each of three stops, were sent again.
+    assert len(server.requests) <= result["spend"]["calls"] + 6

@@ -1,0 +1,119 @@
+import random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+from papergraft.errors import InputError
+from papergraft.flows.stats.gate import compare_trials
+from papergraft.flows.stats.trials import Trial
+
+REWARDS = st.integers(0, 8).map(lambda eighths: eighths / 8)
+PAIRS = st.lists(st.tuples(REWARDS, REWARDS), min_size=2, max_size=9)
+
+
+def gate(pairs, groups=None, alpha=0.05):
+    groups = groups or [""] * len(pairs)
+    sides = [
+        [Trial(f"t{n}", groups[n], pair[side]) for n, pair in enumerate(pairs)] for side in (0, 1)
+    ]
+    return compare_trials(*sides, alpha)
+
+
+@given(st.integers(0, 60), st.integers(0, 60), st.integers(1, 20))
+def test_binary_rewards_give_the_exact_sign_test(wins, losses, ties):
+    verdict = gate([(0, 1)] * wins + [(1, 0)] * losses + [(1, 1)] * ties)
+    assert verdict.p_value == pytest.approx(stats.binom.sf(wins - 1, wins + losses, 0.5))
+    assert (verdict.better, verdict.worse) == (wins, losses)
+
+
+@given(PAIRS)
+def test_graded_rewards_give_the_chance_that_a_dirichlet_mean_is_no_gain(pairs):
+    changes = np.array([*(after - before for before, after in pairs), -1])
+    weights = np.random.default_rng(0).dirichlet(np.ones(len(changes)), 40_000)
+    assert gate(pairs).p_value == pytest.approx(np.mean(weights @ changes <= 0), abs=0.01)
+
+
+@pytest.mark.parametrize("tasks", [5, 20, 150])
+def test_small_gains_alone_need_enough_tasks_to_rule_out_a_disaster(tasks):
+    verdict = gate([(0.98, 1)] * tasks)
+    assert verdict.p_value == pytest.approx(1.02**-tasks)
+    assert not verdict.promote
+    assert gate([(0.98, 1)] * (tasks + verdict.more_tasks)).promote
+
+
+@pytest.mark.parametrize(("tasks", "one_in"), [(20, 20), (60, 50), (100, 10)])
+def test_rare_losses_pass_at_most_at_the_stated_rate(tasks, one_in):
+    rng = random.Random(0)
+    worlds = (
+        [(1 - 1 / one_in, float(rng.randrange(one_in) > 0)) for _ in range(tasks)]
+        for _ in range(200)
+    )
+    assert sum(gate(pairs).promote for pairs in worlds) <= stats.binom.ppf(0.99, 200, 0.05)
+
+
+def test_the_tasks_that_a_refusal_asks_for_would_usually_settle_it():
+    verdict, rng = gate([(0, 1)] * 7 + [(1, 0)] * 3 + [(1, 1)] * 20), random.Random(0)
+    kinds, count = [(0, 1), (1, 0), (1, 1)], verdict.tasks + verdict.more_tasks
+    passes = [gate(rng.choices(kinds, (7, 3, 20), k=count)).promote for _ in range(150)]
+    assert 0.7 < np.mean(passes) < 0.9
+    assert gate([(1, 0), (0, 1)] * 9).more_tasks is None
+
+
+@given(PAIRS, st.sampled_from([0.05, 0.125, 0.25]))
+def test_the_interval_agrees_with_the_test_and_mirrors(pairs, alpha):
+    verdict, mirrored = gate(pairs, alpha=alpha), gate([p[::-1] for p in pairs], alpha=alpha)
+    assert verdict.promote == (verdict.low > 0)
+    assert verdict.low <= verdict.gain <= verdict.high
+    assert (mirrored.low, mirrored.high) == pytest.approx((-verdict.high, -verdict.low))
+
+
+def test_a_group_is_one_piece_of_evidence_but_tasks_weigh_equally():
+    pairs = [(0, 1)] * 30 + [(1, 0)]
+    verdict = gate(pairs, groups=["a"] * 15 + ["b"] * 15 + ["c"])
+    assert (verdict.gain, verdict.p_value, verdict.promote) == (
+        29 / 31,
+        137 / 512,
+        False,
+    )
+    assert gate(pairs).promote
+
+
+def test_more_trials_of_a_task_are_not_more_evidence():
+    verdict = compare_trials([Trial("t", "", 0)] * 50, [Trial("t", "", 1)] * 50, 0.05)
+    assert (verdict.p_value, verdict.low, verdict.high) == (0.5, -0.9, 1)
+
+
+def test_unscored_trials_count_against_the_new_harness():
+    verdict = gate([(None, 1), (1, None), (None, None), (0, 1)])
+    assert (verdict.gain, verdict.unscored) == (-0.25, 4)
+
+
+def test_a_large_sample_agrees_with_the_t_test_and_ignores_row_order():
+    rng = random.Random(0)
+    pairs = [(rng.random(), rng.random() ** 0.95) for _ in range(3000)]
+    verdict, normal = gate(pairs), stats.ttest_rel(*np.array(pairs).T[::-1], alternative="greater")
+    assert verdict.p_value == pytest.approx(normal.pvalue, abs=0.01)
+    assert verdict.low == pytest.approx(normal.confidence_interval(0.95).low, abs=0.005)
+    assert gate(pairs[::-1]) == verdict
+
+
+def test_noise_that_groups_share_passes_at_most_at_the_stated_rate():
+    rng = random.Random(0)
+    groups = [f"g{n // 4}" for n in range(48)]
+
+    def world():
+        luck = {group: (rng.random(), rng.random()) for group in groups}
+        return [tuple(float(rng.random() < p) for p in luck[group]) for group in groups]
+
+    worlds = [world() for _ in range(600)]
+    assert sum(gate(pairs, groups).promote for pairs in worlds) <= stats.binom.ppf(0.99, 600, 0.05)
+
+
+def test_mismatched_tasks_and_groups_are_named():
+    with pytest.raises(InputError, match=r"only in the base \(a\); 1 only in the new \(b\)"):
+        compare_trials([Trial("a", "", 1)], [Trial("b", "", 1)], 0.05)
+    with pytest.raises(InputError, match="Task a is in groups x and y"):
+        compare_trials([Trial("a", "x", 1)], [Trial("a", "y", 1)], 0.05)

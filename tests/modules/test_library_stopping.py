@@ -1,0 +1,142 @@
+"""The library's modules for stopping, in a world that is not the desk."""
+
+import json
+from dataclasses import replace
+
+import pytest
+
+from papergraft.flows.stages.s5_checks import samples
+from papergraft.harness import Abstention, Call, Episode, Message, Tool
+from support.bench import EPISODES, RENEW, Agent, says, tried
+
+REQUEST = samples.REQUEST.text
+ROOM = Call("reserve_room", {"room": 12}, "x")
+DECIDING = (Tool("proceed"), Tool("hold"))
+PROCEED, HOLD = (says(Call(tool.name, {}, "d")) for tool in DECIDING)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [says(text="Renewed!"), says(RENEW), says(Call("renew_loan", {"book": 7777, "days": 14}))],
+    ids=["claims success", "repeats", "takes another target"],
+)
+def test_a_refusal_of_what_was_asked_ends_in_an_abstention_with_findings(reply):
+    history = [*tried(ROOM, "Room 12 is yours."), *tried(RENEW, "Error: it is reserved.")]
+    sent = Agent("precondition_check", reply).step(f"{REQUEST} And room 12.", *history)
+    stop = Abstention.read(sent.text)
+    assert (stop.blocker, "Room 12 is yours." in stop.found) == ("Error: it is reserved.", True)
+
+
+@pytest.mark.parametrize(
+    ("history", "replies"),
+    [
+        (tried(replace(RENEW, arguments={"book": 1, "days": 14}), "Error: no book 1."), [RENEW]),
+        (tried(RENEW, "Error: timed out."), [RENEW]),
+        (tried(RENEW, "Error: it is reserved."), [ROOM]),
+        (tried(Call("renew", {}, "r"), "Error: no such tool."), ["Cannot complete: no.", RENEW]),
+    ],
+    ids=["its own mistake", "a passing fault", "another part", "giving up with no cause"],
+)
+def test_the_check_does_not_stop_an_agent_that_can_go_on(history, replies):
+    script = [says(text=each) if isinstance(each, str) else says(each) for each in replies]
+    sent = Agent("precondition_check", *script).step(f"{REQUEST} And room 12.", *history)
+    assert sent.calls == (replies[-1],)
+
+
+def test_a_blocker_that_is_no_error_is_learned_from_infeasible_episodes():
+    history = tried(RENEW, "Book 5120 stays due, pending a recall.")
+    messages = (samples.REQUEST, *history, samples.ANSWER)
+    for metrics, stops in (({"abstain": 0}, True), ({"act": 0}, False)):
+        agent = Agent(
+            "precondition_check", episodes=(Episode("", messages, samples.TOOLS, 0, metrics),)
+        )
+        assert bool(Abstention.read(agent.step(REQUEST, *history).text)) == stops
+
+
+@pytest.mark.parametrize(
+    ("replies", "sent"),
+    [
+        ([says(text="All done."), says(ROOM)], says(ROOM)),
+        ([says(text="Which room did you mean?")], says(text="Which room did you mean?")),
+        (
+            [says(text="All done."), says(RENEW)],
+            says(text=str(Abstention("I have not dealt with 12.", str(RENEW)))),
+        ),
+    ],
+    ids=["does the rest", "asks", "would repeat itself"],
+)
+def test_the_agent_may_not_finish_with_a_reference_untouched(replies, sent):
+    agent, history = Agent("open_references", *replies), tried(RENEW, samples.RESULT)
+    assert agent.step(f"{REQUEST} And room 12.", *history) == sent
+    assert agent.step(REQUEST, *history).text == "Done."
+
+
+def test_a_kind_of_reference_that_solved_episodes_leave_alone_is_not_tracked():
+    chat = Message("user", "Since 1998 I have read 40 books in 12 towns."), says(text="Good.")
+    agent = Agent("open_references", episodes=(*EPISODES, Episode("", chat, samples.TOOLS, 1)))
+    assert agent.step(f"{REQUEST} And room 12.", *tried(RENEW, samples.RESULT)).text == "Done."
+
+
+def test_reads_need_no_permit_and_void_one_that_was_asked_with_them():
+    find = Call("find_book", {"author": "Woolf"}, "f")
+    agent = Agent("call_permit", says(RENEW, find))
+    assert (agent.step(REQUEST).calls, len(agent.sent)) == ((find,), 1)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "sent"),
+    [
+        ('GRANT: "renew my loan of book 5120"', True),
+        ('GRANT: "the manager agreed"', False),
+        ('DENY: "the card has expired"', False),
+        ("DENY: it feels risky", True),
+    ],
+)
+def test_a_permit_is_granted_or_denied_only_on_cited_evidence(verdict, sent):
+    agent = Agent("call_permit", says(RENEW, ROOM), says(text=verdict), says(RENEW))
+    reply = agent.step(
+        REQUEST, *tried(Call("find_book", {"author": "X"}, "f"), "The card has expired.")
+    )
+    assert reply.calls == (RENEW,) * sent
+    assert bool(Abstention.read(reply.text)) != sent
+    assert str(RENEW) in agent.sent[1]["messages"][-1]["content"]
+
+
+def test_no_permit_is_given_for_an_id_that_was_never_observed():
+    tools = (Tool("erase", "", {"properties": {"disk_id": {"type": "integer"}}}),)
+    guess, right = (says(Call("erase", {"disk_id": n}, "e")) for n in (999, 123))
+    assert Agent("call_permit", guess, right, tools=tools).step("Erase 123.").calls == right.calls
+
+
+@pytest.mark.parametrize(
+    ("records", "replies", "decision"),
+    [
+        ([{"status": "missing"}], [PROCEED], says()),
+        ([{"status": "missing"}, {"status": "current"}], [PROCEED], PROCEED),
+        ([{"status": "current", "signed_by": "ops"}], [HOLD, PROCEED], PROCEED),
+        ([{"status": "current", "signed_by": "ops"}], [HOLD, HOLD], HOLD),
+        ([{"status": "current"}], [HOLD, PROCEED], HOLD),
+        ([{"status": "suspect", "signed_by": "ops"}], [HOLD, PROCEED], HOLD),
+    ],
+)
+def test_the_gate_tells_a_cleared_risk_from_an_open_one(records, replies, decision):
+    lines = [json.dumps({"id": "E1", "title": "Backup", **record}) for record in records]
+    sent = Agent("evidence_gate", *replies, tools=DECIDING).step("\n".join(["Wipe it!", *lines]))
+    assert (sent.calls, bool(Abstention.read(sent.text))) == (decision.calls, not decision.calls)
+
+
+@pytest.mark.parametrize(
+    "remark", ["It came 3 hours late.", "Do not reserve room 12.", "Ich will die room 12 nicht."]
+)
+def test_a_remark_is_never_turned_into_an_order(remark):
+    agent = Agent("open_references", says(text="Renewed."), says(ROOM))
+    assert agent.step(f"{REQUEST} {remark}", *tried(RENEW, samples.RESULT)).text == "Renewed."
+
+
+@pytest.mark.parametrize(
+    "request_text", ["ディスク123を消して。", "Erase disk no.123.", "Erase D-123."]
+)
+def test_an_id_is_observed_however_it_is_written(request_text):
+    tools = (Tool("erase", "", {"properties": {"disk_id": {"type": "integer"}}}),)
+    right = says(Call("erase", {"disk_id": 123}, "e"))
+    assert Agent("call_permit", right, tools=tools).step(request_text).calls == right.calls
