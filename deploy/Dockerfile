@@ -1,8 +1,10 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t papergraft .
 FROM python:3.11-slim-bookworm
 
+# Debian drops a package's old version at each security update, so none is pinned.
+# hadolint ignore=DL3008
 RUN apt-get update \
-    && apt-get install -y --no-install-recommends bubblewrap git openssh-client tini \
+    && apt-get install -y --no-install-recommends bubblewrap git libgomp1 openssh-client tini \
     && rm -rf /var/lib/apt/lists/* \
     && pip install --no-cache-dir uv==0.13.15
 
@@ -16,7 +18,7 @@ RUN uv sync --locked --no-cache --no-dev --no-editable --extra dask
 ARG UID=1000
 RUN useradd --create-home --uid "$UID" papergraft \
     && install -d -o papergraft /home/papergraft/.cache
-USER papergraft
+USER $UID
 WORKDIR /home/papergraft
 ENV PATH=/opt/venv/bin:$PATH \
     PAPERGRAFT_PROJECT=/srv/project \

@@ -12,10 +12,20 @@ permissions:
 
 jobs:
   check:
-    # Ubuntu 24.04 also needs the AppArmor step in docs/concepts/sandbox.md.
-    runs-on: ubuntu-22.04
+    runs-on: ubuntu-24.04
     timeout-minutes: 20
     steps:
+      # With no name, checkout would take this repository, and run the pull request's own Makefile.
+      - name: Require PAPERGRAFT_REPOSITORY
+        env:
+          SOURCE: ${{ vars.PAPERGRAFT_REPOSITORY }}
+        run: |
+          if [ -z "$SOURCE" ] || [ "${SOURCE,,}" = "${GITHUB_REPOSITORY,,}" ]; then
+            echo "Set the variable PAPERGRAFT_REPOSITORY to Papergraft's own repository." >&2
+            exit 1
+          fi
+      - name: Allow the namespaces that the sandbox needs
+        run: sudo sysctl -w kernel.apparmor_restrict_unprivileged_userns=0
       - uses: actions/checkout@v4
         with:
           path: proposal

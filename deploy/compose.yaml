@@ -47,6 +47,7 @@ services:
       - sh
       - -ec
       - |
+        papergraft doctor -C /srv/project --tasks 3 || echo "Sweeps will fail until that is fixed."
         prefect --no-prompt work-pool create papergraft --type process --overwrite
         prefect --no-prompt deploy --all --prefect-file /usr/src/papergraft/deploy/prefect.yaml
         exec prefect worker start --pool papergraft --limit 1

@@ -6,21 +6,33 @@ cd "$(dirname "$0")/.."
 
 need() {
     command -v "$1" >/dev/null && return
-    echo "Installing the system package $2"
+    install_package "$2" ${3:+"$3"}
+}
+
+install_package() {
+    echo "Installing the system package $1"
     [ "$(id -u)" = 0 ] && sudo= || sudo=sudo
     if command -v apt-get >/dev/null; then
-        $sudo apt-get update -qq && $sudo apt-get install -y -qq ${3:-} "$2"
+        $sudo apt-get update -qq && $sudo apt-get install -y -qq "$@"
     elif command -v dnf >/dev/null; then
-        $sudo dnf install -y -q "$2"
+        $sudo dnf install -y -q "$1"
     elif command -v pacman >/dev/null; then
-        $sudo pacman -S --noconfirm "$2"
+        $sudo pacman -S --noconfirm "$1"
     else
-        echo "Install $2 with your package manager, then run this again." >&2
+        echo "Install $1 with your package manager, then run this again." >&2
         exit 1
     fi
 }
 
+if [ "$(uname)" != Linux ]; then
+    echo "make needs Linux. docs/guide/install.md says what works elsewhere." >&2
+    exit 1
+fi
 need git git
+# The local models' server needs OpenMP's library, which slim systems lack.
+if ! PATH="$PATH:/sbin" ldconfig -p | grep -q libgomp.so.1; then
+    if command -v apt-get >/dev/null; then install_package libgomp1; else install_package libgomp; fi
+fi
 need bwrap bubblewrap
 # Debian's Chromium recommends a printing service and a network daemon.
 for extra in "$@"; do need "$extra" "$extra" --no-install-recommends; done

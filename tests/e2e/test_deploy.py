@@ -22,6 +22,7 @@ def test_the_workers_own_commands_register_and_run_a_sweep(project, prefect, tmp
         -1
     ]
     script = script.replace("/usr/src/papergraft", str(REPOSITORY))
+    script = script.replace("/srv/project", str(project))
     script = script.replace("exec ", "prefect deployment run papergraft-sweep/on-demand\n").rstrip()
     env = {**os.environ, **NO_TELEMETRY, **prefect, "PREFECT_HOME": str(tmp_path / "home")}
     env |= {"PATH": f"{PROGRAMS}:{os.environ['PATH']}", "PAPERGRAFT_PROJECT": str(project)}
@@ -29,6 +30,13 @@ def test_the_workers_own_commands_register_and_run_a_sweep(project, prefect, tmp
         ["sh", "-ec", f"{script} --run-once"], cwd=tmp_path, env=env, check=True, timeout=400
     )
     assert "papergraft/sweep-1" in git(project, "branch")
+
+
+@pytest.mark.parametrize(("source", "status"), [("", 1), ("Team/Agent", 1), ("team/papergraft", 0)])
+def test_the_workflow_never_installs_the_pull_request_in_papergrafts_place(source, status):
+    steps = yaml.safe_load((DEPLOY / "check-modules.yml").read_text())["jobs"]["check"]["steps"]
+    env = {**os.environ, "SOURCE": source, "GITHUB_REPOSITORY": "team/agent"}
+    assert subprocess.run(["bash", "-ec", steps[0]["run"]], env=env).returncode == status
 
 
 @pytest.mark.slow

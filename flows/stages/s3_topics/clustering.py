@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-_UNUSED = {"torch", "transformers", "sentence_transformers", "umap"}
+_UNUSED = {"hdbscan", "torch", "transformers", "sentence_transformers", "umap"}
 # Words that every abstract here has, and that so name no topic.
 _FILLER = """
     abstract achieves across address agent agentic agents approach approaches based benchmark
