@@ -41,6 +41,11 @@ class Continuity:
     def lost(self) -> bool:
         return bool(self._notes.get("lost"))
 
+    @property
+    def is_watching(self) -> bool:
+        """Whether `forbids` may yet refuse a reply."""
+        return bool(self._notes.get("earlier"))
+
     def forbids(self, calls: Sequence[Call]) -> bool:
         """Whether these repeat an action that the modules never saw. The state is then lost."""
         earlier = self._notes.get("earlier", ())

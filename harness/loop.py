@@ -29,6 +29,10 @@ from papergraft.harness.terms import Terms
 
 # Part of every stored episode's key. Raise it with any change that can alter a request or a reply.
 BEHAVIOUR = 2
+_MISSED_ATTACHMENT = (
+    "The model was not shown a picture or file that the caller sent. Keep every message that has "
+    "`attachments`, and edit it only with `replace`."
+)
 
 Model = Callable[[Json], Json]  # A chat-completion request, to its response.
 
@@ -63,10 +67,24 @@ class Harness:
         if proposal is None or (continuity and continuity.forbids(proposal.calls)):
             loop.calls_left = max(1, loop.calls_left)
             proposal = loop.run(Harness(Bundle()))
-        state = {key: value for key, value in loop.states.items() if value}
-        if continuity:
-            state = continuity.marked(state)
-        return StepResult(loop.sent(proposal), _copied(state), proposal.kind)
+        return StepResult(loop.sent(proposal), loop.next_state(continuity), proposal.kind)
+
+    def final_request(
+        self, request: Json, model: Model, state: Json, profile: Profile
+    ) -> tuple[Json | None, Json]:
+        """For a harness with no tools or workflow module: the step's last call, and the next state.
+
+        The call is None, and nothing has been run, if the loop may have to take its reply back.
+        """
+        loop = _Loop(request, model, _copied(state), profile)
+        continuity = Continuity(loop.states, loop.messages) if self._needs_state else None
+        if continuity and continuity.is_watching:
+            return None, state
+        step = loop.begin(Harness(Bundle()) if continuity and continuity.lost else self)
+        final, _, is_all_shown = loop.encode(step.prompt, step.offer, {})
+        if not is_all_shown:
+            raise HarnessError(_MISSED_ATTACHMENT)
+        return final, loop.next_state(continuity)
 
 
 class _Loop:
@@ -77,7 +95,7 @@ class _Loop:
         self.messages = tuple(map(Message.from_json, request["messages"]))
         self.tools = tuple(map(Tool.from_json, request.get("tools") or ()))
         self.terms, self.originals = Terms.of(request), Originals(self.messages, self.tools)
-        self.calls_left = profile.max_calls
+        self.calls_left, self._dialect = profile.max_calls, DIALECTS[profile.dialect]
         self.written: list[Call] = []  # By the model, or passed on by a module.
         self._offered: set[str] = set()
         self._replies: list[Message] = []  # Those that were asked for on the caller's terms.
@@ -85,9 +103,16 @@ class _Loop:
         # Each reply, and whether the model was shown every attachment for it.
         self._shown_all: list[tuple[Proposal, bool]] = []
 
-    def run(self, harness: Harness) -> Proposal:
+    def begin(self, harness: Harness) -> Step:
         self.harness = harness
-        step = self.prepare(Step(self.request, self.messages, self.tools, self.profile, self))
+        return self.prepare(Step(self.request, self.messages, self.tools, self.profile, self))
+
+    def next_state(self, continuity: Continuity | None) -> Json:
+        state = {key: value for key, value in self.states.items() if value}
+        return _copied(continuity.marked(state) if continuity else state)
+
+    def run(self, harness: Harness) -> Proposal:
+        step = self.begin(harness)
         proposal = harness._workflow.decide(step)
         return harness._tools.act(replace(step, proposal=proposal))
 
@@ -97,10 +122,7 @@ class _Loop:
         if leaked := [call.name for call in proposal.calls if call.name in private]:
             raise HarnessError(f"{leaked[0]} is a module's own tool. Resolve it in `act`.")
         if self._missed_attachments(proposal):
-            raise HarnessError(
-                "The model was not shown a picture or file that the caller sent. Keep every "
-                "message that has `attachments`, and edit it only with `replace`."
-            )
+            raise HarnessError(_MISSED_ATTACHMENT)
         message = self.originals.reply(proposal.message)
         if breach := self.terms.breach_by_module(message, self._replies):
             if proposal.kind == "abstention":
@@ -142,28 +164,32 @@ class _Loop:
             )
         self.calls_left -= 1
 
-    def ask(self, messages: Sequence[Message], offer: Offer, sampling: Json) -> Proposal:
+    def encode(
+        self, messages: Sequence[Message], offer: Offer, sampling: Json
+    ) -> tuple[Json, Offer, bool]:
+        """A model request, the offer in it, and whether it shows all the caller's attachments."""
         self._count()
-        # With no tools, a module is asking a question of its own.
-        on_callers_terms = bool(offer.tools) or not self.tools
         if offer.tools:
             offer = replace(offer, tools=self.terms.with_forced(offer.tools, self.tools))
             offer = replace(offer, tools=tuple(map(self.originals.tool, offer.tools)))
         self._offered.update(tool.name for tool in offer.tools)
         shown = [self.originals.turn(message) for message in without_orphans(messages)]
-        dialect = DIALECTS[self.profile.dialect]
+        parts = [part for message in shown for part in message.attachments]
         # The model and every other field stay the caller's.
-        response = self.model(
-            dialect.encode({**self.request, **sampling}, shown, offer, self.profile)
+        request = self._dialect.encode({**self.request, **sampling}, shown, offer, self.profile)
+        return request, offer, all(part in parts for part in self._attachments)
+
+    def ask(self, messages: Sequence[Message], offer: Offer, sampling: Json) -> Proposal:
+        request, offer, is_all_shown = self.encode(messages, offer, sampling)
+        reply = self._dialect.decode(
+            self.model(request)["choices"][0]["message"], offer, self.terms
         )
-        reply = dialect.decode(response["choices"][0]["message"], offer, self.terms)
         self.originals.add_reply(reply.message)
         self.written += reply.calls
-        if on_callers_terms:
+        # With no tools, a module is asking a question of its own.
+        if offer.tools or not self.tools:
             self._replies.append(reply.message)
-        if self._attachments:
-            parts = [part for message in shown for part in message.attachments]
-            self._shown_all.append((reply, all(part in parts for part in self._attachments)))
+        self._shown_all.append((reply, is_all_shown))
         return reply
 
 

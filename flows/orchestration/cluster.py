@@ -19,9 +19,9 @@ from typing import Any
 from distributed import KilledWorker, Queue, Variable
 from prefect_dask.task_runners import DaskTaskRunner
 
+from papergraft.apis.inner import RequestRefused
 from papergraft.errors import OutageError, PapergraftError
 from papergraft.flows.orchestration.worker import name_of, pack, play_batch
-from papergraft.gateway.hosted import RequestRefused
 from papergraft.harness import Json
 from papergraft.helpers.progress import bar
 from papergraft.helpers.workers import check_deadline

@@ -15,9 +15,9 @@ from typing import Any
 
 from distributed import Queue, Variable, get_client
 
+from papergraft.apis.inner import RequestRefused
 from papergraft.config import Config
 from papergraft.errors import InputError, OutageError, SetupError
-from papergraft.gateway.hosted import RequestRefused
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, Entry, digest
 from papergraft.harness.loop import BEHAVIOUR

@@ -47,7 +47,15 @@ def templates(**options: Any) -> jinja2.Environment:
         **options,
     )
     rows = wording.metric_rows, wording.rate_rows, wording.sided_rows
-    filters = points, arxiv_id, describe, wording.measure, wording.reasons, *rows
+    filters = (
+        points,
+        arxiv_id,
+        describe,
+        wording.first_token,
+        wording.measure,
+        wording.reasons,
+        *rows,
+    )
     environment.filters.update({function.__name__: function for function in filters})
     environment.globals.update(modes=MODES, origins=ORIGINS)
     return environment

@@ -55,6 +55,20 @@ def rate_rows(gate: Verdict) -> Iterator[tuple[str, str, str]]:
             yield label, f"{before:.1%}", f"{after:.1%}"
 
 
+def first_token(decision: "Decision") -> str:
+    """What the new harness costs an agent that streams. Sweeps of 0.1.0 did not measure it."""
+    arms = [arm.usage for arm in (decision.champion, decision.finalist) if arm]
+    if not arms or not all(usage.get("steps") for usage in arms):
+        return ""
+    old, new = ((u["held_seconds"] + u["module_seconds"]) / u["steps"] for u in arms)
+    how = (
+        "Replies stream as they arrive."
+        if arms[1]["live_steps"] == arms[1]["steps"]
+        else "A reply may still be changed, so a stream is held until its step is complete."
+    )
+    return f"the proxy holds it back {old:.2f} → {new:.2f} seconds a step. {how}"
+
+
 def metric_rows(decision: "Decision") -> Iterator[tuple[str, str, str]]:
     """Every other metric that either harness reported, before and after."""
     arms = [arm.metrics for arm in (decision.champion, decision.finalist) if arm]

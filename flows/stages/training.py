@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from papergraft.apis.inner import RequestRefused
 from papergraft.config import Config
 from papergraft.errors import OutageError
-from papergraft.gateway.hosted import RequestRefused
 from papergraft.harness import Json, Message, Offer
 from papergraft.harness.bundle import MAX_CHAIN, Bundle, Entry, digest
 from papergraft.harness.dialects import Text

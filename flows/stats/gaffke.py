@@ -6,11 +6,11 @@ distribution, and the p-value is the chance that the weighted mean is at most th
 differences of -1, 0 and 1 this is the exact sign test.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import brentq
 
 TOLERANCE = 1e-9
 STEP, BLOCK, LAST = 0.04, 32, 30  # Of the integral in `_chance_of_no_gain`.
@@ -49,11 +49,17 @@ class Differences:
             if low == least:
                 return -self.worst
             high, step = low, 2 * step
-        bound = brentq(lambda margin: self.p_value(margin) - alpha, low, high, xtol=1e-8)
-        return round(float(bound), 7)
+        bound = _root(lambda margin: self.p_value(margin) - alpha, low, high, xtol=1e-8)
+        return round(bound, 7)
 
     def upper_bound(self, alpha: float) -> float:
         return -replace(self, totals=-self.totals).lower_bound(alpha)
+
+
+def _root(function: Callable[[float], float], low: float, high: float, **options: float) -> float:
+    from scipy.optimize import brentq  # It takes half a second, which `status` should not pay.
+
+    return float(brentq(function, low, high, **options))
 
 
 def _chance_of_no_gain(values: Vector, counts: Vector) -> float:
@@ -75,7 +81,7 @@ def _chance_of_no_gain(values: Vector, counts: Vector) -> float:
         return float(counts @ (values / (1 + point * values)) + 1 / point)
 
     # The path of integration goes through the saddle point, where the integrand waves least.
-    saddle = brentq(slope, 1e-15, 1 - 1e-15)
+    saddle = _root(slope, 1e-15, 1 - 1e-15)
     width = (counts @ (values / (1 + saddle * values)) ** 2 + saddle**-2) ** -0.5
     chance = 0.0
     for start in np.arange(0, LAST, STEP * BLOCK):

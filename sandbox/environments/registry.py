@@ -29,6 +29,7 @@ class About:
     read_data: Callable[[Sequence[Path]], list[Task]] | None = None  # For [environment] data.
     # A benchmark runs its makers' code in a Python of its own, may start programs, and can export.
     is_benchmark: bool = False
+    simulator_has_tools: bool = False
     steps_setting: str = ""  # The setting, if any, that says how many steps an episode takes.
 
 

@@ -11,7 +11,7 @@ from papergraft.gateway.gateway import Conversation, Gateway
 from papergraft.harness import Json
 from papergraft.helpers.progress import step
 from papergraft.project import Project
-from papergraft.sandbox.episodes.episode import EpisodeRunner
+from papergraft.sandbox.episodes.episode import SLOW_MODEL, EpisodeRunner
 from papergraft.sandbox.episodes.jobs import Attempt, Begin, Job, play_jobs
 from papergraft.sandbox.episodes.keys import Keys
 from papergraft.sandbox.episodes.results import Result
@@ -95,7 +95,7 @@ class _Tally:
                 # An unreadable reply would otherwise come back from the cache on every retry.
                 ledger.forget_cached(k for role in self._runner.helpers for k in talks[role].keys)
                 self._attempts[key] += 1
-                if self._attempts[key] < ATTEMPTS:
+                if self._attempts[key] < ATTEMPTS and not result.error.startswith(SLOW_MODEL):
                     return False
             elif result.error.startswith(TIMED_OUT) and key not in self._late:
                 # The machine may only have been busy. The model's replies are not paid for again.
@@ -119,6 +119,10 @@ class _Tally:
         consulted = [role for role in self._runner.helpers if talks[role].keys]
         for role in consulted:
             usage |= {f"{role}_{name}": amount for name, amount in talks[role].usage().items()}
+        # What a caller of the proxy would wait for, before the first token of each step could pass.
+        held = usage["seconds"] - talks["task"].seconds(report["live_calls"])
+        usage["held_seconds"] = max(0, held) + usage.get("corrector_seconds", 0)
+        usage |= {"steps": report["steps_taken"], "live_steps": len(report["live_calls"])}
         task, key = self._jobs[key].task, self._runner.keys.with_helpers(key, consulted)
         names: Json = {"task": task.id, "group": str(task.group), "twin": task.twin}
         return Result(key=key, usage=usage, **names, **report["outcome"])

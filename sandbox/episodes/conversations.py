@@ -2,18 +2,25 @@
 
 import hashlib
 import json
+import sqlite3
 import threading
-from collections import OrderedDict
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from papergraft.harness import Json, Message
 from papergraft.harness.bundle import digest
 from papergraft.harness.messages import POLICY_ROLES
 
-STATE_BYTES = 128 * 2**20
-ENTRY_BYTES = 300  # A key and its bookkeeping.
+STATE_BYTES = 48 * 2**20  # Containers allow 64 MB of shared memory by default.
 
+_BYTES_USED = (
+    "SELECT (page_count - freelist_count) * page_size "
+    "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+)
+_FORGET_OLDEST = (
+    "DELETE FROM states WHERE rowid IN (SELECT rowid FROM states ORDER BY rowid LIMIT 20)"
+)
 _UNKNOWN = "null"
 
 
@@ -61,40 +68,48 @@ class Place:
 
 
 class States:
-    """Modules' states, by who asks and the history so far, so that a conversation can fork."""
+    """Modules' states, by who asks and the history so far, so that a conversation can fork.
 
-    def __init__(self) -> None:
-        self._states: OrderedDict[str, str] = OrderedDict()
-        self._bytes, self._lock = 0, threading.Lock()
+    Several processes can share them through one `file`. Otherwise they are in memory.
+    """
+
+    def __init__(self, file: Path | None = None) -> None:
+        self._db = sqlite3.connect(file or ":memory:", timeout=30, check_same_thread=False)
+        self._db.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;"
+            "CREATE TABLE IF NOT EXISTS states (key TEXT UNIQUE, state TEXT)"
+        )
+        self._lock = threading.Lock()
 
     def get(self, place: Place) -> Any:
         """What the step before left. None if that is unknown, or has been forgotten."""
         exact, loose = place.keys_before
         with self._lock:
-            return json.loads(self._states.get(exact) or self._states.get(loose, _UNKNOWN))
+            return json.loads(self._find(exact) or self._find(loose) or _UNKNOWN)
 
     def parent(self, place: Place) -> str | None:
         """The id of the step before, if it was taken here with exactly this history."""
         with self._lock:
-            return place.keys_before[0] if place.keys_before[0] in self._states else None
+            return place.keys_before[0] if self._find(place.keys_before[0]) else None
 
     def put(self, place: Place, reply: Json, state: Any) -> str:
         """Returns the id of this step."""
         (exact, loose), written = place.keys_after(reply), json.dumps(state)
-        with self._lock:
+        with self._lock, self._db:
+            self._db.execute("REPLACE INTO states VALUES (?, ?)", (exact, written))
             # Conversations that differ only in their system prompts must not get each other's.
-            agreed = self._states.get(loose, written) == written
-            self._store(loose, written if agreed else _UNKNOWN)
-            self._store(exact, written)
-            while self._bytes > STATE_BYTES:
-                self._bytes -= ENTRY_BYTES + len(self._states.popitem(last=False)[1])
+            agreed = written if self._find(loose) in (None, written) else _UNKNOWN
+            self._db.execute("REPLACE INTO states VALUES (?, ?)", (loose, agreed))
+            while self._db.execute(_BYTES_USED).fetchone()[0] > STATE_BYTES:
+                self._db.execute(_FORGET_OLDEST)
         return exact
 
-    def _store(self, key: str, written: str) -> None:
-        if key in self._states:
-            self._bytes -= ENTRY_BYTES + len(self._states.pop(key))
-        self._states[key] = written
-        self._bytes += ENTRY_BYTES + len(written)
+    def close(self) -> None:
+        self._db.close()
+
+    def _find(self, key: str) -> str | None:
+        row = self._db.execute("SELECT state FROM states WHERE key = ?", (key,)).fetchone()
+        return row and str(row[0])
 
 
 class Timeline:
@@ -109,7 +124,7 @@ class Timeline:
     def transcript(self) -> Json:
         return {"messages": self._messages, "tools": list(self._tools.values())}
 
-    def asked(self, request: Json) -> None:
+    def add(self, request: Json, response: Json) -> None:
         messages = request["messages"]
         start = answered(messages)
         continued = bool(start) and fingerprint(messages[start - 1]) in self._replies
@@ -123,8 +138,7 @@ class Timeline:
             elif position >= start or not (continued or examples or self._replies):
                 self._messages.append(message)
         self._tools |= {tool["function"]["name"]: tool for tool in request.get("tools") or ()}
-
-    def replied(self, message: Json) -> None:
-        if all("function" in call for call in message.get("tool_calls") or ()):
-            self._replies.add(fingerprint(message))
-            self._messages.append(message)
+        reply = response["choices"][0]["message"]
+        if all("function" in call for call in reply.get("tool_calls") or ()):
+            self._replies.add(fingerprint(reply))
+            self._messages.append(reply)

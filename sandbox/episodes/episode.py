@@ -7,17 +7,18 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from papergraft.apis import Api
+from papergraft.apis.inner import Notes, RequestRefused
 from papergraft.config import ENVIRONMENT_ROLES, Role
 from papergraft.errors import InputError
-from papergraft.gateway.hosted import RequestRefused
+from papergraft.gateway.blame import TOO_SLOW
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle
 from papergraft.helpers.masking import masked
 from papergraft.project import Project
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.episodes.conversations import Place, States, Timeline, fingerprint
-from papergraft.sandbox.episodes.traffic import Traffic, through
-from papergraft.sandbox.guests import wire
+from papergraft.sandbox.episodes.traffic import InProcess, Traffic, can_stream, through
 from papergraft.sandbox.hosts.agent import ADVICE, AgentProcess
 from papergraft.sandbox.hosts.cell import Cells
 from papergraft.sandbox.hosts.environment import (
@@ -54,6 +55,7 @@ def reach(fork: Fork, transcript: Json, call: Callable[..., Any]) -> None:
     messages[:] = fork.history
 
 
+SLOW_MODEL = "the model was too slow"
 SHORTEST_SECRET = 6  # A shorter value, such as 1 or true, would be found in any text.
 
 
@@ -74,6 +76,19 @@ class EpisodeState:
     out_of_steps: bool = False
     record: Any = None
     snapshots: Json = field(default_factory=dict)  # By the number of messages so far.
+    task_calls: int = 0
+    steps_taken: int = 0
+    live_calls: list[int] = field(default_factory=list)  # Those that the proxy could stream.
+
+    def ask_task_model(self, request: Json) -> Json:
+        response = self.models["task"](request)
+        self.task_calls += 1
+        return response
+
+    def count_step(self, is_live: bool) -> None:
+        self.steps_taken += 1
+        if is_live and self.task_calls:
+            self.live_calls.append(self.task_calls - 1)
 
 
 class EpisodeRunner:
@@ -83,6 +98,7 @@ class EpisodeRunner:
         self.profile = project.config.profile
         self._command = AgentProcess(project, agent) if agent else None
         self._traffic = Traffic(self._model, self.profile)
+        self._takes_no_schema: set[Role] = set()
 
     def files(self) -> dict[str, Path]:
         """The project's files that episodes read."""
@@ -111,6 +127,12 @@ class EpisodeRunner:
         except RequestRefused as refusal:
             error = f"the model refused: {refusal}"
             episode.outcome = {"status": "crashed", "reward": 0, "error": error}
+            if refusal.code == TOO_SLOW:  # The provider may only have been busy.
+                episode.outcome = {
+                    "status": "unscored",
+                    "reward": None,
+                    "error": f"{SLOW_MODEL}: {refusal}",
+                }
         except EnvironmentFault as fault:
             episode.outcome = {"status": "unscored", "reward": None, "error": str(fault)}
         for name in episode.outcome.keys() & {"error", "reason"}:
@@ -146,7 +168,7 @@ class EpisodeRunner:
 
     def _routed(self, episode: EpisodeState) -> Model:
         config = self.project.config.models.corrector
-        return routed(episode.models["task"], episode.models.get("corrector"), config)
+        return routed(episode.ask_task_model, episode.models.get("corrector"), config)
 
     def _converse(self, episode: EpisodeState, agent: SandboxedHarness, call: Any) -> None:
         request = {"model": self._model.name, **self._model.request}
@@ -157,7 +179,10 @@ class EpisodeRunner:
             forced = fork.message
             taken = sum(m["role"] == "assistant" for m in fork.history[opened:])
         for _ in range(episode.steps - taken):
-            message, forced = forced or agent.step({**request, **episode.transcript}, model), None
+            message = forced or agent.step({**request, **episode.transcript}, model)
+            if not forced:
+                episode.count_step(can_stream(episode.harness, self.profile, episode.transcript))
+            forced = None
             episode.transcript["messages"].append(message)
             episode.module_seconds = agent.seconds
             if not (replies := call("respond", message)):
@@ -171,10 +196,13 @@ class EpisodeRunner:
         agent = self._start(episode, stack) if episode.harness.entries else None
         timeline, states, steps = Timeline(task), States(), 0
 
-        def step(request: Json) -> Json:
+        def step(request: Json, model: Model) -> Json:
             if not traffic.is_step(request):
-                return model(request)
-            timeline.asked(request)
+                response = model(request)
+                episode.count_step(is_live=True)
+                if Notes.of(request).unseen and request["model"] == self._model.name:
+                    timeline.add(request, response)  # The grader must still see these calls.
+                return response
             if agent:
                 place = Place("", request["messages"])
                 state = states.get(place)
@@ -183,24 +211,30 @@ class EpisodeRunner:
                 response = through(agent, request, model)
                 states.put(place, response["choices"][0]["message"], agent.state)
                 episode.module_seconds = agent.seconds
+            elif traffic.needs_loop(request):
+                response = through(InProcess(Bundle(), self.profile), request, model)
             else:
-                response = traffic.plainly(request, model)
-            timeline.replied(response["choices"][0]["message"])
+                response = model(request)
+            episode.count_step(can_stream(episode.harness, self.profile, request))
+            timeline.add(request, response)
             return response
 
-        def serve(body: Any) -> tuple[int, Json] | None:
+        def serve(api: Api, body: Any, headers: Json) -> tuple[int, Json] | None:
             nonlocal steps, agent
             if (steps := steps + 1) > episode.steps:
                 episode.out_of_steps = True
                 return None
             try:
-                return 200, step(traffic.request(body))
+                asked = traffic.read(api, body, headers)
+                return 200, api.write_response(step(asked.request, asked.sent_to(model)), body)
             except RequestRefused as refusal:
+                if refusal.code == TOO_SLOW:
+                    raise
                 if agent:  # Its sandbox is still waiting for the model.
                     stack.close()
                     agent = self._start(episode, stack)
                 # The agent may know what to do, such as shorten its history.
-                return wire.error(400, str(refusal), refusal.code)
+                return 400, api.error(400, str(refusal), refusal.code)
 
         try:
             run = command.run(task, traffic.names, serve, episode.environment.stop)
@@ -211,6 +245,7 @@ class EpisodeRunner:
                 raise EnvironmentFault(f"before any model call, {fault}\n{ADVICE}") from None
             raise
         finally:
+            states.close()
             episode.transcript = timeline.transcript
         return {**run, "messages": episode.transcript["messages"]}
 
@@ -225,9 +260,12 @@ class EpisodeRunner:
         if role == "judge":
             request["messages"] = masked(request["messages"], long_numbers=False)
         try:
-            if "format" in body:
-                with suppress(RequestRefused):  # Not every server takes a schema.
-                    return episode.models[role]({"response_format": body["format"], **request})
-            return episode.models[role](request)
+            if "format" not in body or role in self._takes_no_schema:
+                return episode.models[role](request)
+            with suppress(RequestRefused):  # Not every server takes a schema.
+                return episode.models[role]({"response_format": body["format"], **request})
+            response = episode.models[role](request)
+            self._takes_no_schema.add(role)
+            return response
         except RequestRefused as refusal:
             raise EnvironmentFault(f"the {role} model refused: {refusal}") from None

@@ -14,7 +14,16 @@ from papergraft.sandbox.episodes.episode import EpisodeRunner, EpisodeState, For
 from papergraft.sandbox.hosts.environment import EnvironmentProcess, borrowed_environment
 from papergraft.sandbox.hosts.harness import Model
 
-_REPORTED = ("outcome", "transcript", "module_seconds", "state_misses", "record", "snapshots")
+_REPORTED = (
+    "outcome",
+    "transcript",
+    "module_seconds",
+    "state_misses",
+    "record",
+    "snapshots",
+    "steps_taken",
+    "live_calls",
+)
 
 
 @dataclass(frozen=True)

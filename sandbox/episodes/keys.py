@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from itertools import combinations
+from typing import TYPE_CHECKING
 
 from papergraft.config import Role
-from papergraft.gateway.gateway import Gateway
 from papergraft.harness.bundle import digest
 from papergraft.harness.loop import BEHAVIOUR as LOOP_BEHAVIOUR
 from papergraft.project import Project
@@ -15,12 +15,15 @@ from papergraft.sandbox.hosts.environment import environment_files, own_python, 
 from papergraft.sandbox.isolation import access
 from papergraft.sandbox.isolation.spec import site_folders
 
+if TYPE_CHECKING:
+    from papergraft.gateway.gateway import Gateway
+
 # Raise this when a change to the built-in environments or graders can change a result.
-ENVIRONMENT_BEHAVIOUR = 1
+ENVIRONMENT_BEHAVIOUR = 2
 
 
 class Keys:
-    def __init__(self, project: Project, gateway: Gateway, helpers: Sequence[Role]) -> None:
+    def __init__(self, project: Project, gateway: "Gateway", helpers: Sequence[Role]) -> None:
         self.setting = digest([LOOP_BEHAVIOUR, setup_identity(project), gateway.identity("task")])
         self._helpers = {role: gateway.identity(role) for role in helpers}
 

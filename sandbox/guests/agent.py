@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from papergraft import apis
 from papergraft.harness import Json
-from papergraft.sandbox.guests import Ask, bridge, wire
+from papergraft.sandbox.guests import Ask, bridge
 
 ANSWER_BYTES = 2**20
 FILE_BYTES = 32 * 2**20
@@ -20,21 +21,16 @@ class Guest:
         self._ask = ask
 
     def run(self, job: Json) -> Json:
-        models = wire.model_list(job["models"])
-        routes: dict[str, bridge.Route] = {
-            wire.COMPLETIONS: self._complete,
-            wire.MODELS: lambda _: (200, models),
-        }
-        base = bridge.serve(routes, job["token"]) + "/v1"
-        filled = {"{base_url}": base, "{token}": job["token"]}
+        address = bridge.serve(bridge.model_routes(self._answer, job["models"]), job["token"])
+        filled = {"{base_url}": f"{address}/v1", "{token}": job["token"]}
         env = {
             "HOME": "/tmp",
             "LANG": "C.UTF-8",
             "no_proxy": "127.0.0.1",
+            # Its traces would go to OpenAI, with a key that is good only here.
+            "OPENAI_AGENTS_DISABLE_TRACING": "1",
             **{name: filled.get(value, value) for name, value in job["env"].items()},
-            "OPENAI_BASE_URL": base,
-            "OPENAI_API_BASE": base,
-            "OPENAI_API_KEY": job["token"],
+            **apis.client_variables(address, job["token"]),
         }
         filled["{input}"] = job["input"]
         command = [filled.get(word, word) for word in job["command"]]
@@ -54,10 +50,10 @@ class Guest:
                 "files": _written(Path(job["folder"])),
             }
 
-    def _complete(self, request: Any) -> tuple[int, Any]:
-        if (reply := self._ask("step", request)) is None:
+    def _answer(self, api: apis.Api, body: Any, headers: Json) -> tuple[int, Any]:
+        if (reply := self._ask("step", [api.NAME, body, headers])) is None:
             self._process.kill()
-            return wire.error(400, "The episode has used all its steps.")
+            return 400, api.error(400, "The episode has used all its steps.")
         return reply[0], reply[1]
 
 

@@ -4,15 +4,20 @@ import hmac
 import json
 import threading
 from collections.abc import Callable, Mapping
+from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from socketserver import TCPServer, ThreadingMixIn
 from typing import Any
 
-from papergraft.sandbox.guests import wire
+from papergraft import apis
+from papergraft.apis.inner import VERSION_HEADERS
+from papergraft.apis.writing_streams import encoded
+from papergraft.harness import Json
 
 MAX_BYTES = 12 * 2**20
 
-Route = Callable[[Any], tuple[int, Any]]  # A JSON body, to a status and a JSON body.
+# A JSON body and the headers that give its API's version, to a status and a JSON body.
+Route = Callable[[Any, Json], tuple[int, Any]]
 
 turn = threading.Lock()  # Requests take turns, as the host has one channel.
 
@@ -23,25 +28,37 @@ class _Server(ThreadingMixIn, HTTPServer):
     server_bind = TCPServer.server_bind  # HTTPServer's own would look our name up.
 
 
+def model_routes(
+    answer: Callable[[apis.Api, Any, Json], tuple[int, Any]], names: list[str]
+) -> dict[str, Route]:
+    """The three APIs, and the list of models."""
+    routes: dict[str, Route] = {path: partial(answer, api) for path, api in apis.ROUTES.items()}
+    return {**routes, apis.MODELS: lambda *_: (200, apis.model_list(names))}
+
+
 def serve(routes: Mapping[str, Route], token: str | None = None) -> str:
     """Start serving, and return the address."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
+            path = self.path.partition("?")[0].rstrip("/")
+            api, request = apis.ROUTES.get(path), None
+            error = (api or apis.APIS["chat"]).error
             try:
                 request = json.loads(self._body() or "null", parse_constant=int)
             except (ValueError, RecursionError):
-                self._reply(None, *wire.error(400, f"Send JSON of up to {MAX_BYTES >> 20} MB."))
-                return
-            path, shown = self.path.partition("?")[0], self.headers.get("Authorization", "")
-            if token and not hmac.compare_digest(shown.encode(), f"Bearer {token}".encode()):
-                self._reply(request, *wire.error(401, "Send OPENAI_API_KEY as the key."))
-            elif path not in routes:
-                self._reply(request, *wire.unsupported(path))
+                status, body = 400, error(400, f"Send JSON of up to {MAX_BYTES >> 20} MB.")
             else:
-                with turn:
-                    answer = routes[path](request)
-                self._reply(request, *answer)
+                keys = [key.encode() for key in apis.keys_in(self.headers.get)]
+                if token and not any(hmac.compare_digest(key, token.encode()) for key in keys):
+                    status, body = 401, error(401, "Send OPENAI_API_KEY or ANTHROPIC_API_KEY.")
+                elif path not in routes:
+                    status, body = 404, apis.unknown_route(path)
+                else:
+                    versions = {name: self.headers[name] for name in VERSION_HEADERS}
+                    with turn:
+                        status, body = routes[path](request, versions)
+            self._reply(status, *encoded(api, request, status, body))
 
         do_GET = do_POST
 
@@ -54,8 +71,7 @@ def serve(routes: Mapping[str, Route], token: str | None = None) -> str:
             self.rfile.readline(2)
             return bytes(body)
 
-        def _reply(self, request: Any, status: int, body: Any) -> None:
-            kind, data = wire.encoded(request, status, body)
+        def _reply(self, status: int, kind: str, data: bytes) -> None:
             self.send_response(status)
             self.send_header("Content-Type", kind)
             self.send_header("Content-Length", str(len(data)))

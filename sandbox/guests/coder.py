@@ -7,8 +7,10 @@ import sys
 from pathlib import Path
 from typing import Any
 
+from papergraft import apis
+from papergraft.apis.inner import MALFORMED, Notes
 from papergraft.harness import Json
-from papergraft.sandbox.guests import Ask, bridge, wire
+from papergraft.sandbox.guests import Ask, bridge
 
 WORK, LOG = Path("/tmp/work"), Path("/tmp/agent.log")
 PROCESSES = 256
@@ -29,34 +31,28 @@ class Guest:
     def run(self, job: Json) -> Json:
         most = min(PROCESSES, resource.getrlimit(resource.RLIMIT_NPROC)[1])
         resource.setrlimit(resource.RLIMIT_NPROC, (most, most))
-        url = bridge.serve(
-            {
-                wire.COMPLETIONS: self._complete,
-                wire.MODELS: lambda _: (200, wire.model_list(["coder"])),
-                "/check": lambda source: (200, self._ask("check", source)),
-            }
-        )
+        routes = bridge.model_routes(self._answer, ["coder"])
+        routes["/check"] = lambda source, _: (200, self._ask("check", source))
+        url = bridge.serve(routes)
         WORK.mkdir()
         module = WORK / "module.py"
         module.write_text(job["source"])
         (WORK / "TASK.md").write_text(job["task"])
         (WORK / "check").write_text(_CHECK.format(python=sys.executable, work=WORK, url=url))
         (WORK / "check").chmod(0o755)
-        self._run(job, f"{url}/v1")
+        self._run(job, url)
         said = LOG.read_text(errors="replace").strip()[-600:]
         source = module.read_text(errors="replace")[: 2**20] if module.is_file() else ""
         return {"source": source, "ending": self._ending + (f": {said}" if said else "")}
 
-    def _run(self, job: Json, base: str) -> None:
+    def _run(self, job: Json, address: str) -> None:
         def filled(text: str) -> str:
-            return text.replace("{base_url}", base).replace("{task}", job["task"])
+            return text.replace("{base_url}", f"{address}/v1").replace("{task}", job["task"])
 
         env = {
             **os.environ,
             "PATH": f"{os.path.dirname(sys.executable)}:/usr/local/bin:/usr/bin:/bin",
-            "OPENAI_BASE_URL": base,
-            "OPENAI_API_BASE": base,
-            "OPENAI_API_KEY": "none",
+            **apis.client_variables(address, "none"),
             **{name: filled(value) for name, value in job["env"].items()},
         }
         command = list(map(filled, job["command"]))
@@ -75,10 +71,18 @@ class Guest:
         if self._process:
             self._process.kill()
 
-    def _complete(self, request: Any) -> tuple[int, Any]:
+    def _answer(self, api: apis.Api, body: Any, headers: Json) -> tuple[int, Any]:
+        try:
+            request = api.read_request(body)
+        except MALFORMED:
+            return 400, api.error(400, f"That is not a request of the {api.NAME} API.")
+        if (notes := Notes.of(request)).unseen:
+            return 400, api.error(
+                400, f"A coding agent may not use this: {', '.join(notes.needs)}."
+            )
         answer = self._ask("model", request)
         if "response" in answer:
-            return 200, answer["response"]
+            return 200, api.write_response(answer["response"], body)
         if "over" in answer:
             self._end(answer["over"])
-        return wire.error(400, answer.get("refusal") or answer["over"])
+        return 400, api.error(400, answer.get("refusal") or answer["over"])

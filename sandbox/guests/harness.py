@@ -25,6 +25,11 @@ class Guest:
         result = self._harness.step(body["request"], self._model, body["state"], self._profile)
         return {"message": result.message, "state": result.state}
 
+    def final_request(self, body: Json) -> Any:
+        return self._harness.final_request(
+            body["request"], self._model, body["state"], self._profile
+        )
+
     def _model(self, request: Json) -> Json:
         return dict(self._ask("model", request))
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import Base64Bytes, ValidationError
 
+from papergraft.apis import APIS, Api
 from papergraft.config import AgentCommand, Record
 from papergraft.errors import InputError
 from papergraft.harness import Json
@@ -21,8 +22,8 @@ from papergraft.sandbox.isolation.spec import SandboxSpec
 
 ADVICE = "It sees only the files in its command, and those in [agent] files and mounts."
 
-# A request's body, to a status and a body. None ends the agent.
-Serve = Callable[[Any], tuple[int, Json] | None]
+# A request's API, body and headers, to a status and a body. None ends the agent.
+Serve = Callable[[Api, Any, Json], tuple[int, Json] | None]
 
 
 class _Run(Record):
@@ -74,8 +75,20 @@ class AgentProcess:
     def run(self, task: str, models: list[str], serve: Serve, stop: threading.Event) -> Json:
         """Its exit `status`, `answer`, `errors` and `files`. Raises GuestFault."""
         job = {**self._job, "input": task, "models": models, "token": secrets.token_urlsafe()}
+
+        def step(sent: Any) -> tuple[int, Json] | None:
+            match sent:
+                case [str(name), body, dict(headers)] if name in APIS:
+                    readable = {
+                        k: v
+                        for k, v in headers.items()
+                        if isinstance(v, str) and v.isascii() and v.isprintable()
+                    }
+                    return serve(APIS[name], body, readable)
+            raise GuestFault("it sent a malformed request")
+
         with Sandbox(self._spec, stop) as box:
-            run = box.call("run", job, self._config.seconds, {"step": serve})
+            run = box.call("run", job, self._config.seconds, {"step": step})
         try:
             paths = list(map(PurePosixPath, _Run.model_validate(run).files))
         except ValidationError:

@@ -4,13 +4,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from papergraft.apis.inner import LIMITS, RequestRefused
 from papergraft.errors import InputError
-from papergraft.gateway.hosted import LIMITS, RequestRefused
 from papergraft.gateway.writer import Writer
 from papergraft.harness import Json, Profile
 from papergraft.harness.bundle import digest
 from papergraft.project import Project
-from papergraft.sandbox.hosts.harness import permitted
+from papergraft.sandbox.hosts.harness import Known, permitted
 from papergraft.sandbox.isolation.access import declared_mounts
 from papergraft.sandbox.isolation.process import GuestFault, Sandbox
 from papergraft.sandbox.isolation.spec import SandboxSpec
@@ -43,6 +43,7 @@ class CodingAgent:
         assert config and coding
         mounts, hidden = agent_mounts(self._project), (self._project.root,)
         spec = SandboxSpec("coder", config.memory_mb, programs=True, mounts=mounts, hidden=hidden)
+        known = Known({"messages": []})
         body = {**job, **config.model_dump(include={"command", "env", "seconds"})}
         with self._writer.conversation(digest(job)) as conversation, Sandbox(spec) as box:
 
@@ -51,7 +52,10 @@ class CodingAgent:
                 if self._calls > MAX_CALLS or not self._budget():
                     return {"over": "it used up its budget"}
                 try:
-                    return {"response": conversation.complete(_safe(request) | coding.request)}
+                    known.remove_others(safe := _safe(request))
+                    response = conversation.complete(safe | coding.request)
+                    known.add({"messages": [response["choices"][0]["message"]]})
+                    return {"response": response}
                 except (GuestFault, RequestRefused) as refusal:
                     return {"refusal": str(refusal)}
 
@@ -65,7 +69,7 @@ class CodingAgent:
         if not self._calls:
             raise InputError(
                 f"The coding agent never called its model: {ending}\nCheck command, mounts and env "
-                "in [implement.agent]. It must use chat completions at OPENAI_BASE_URL."
+                "in [implement.agent]. It must read OPENAI_BASE_URL or ANTHROPIC_BASE_URL."
             )
         return {"source": source, "problem": f"the agent left no module.py, and {ending}"}
 

@@ -1,13 +1,12 @@
 """Sentence embeddings, computed in sandboxes and cached in the ledger."""
 
-import os
 from collections.abc import Sequence
 from functools import partial
 
 from papergraft.errors import SetupError
 from papergraft.harness.bundle import digest
 from papergraft.helpers.downloads import fetch
-from papergraft.helpers.workers import work_through
+from papergraft.helpers.workers import CORES, work_through
 from papergraft.ledger import Ledger
 from papergraft.sandbox.isolation.process import GuestFault, Sandbox
 from papergraft.sandbox.isolation.spec import SandboxSpec
@@ -35,7 +34,7 @@ def embed(texts: Sequence[str], ledger: Ledger) -> list[list[float]]:
         def store(box: Sandbox, text: str) -> None:
             ledger.add_cached(keys[text], box.call("embed", text, SECONDS))
 
-        count = min(len(os.sched_getaffinity(0)), 4, 1 + len(missing) // 50)
+        count = min(CORES, 4, 1 + len(missing) // 50)
         try:
             work_through("Embedding", missing, partial(Sandbox, spec), store, count)
         except GuestFault as fault:

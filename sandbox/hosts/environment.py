@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from papergraft.apis.inner import LIMITS
 from papergraft.errors import InputError
-from papergraft.gateway.hosted import LIMITS
 from papergraft.harness import Json
 from papergraft.project import Project
 from papergraft.sandbox.isolation import access

@@ -1,5 +1,6 @@
 """A harness in its own sandbox, seen from outside. Its model calls are limited again here."""
 
+import json
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from papergraft.apis.inner import kept_in
 from papergraft.config import Limits, ModelConfig
 from papergraft.harness import Json, Message, Profile
 from papergraft.harness.bundle import Bundle
@@ -53,22 +55,68 @@ class SandboxedHarness:
 
     def step(self, request: Json, model: Model) -> Json:
         """The next assistant message. Raises GuestFault if the harness misbehaves."""
-        calls = 0
-
-        def guarded(asked: Any) -> Json:
-            nonlocal calls
-            if (calls := calls + 1) > self._profile.max_calls:
-                raise GuestFault(f"it called the model over {self._profile.max_calls} times a step")
-            return model(permitted(asked, request, self._profile))
-
-        body = {"request": request, "state": self.state}
-        done = self._box.call("step", body, self._limits.step_seconds, {"model": guarded})
-        self.seconds += self._box.seconds_used()
-        match done:
+        guard = _Guard(request, model, self._profile)
+        match self._call("step", guard):
             case {"message": {"role": "assistant"} as message, "state": state}:
                 self.state = state
-                return readable(message)
+                reply = readable(message)
+                guard.known.remove_others({"messages": [reply]})
+                return reply
         raise GuestFault("it did not return an assistant message")
+
+    def final_request(self, request: Json, model: Model) -> Json | None:
+        """The step's last call, for us to make. None if the step must be taken as a whole."""
+        guard = _Guard(request, model, self._profile)
+        match self._call("final_request", guard):
+            case [None, _]:
+                return None
+            case [asked, state] if (final := guard.checked(asked)).get("model") != CORRECTOR:
+                self.state = state
+                return final
+        raise GuestFault("it did not return a request for the task model")
+
+    def _call(self, name: str, guard: "_Guard") -> Any:
+        body = {"request": guard.request, "state": self.state}
+        done = self._box.call(name, body, self._limits.step_seconds, {"model": guard.ask})
+        self.seconds += self._box.seconds_used()
+        return done
+
+
+class Known:
+    """What is kept of another API goes back to it unread, so a module may repeat it and no more."""
+
+    def __init__(self, request: Json) -> None:
+        self._values: set[str] = set()
+        self.add(request)
+
+    def add(self, request: Json) -> None:
+        self._values.update(json.dumps(holder[key]) for holder, key in kept_in(request))
+
+    def remove_others(self, request: Json) -> None:
+        for holder, key in kept_in(request):
+            if json.dumps(holder[key]) not in self._values:
+                del holder[key]
+
+
+class _Guard:
+    """The model, for one step."""
+
+    def __init__(self, request: Json, model: Model, profile: Profile) -> None:
+        self.request, self._model, self._profile = request, model, profile
+        self.known, self._calls = Known(request), 0
+
+    def checked(self, asked: Any) -> Json:
+        self._calls += 1
+        if self._calls > self._profile.max_calls:
+            raise GuestFault(f"it called the model over {self._profile.max_calls} times a step")
+        allowed = permitted(asked, self.request, self._profile)
+        self.known.remove_others(allowed)
+        return allowed
+
+    def ask(self, asked: Any) -> Json:
+        response = self._model(self.checked(asked))
+        self.known.add({"messages": [response["choices"][0]["message"]]})
+        return response
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """A stage: a plain function between two records, which runs in a sandbox."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,6 +56,7 @@ class Stage(Generic[In, Out]):
     takes: type[In]
     gives: type[Out]
     services: tuple[Service[Any, Any], ...] = ()
+    runs_anywhere: bool = False  # Where there is no sandbox, it runs in our own process.
 
 
 def run_stage(
@@ -63,6 +65,8 @@ def run_stage(
     spec = SandboxSpec("stage", MEMORY_MB, reviewed=True, message_bytes=256 * 2**20, hidden=hidden)
     body = {"module": stage.run.__module__, "inputs": inputs.model_dump(mode="json")}
     granted = {each.name: services[each.name] for each in stage.services}
+    if stage.runs_anywhere and sys.platform != "linux":
+        return stage.run(inputs, lambda service, request: granted[service](request))
     try:
         with Sandbox(spec) as box:
             return stage.gives.model_validate(box.call("run", body, SECONDS, granted))

@@ -5,6 +5,7 @@ import os
 import selectors
 import socket
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -13,7 +14,7 @@ from functools import cache, partial
 from typing import Any, NoReturn, Self
 
 from papergraft.errors import Interrupted, SetupError
-from papergraft.helpers.workers import check_deadline
+from papergraft.helpers.workers import CORES, check_deadline
 from papergraft.sandbox.isolation.seccomp import seccomp_filter
 from papergraft.sandbox.isolation.spec import REMEDY, SandboxSpec
 
@@ -23,13 +24,22 @@ START_SECONDS = 120
 TIMED_OUT = "it ran for more than"
 
 # Sandboxes that all start at once are all late, and then keep in step. Taking turns spreads them.
-_STARTING = threading.Semaphore(len(os.sched_getaffinity(0)))
+_STARTING = threading.Semaphore(CORES)
 
 Services = Mapping[str, Callable[[Any], Any]]
 
 
 class GuestFault(Exception):
     """The code in a sandbox raised, died, or broke a limit or the protocol."""
+
+
+def require_linux() -> None:
+    if sys.platform != "linux":
+        raise SetupError(
+            "This needs Papergraft's sandbox, which runs only on Linux. Use a Linux virtual "
+            "machine. `audit`, `compare`, `init`, `status`, `report`, `propose` and "
+            "`proxy --no-sandbox` work here."
+        )
 
 
 @cache
@@ -47,6 +57,7 @@ class Sandbox:
         self._deadline = self._allowed = 0.0
 
     def __enter__(self) -> Self:
+        require_linux()
         with _STARTING:
             self._start()
         return self
@@ -81,7 +92,13 @@ class Sandbox:
         except BaseException as error:
             self.__exit__()
             if isinstance(error, GuestFault):
-                raise SetupError(f"The sandbox did not start: {error}\n{REMEDY}") from None
+                is_old = "Unknown option" in str(error)
+                remedy = (
+                    "Install bubblewrap 0.7 or later. Ubuntu 22.04's is older."
+                    if is_old
+                    else REMEDY
+                )
+                raise SetupError(f"The sandbox did not start: {error}\n{remedy}") from None
             raise
 
     def __exit__(self, *_: object) -> None:

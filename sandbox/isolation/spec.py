@@ -110,6 +110,7 @@ class SandboxSpec:
         arguments = [*_system_arguments(self.programs, self.own, self.hidden)]
         # In a checkout some of these are links that lead out of the package.
         parts = [p.name for p in _PACKAGE.iterdir()] if self.reviewed else _FOR_MODULES
+        parts = [*parts, "apis"] if self.programs else parts
         mounts = {f"{CODE}/papergraft/{part}": _PACKAGE / part for part in parts}
         made = {
             **{at: ["--symlink", str(target), at] for at, target in self.links.items()},

@@ -39,6 +39,9 @@ Positive = Annotated[float, Field(gt=0)]
 Seconds = Positive
 Retries = Annotated[int, Field(ge=0, le=20)]
 Address = Annotated[str, Field(pattern=r"^https?://[^\s/]")]
+HeaderName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]+$")]
+HeaderValue = Annotated[str, Field(pattern=r"^[!-~]([ -~]*[!-~])?$")]
+KEY_MARK = "{key}"  # In a header, it stands for the key that `api_key_env` names.
 Command = Annotated[
     list[str],
     Field(min_length=1),
@@ -49,13 +52,16 @@ Command = Annotated[
 class Record(BaseModel):
     """Frozen, validated data."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    # Each sandbox imports many records and uses few, so their validators are built on first use.
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class ModelConfig(Record):
     name: str  # With no base_url: one of LOCAL_MODELS, or the path of a GGUF file.
     base_url: Address | None = None
+    api: Literal["chat", "responses", "messages"] = "chat"
     api_key_env: str | None = None
+    headers: dict[HeaderName, HeaderValue] = {}
     dialect: Literal["native", "text", "code"] | None = None
     grammar: bool | None = None
     context_tokens: Annotated[int, Field(ge=256)] | None = None
@@ -76,8 +82,13 @@ class ModelConfig(Record):
             raise ValueError(
                 f"set base_url, or name a .gguf file or one of {', '.join(LOCAL_MODELS)}"
             )
-        if owned := sorted(self.request.keys() & {"model", "messages", "tools", "stream", "n"}):
+        ours = {"model", "messages", "input", "tools", "stream", "n"}
+        if owned := sorted(self.request.keys() & ours):
             raise ValueError(f"remove {owned[0]} from request, as Papergraft sets it")
+        if not self.api_key_env and any(KEY_MARK in value for value in self.headers.values()):
+            raise ValueError(f"a header has {KEY_MARK}, so set api_key_env")
+        if self.base_url and re.match(r"\w+://[^/?#]*@", self.base_url):
+            raise ValueError("take the password out of base_url, and use api_key_env or headers")
         return self
 
     @property

@@ -2,7 +2,6 @@
 
 import difflib
 import fcntl
-import os
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,6 +15,7 @@ from pydantic import ValidationError
 
 from papergraft.config import BUILTIN, CONFIG, FORMAT, GRADERS, Access, Config, Models, Record
 from papergraft.errors import InputError, PapergraftError
+from papergraft.helpers.workers import CORES
 from papergraft.ledger import Ledger
 
 
@@ -112,7 +112,7 @@ class Project:
     @property
     def workers(self) -> int:
         """Episodes in flight: one per core for a local model, which gets a server for each."""
-        local = min(len(os.sched_getaffinity(0)), 8)
+        local = min(CORES, 8)
         return self.config.workers or (local if self.config.models.task.local else 8)
 
     @contextmanager

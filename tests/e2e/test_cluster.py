@@ -72,7 +72,7 @@ def test_caps_refusals_and_outages_work_as_on_one_machine(project, server, clust
     configure(project, server.url, cluster=cluster)
     server.fault = lambda _: (503, {}, {})
     assert "HTTP 503" in papergraft("evaluate", cwd=project, code=1).stderr
-    server.fault = lambda _: (400, {}, {"error": "too long"})
+    server.fault = lambda _: (400, {}, {"error": "context length exceeded"})
     assert as_json("evaluate", cwd=project, code=1)["crashed"] == 12
 
 

@@ -54,6 +54,7 @@ def test_the_guides_commands_lead_from_nothing_to_a_report(tmp_path, server):
     assert "call_repair" in done.stdout and "papergraft/sweep-1" in git(folder, "branch")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["tools", "environment"])
 def test_each_route_passes_doctor_for_one_call(tmp_path, server, route):
     server.model = lambda _: Message("assistant", calls=(Call("ping", {}, "a"),)).to_json()

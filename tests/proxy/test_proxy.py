@@ -4,7 +4,6 @@ import os
 import re
 import socket
 import threading
-import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -20,6 +19,7 @@ from support.projects import (
     commit_harness,
     descendants,
     eventually,
+    health,
     module,
     papergraft,
     proxying,
@@ -55,11 +55,6 @@ def client(proxy, key=None):
 
 def chat(caller, messages=ASK, **fields):
     return caller.chat.completions.create(model="clerk", messages=messages, **fields)
-
-
-def health(proxy):
-    with urllib.request.urlopen(proxy.url.replace("/v1", "/health")) as reply:
-        return json.load(reply)
 
 
 def connect(proxy):
@@ -149,8 +144,8 @@ def test_bad_requests_get_clear_errors_and_the_proxy_goes_on(project, server):
     with proxying(project) as proxy:
         with pytest.raises(openai.AuthenticationError):
             chat(client(proxy, "wrong"))
-        with pytest.raises(openai.NotFoundError, match="use chat completions"):
-            client(proxy).responses.create(model="clerk", input="Hello.")
+        with pytest.raises(openai.NotFoundError, match="straight to your provider"):
+            client(proxy).embeddings.create(model="clerk", input="Hello.")
         assert post(proxy, None, **{"Content-Length": str(2**30)})[0] == 413
         assert post(proxy, (b" " * 2**20 for _ in range(33)))[0] == 413
         nested = '{"messages": [{"role": "user"}], "x": ' + "[" * 5000 + "]" * 5000 + "}"
@@ -257,6 +252,7 @@ def converse(proxies, first, policies):
     raise AssertionError(f"It never ended: {sent}")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", [library()["decompose"].source, PARTS], ids=["library", "old"])
 def test_no_action_is_repeated_on_another_replica_or_with_a_new_system_prompt(
     project, server, tmp_path, source

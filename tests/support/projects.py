@@ -10,6 +10,7 @@ import sys
 import tempfile
 import textwrap
 import time
+import urllib.request
 from contextlib import chdir, closing, contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 from types import SimpleNamespace
@@ -137,6 +138,11 @@ def proxying(root, *options, env=None):
             print(said := log.read(), file=sys.stderr, end="")
         proxy.log = said
         assert "Traceback" not in said
+
+
+def health(proxy):
+    with urllib.request.urlopen(proxy.url.replace("/v1", "/health")) as reply:
+        return json.load(reply)
 
 
 def with_remote(root):

@@ -101,6 +101,12 @@ def run(inputs: Inputs, ask: Ask) -> Audit:
     return audit.model_copy(update={"diagnoses": diagnoses, "categories": categories, "gaps": gaps})
 
 
+# It only reads text, and is the first thing that a new user tries.
 STAGE = Stage(
-    "audit", run, Inputs, Audit, (TRACE, MASKED_TRACE, RESEARCH, REDACT_WORDS, REDACT_NAMES)
+    "audit",
+    run,
+    Inputs,
+    Audit,
+    (TRACE, MASKED_TRACE, RESEARCH, REDACT_WORDS, REDACT_NAMES),
+    runs_anywhere=True,
 )

@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from papergraft.harness import Call, Json
+from papergraft.harness import Call, Json, Message
 from papergraft.harness.bundle import digest
 from papergraft.sandbox.environments import Mutation, Split, Task, host_calls
 from papergraft.sandbox.environments.certifying import edited
@@ -31,8 +31,11 @@ class Tau2:
             raise ValueError(f"set domain to one of {', '.join(DOMAINS)}")
         if solo and domain != "telecom":
             raise ValueError("only telecom has a solo mode")
+        self._replies: dict[str, Json] = {}
         roles = ("simulator", "judge")
-        url = bridge.serve({f"/{role}/chat/completions": partial(_ask, role) for role in roles})
+        url = bridge.serve(
+            {f"/{role}/chat/completions": partial(self._ask, role) for role in roles}
+        )
         # Some retail tasks have a judge, which takes its address from these variables.
         os.environ.update(OPENAI_BASE_URL=f"{url}/judge", OPENAI_API_BASE=f"{url}/judge")
         os.environ.update(OPENAI_API_KEY="none", LITELLM_LOCAL_MODEL_COST_MAP="True")
@@ -54,6 +57,7 @@ class Tau2:
     def start(self, task: Task, solo: bool = False) -> Any:
         if self._session:
             self._session.end("agent_error")
+        self._replies.clear()
         theirs = self._tasks[task.twin or task.id]
         if "world" in task.data:
             theirs = self._mutations.changed(theirs, task.data["world"])
@@ -75,14 +79,26 @@ class Tau2:
         world, undo = edited(task.data.get("world", self._mutations.UNCHANGED), change)
         return replace(task, data={**task.data, "world": world}), undo
 
+    def _ask(self, role: Any, request: Json, headers: Json) -> tuple[int, Json]:
+        """The benchmark keeps only a turn's text and calls, so its signatures are put back."""
+        turns = [
+            self._replies.get(_turn_key(turn), turn) if turn["role"] == "assistant" else turn
+            for turn in request["messages"]
+        ]
+        response = host_calls.ask_model(role, {**request, "messages": turns})
+        reply = response["choices"][0]["message"]
+        self._replies[_turn_key(reply)] = reply
+        return 200, {"model": role, **response}  # It needs some name.
+
     def export(self, episodes: list[Json], models: Json) -> dict[str, str]:
         return {
             "results.json": self._simulation.results(self._rules, self._tasks, episodes, models)
         }
 
 
-def _ask(role: Any, request: Json) -> tuple[int, Json]:
-    return 200, {"model": role, **host_calls.ask_model(role, request)}  # It needs some name.
+def _turn_key(message: Json) -> str:
+    turn = Message.from_json(message)
+    return repr([call.id for call in turn.calls] or turn.text)
 
 
 def _splits(domain: str, names: list[str], official: dict[str, list[str]]) -> dict[str, Split]:
@@ -97,4 +113,4 @@ def _splits(domain: str, names: list[str], official: dict[str, list[str]]) -> di
     return splits
 
 
-ABOUT = About(Tau2, is_benchmark=True)
+ABOUT = About(Tau2, is_benchmark=True, simulator_has_tools=True)

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tau2.agent.llm_agent import LLMAgent, LLMSoloAgent
+from tau2.config import DEFAULT_LLM_ARGS_USER
 from tau2.data_model import simulation as records
 from tau2.data_model.message import AssistantMessage, ToolCall
 from tau2.evaluator.evaluator import EvaluationType, evaluate_simulation
@@ -57,11 +58,12 @@ class Simulation:
             self._agent, user = LLMSoloAgent(tools=tools, task=task, **given), DummyUser()
         else:
             self._agent = LLMAgent(tools=world.get_tools(), **given)
+            to_bridge = {"api_base": rules.simulator_url, "api_key": "none", "timeout": 86_400}
             user = UserSimulator(
                 tools=theirs,
                 instructions=str(task.user_scenario),
                 llm="openai/simulator",
-                llm_args={"api_base": rules.simulator_url, "api_key": "none", "timeout": 86_400},
+                llm_args={**DEFAULT_LLM_ARGS_USER, **to_bridge},
             )
         self._agent.generate_next_message = self._take_turn
         # It gets no seed, which it would pass to the simulator and so make every trial alike.

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from papergraft.flows.git.status import Publication
 
 TOKEN = "PAPERGRAFT_PROXY_TOKEN"
+_SDK_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_KEY", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY")
 
 
 def serve(
@@ -32,7 +33,9 @@ def serve(
     from papergraft.flows.orchestration import startup
     from papergraft.flows.orchestration.startup import API, NO_TELEMETRY, PASSWORD
     from papergraft.helpers.addresses import is_loopback, listen
+    from papergraft.sandbox.isolation.process import require_linux
 
+    require_linux()
     project, password = open_project(root), os.environ.get(PASSWORD, "")
     joining = bool(os.environ.get(API))
     if not joining and not is_loopback(host) and not password.partition(":")[2]:
@@ -133,7 +136,13 @@ def proxy(
     harness: options.HarnessName = None,
     host: Annotated[str, Option(help="Any but loopback needs a token.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="0 takes a free one.")] = 8642,
-    workers: Annotated[int, Option(min=1, max=1024, help="Requests in flight.")] = 128,
+    workers: Annotated[
+        int, Option(min=1, max=1024, help="Requests in flight, in each process.")
+    ] = 128,
+    processes: Annotated[int, Option(min=1, max=64, help="Processes that share the port.")] = 1,
+    reload_seconds: Annotated[
+        float, Option(min=0, help="How often to look for a new champion. 0 is never.")
+    ] = 30,
     log: Annotated[Path | None, Option(help="Append traces to this file, for audit.")] = None,
     no_sandbox: Annotated[
         bool, Option("--no-sandbox", help="Run modules in this process. Review them first.")
@@ -141,62 +150,55 @@ def proxy(
     root: options.Root = Path(),
     as_json: options.AsJson = False,
 ) -> None:
-    """Serve a harness as an OpenAI-compatible endpoint."""
-    import uvicorn
-
-    from papergraft.config import ModelConfig, Role
+    """Serve a harness to your agent, on OpenAI's and Anthropic's APIs."""
+    from papergraft.apis import client_variables
     from papergraft.flows.candidates import advisories
     from papergraft.flows.operations.evaluate import find_harness
-    from papergraft.gateway.gateway import open_endpoint
+    from papergraft.harness.bundle import Bundle
     from papergraft.helpers.addresses import is_loopback, listen, url_of
-    from papergraft.proxy.server import Server
-    from papergraft.proxy.service import ProxyService
-    from papergraft.proxy.tracelog import TraceLog
-    from papergraft.sandbox.hosts.harness import Model, routed
+    from papergraft.proxy.processes import Listening, Supervisor
+    from papergraft.proxy.service import Setup
     from papergraft.sandbox.isolation.process import GuestFault
 
     project = open_project(root)
-    bundle, listener = find_harness(project, harness), listen(host, port)
-    if advice := advisories.advice(bundle):
-        logging.getLogger(__name__).warning("%s", advice)
+    if processes > 1 and project.config.models.task.local:
+        raise InputError("Each process would start the local model again. Leave out --processes.")
+    warned = {""}
+
+    def find() -> Bundle:
+        found = find_harness(project, harness)
+        if (advice := advisories.advice(found)) not in warned:
+            warned.add(advice)
+            logging.getLogger(__name__).warning("%s", advice)
+        return found
+
+    bundle, listener = find(), listen(host, port)
     host, port = listener.getsockname()[:2]
     tokens = [token for token in map(str.strip, os.environ.get(TOKEN, "").split(",")) if token]
     if not tokens and not is_loopback(host):
         raise InputError(f"To listen on {host}, set {TOKEN} to a secret that callers will send.")
     made_up = None if tokens else secrets.token_urlsafe()
-    # In production, a server that shortens a prompt is the owner's choice, not an outage.
-    model = project.config.models.task.model_copy(update={"check_usage": False})
-    with ExitStack() as stack:
+    setup = Setup.of(project, not no_sandbox, log)
+    try:
+        setup.try_loading(bundle)
+    except GuestFault as fault:
+        raise InputError(f"The harness did not load: {fault}\nFix it, or revert.") from None
 
-        def opened(role: Role, config: ModelConfig) -> Model:
-            return stack.enter_context(closing(open_endpoint(project, role, config))).complete
-
-        helper = project.config.models.corrector
-        both = routed(
-            opened("task", model), opened("corrector", helper) if helper else None, helper
-        )
-        traces = TraceLog(log) if log else None
-        service = ProxyService(project, bundle, both, not no_sandbox, traces)
-        try:
-            server = Server(service, tokens or [str(made_up)], workers)
-        except GuestFault as fault:
-            raise InputError(f"The harness did not load: {fault}\nFix it, or revert.") from None
-        url = f"{url_of(host, port)}/v1"
-        modules = [entry.card.name for entry in bundle.entries]
+    def ready() -> None:
+        address, modules = url_of(host, port), [entry.card.name for entry in bundle.entries]
+        variables = client_variables(address, made_up or f"${TOKEN}")
         lines = [
             f"Serving harness {bundle.id[:12]}: {', '.join(modules) or 'the baseline'}",
-            "Point your agent at it. Ctrl-C stops it.",
-            f"  export OPENAI_BASE_URL={url}",
-            f"  export OPENAI_API_KEY={made_up or '$' + TOKEN}",
+            "Point your agent at it, with the pair that its SDK reads. Ctrl-C stops it.",
+            *(f"  export {name}={variables[name]}" for name in _SDK_VARIABLES),
         ]
-        show(
-            {"url": url, "token": made_up, "harness": bundle.id, "modules": modules}, lines, as_json
-        )
+        data = {"url": f"{address}/v1", "token": made_up, "harness": bundle.id, "modules": modules}
+        show(data, lines, as_json)
         sys.stdout.flush()
-        config = uvicorn.Config(
-            server.app, lifespan="off", ws="none", log_level="error", timeout_keep_alive=75
-        )
-        uvicorn.Server(config).run([listener])
+
+    listening = Listening(listener, tokens or [str(made_up)], processes, workers)
+    # A folder may be half written, so a harness that was named is reloaded only on SIGHUP.
+    Supervisor(setup, listening, bundle).run(find, 0 if harness else reload_seconds, ready)
 
 
 def require_published(publication: Publication | None) -> None:

@@ -188,7 +188,6 @@ def report(
 ) -> None:
     """Print a finished sweep's report, in Markdown."""
     from papergraft.flows.report.markdown import render
-    from papergraft.flows.report.page import render_page
     from papergraft.flows.sweep.results import read_result, summary
 
     ledger = open_project(root).ledger
@@ -203,6 +202,8 @@ def report(
     result = read_result(ledger, rows[-1])
     text = render(result, local=True)
     if html:
+        from papergraft.flows.report.page import render_page
+
         html.write_text(render_page(ledger, result), "utf-8", errors="replace")
     if as_json:
         print(json.dumps({**summary(ledger, rows[-1]), "markdown": text}))

@@ -4,18 +4,24 @@ import os
 import threading
 import time
 from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
 from papergraft.config import EPISODE_ROLES, ModelConfig, Role
 from papergraft.errors import InputError
-from papergraft.gateway.hosted import HostedModel
+from papergraft.gateway.blame import Blame
+from papergraft.gateway.hosted import Bill, Exchange, HostedModel
 from papergraft.gateway.local import LocalModel
 from papergraft.gateway.meter import Meter, charged
 from papergraft.gateway.versions import Versions
 from papergraft.harness import Json
 from papergraft.harness.bundle import digest
+from papergraft.helpers.workers import CORES
+from papergraft.ledger import Spend
 from papergraft.project import Project
 
 
@@ -37,6 +43,7 @@ class Gateway:
         self._lock = threading.Lock()
         self._in_flight: WeakValueDictionary[str, Any] = WeakValueDictionary()
         self._endpoints: dict[Role, HostedModel | LocalModel] = {}
+        self._blames: dict[Role, Blame[Reply]] = {}
         self._versions = Versions(project.ledger, sweep, self.uncached)
         self.meter = Meter(project.config.budget, project.ledger, sweep)
         self.stage = ""  # What spend is booked to.
@@ -75,20 +82,32 @@ class Gateway:
                 return Reply(**cached)
             if self.config(role).local:
                 request = {"seed": int(key[:7], 16), **request}
-            reply = self.uncached(role, request)
+            send = self._blame(role).send if role in EPISODE_ROLES else partial(self.uncached, role)
+            reply = send(request)
             self._ledger.add_cached(key, vars(reply))
             return reply
 
     def uncached(self, role: Role, request: Json) -> Reply:
         config, endpoint = self.config(role), self._endpoint(role)
-        with self.meter.call(config, request) as settle:
-            started = time.monotonic()
-            response = endpoint.complete(request)
-            settle(spend := charged(config, response.get("usage") or {}))
-            self._ledger.add_spend(self._sweep, self.stage, role, spend)
+        tries: list[tuple[Spend, float]] = []  # Each that was billed, and its seconds.
+
+        @contextmanager
+        def metered(body: Json) -> Iterator[Bill]:
+            with self.meter.call(config, body) as settle:
+                started = time.monotonic()
+
+                def bill(usage: Json) -> None:
+                    settle(usage)
+                    tries.append((charged(config, usage), time.monotonic() - started))
+                    self._ledger.add_spend(self._sweep, self.stage, role, tries[-1][0])
+
+                yield bill
+
+        response = endpoint.complete(request, Exchange(metered))
         self._versions.hear(role, response)
+        spend, seconds = tries[-1]
         amounts = spend.input_tokens, spend.output_tokens, spend.cost
-        return Reply(response, *amounts, time.monotonic() - started, spend.cached_tokens)
+        return Reply(response, *amounts, seconds, spend.cached_tokens)
 
     def close(self) -> None:
         for endpoint in self._endpoints.values():
@@ -100,6 +119,14 @@ class Gateway:
         if config is None:
             raise InputError(f"No {role} model is set. Add [models.{role}] to papergraft.toml.")
         return config
+
+    def _blame(self, role: Role) -> Blame[Reply]:
+        with self._lock:
+            if role not in self._blames:
+                config = self.config(role)
+                name = f"control/{model_identity(self._project, config)}"
+                self._blames[role] = Blame(partial(self.uncached, role), config, self._ledger, name)
+            return self._blames[role]
 
     def _endpoint(self, role: Role) -> HostedModel | LocalModel:
         with self._lock:
@@ -113,6 +140,7 @@ def model_identity(project: Project, config: ModelConfig) -> str:
     identity = config.model_dump(
         include={"name", "other_names", "base_url", "request", "context_tokens"}
     )
+    identity |= config.model_dump(include={"api", "headers"}, exclude_defaults=True)
     if config.local and (file := project.root / config.name).is_file():
         identity["file"] = [file.stat().st_size, file.stat().st_mtime_ns]
     return digest(identity)
@@ -120,13 +148,17 @@ def model_identity(project: Project, config: ModelConfig) -> str:
 
 def open_endpoint(project: Project, role: Role, config: ModelConfig) -> HostedModel | LocalModel:
     if config.base_url is None:
-        servers = min(project.workers, len(os.sched_getaffinity(0)))
+        servers = min(project.workers, CORES)
         return LocalModel(config, project.root, project.state, servers)
     key = os.environ.get(config.api_key_env or "", "").strip()
     if config.api_key_env and not key:
         raise InputError(
             f"The variable that models.{role}.api_key_env names is not set. "
             "Export it. The setting holds the variable's name, never the key."
+        )
+    if not (key.isascii() and key.isprintable()):
+        raise InputError(
+            f"The key for models.{role} has a character that no key has. Set it again."
         )
     return HostedModel(config, config.base_url, key or None)
 
@@ -152,6 +184,10 @@ class Conversation:
         self._replies.append(self._gateway.reply(self._role, request, key))
         self.keys.append(key)
         return self._replies[-1].response
+
+    def seconds(self, calls: Iterable[int]) -> float:
+        """What the calls at these positions took."""
+        return sum(self._replies[number].seconds for number in calls)
 
     def usage(self) -> dict[str, float]:
         """Shared replies count in full here, though they add nothing to spend."""

@@ -1,6 +1,5 @@
 """llama.cpp servers on loopback, which we start and stop."""
 
-import os
 import queue
 import secrets
 import threading
@@ -8,10 +7,11 @@ from pathlib import Path
 
 from papergraft.config import ModelConfig
 from papergraft.errors import InputError
-from papergraft.gateway.hosted import HostedModel
+from papergraft.gateway.hosted import Exchange, HostedModel
 from papergraft.gateway.weights import local_weights
 from papergraft.harness import Json
 from papergraft.helpers.children import Child
+from papergraft.helpers.workers import CORES
 
 
 class LocalModel:
@@ -28,15 +28,15 @@ class LocalModel:
         self._starting = threading.Lock()
         self._started = False
 
-    def complete(self, request: Json) -> Json:
+    def complete(self, request: Json, exchange: Exchange | None = None) -> Json:
         with self._starting:
             if not self._started:
                 self._start()
-        remote = self._idle.get()
+        server = self._idle.get()
         try:
-            return remote.complete(request)
+            return server.complete(request, exchange)
         finally:
-            self._idle.put(remote)
+            self._idle.put(server)
 
     def _start(self) -> None:
         key = secrets.token_hex()
@@ -44,7 +44,7 @@ class LocalModel:
             "weights": str(self._weights),
             "key": key,
             "context_tokens": self._config.window,
-            "threads": max(1, min(4, len(os.sched_getaffinity(0)) // self._count)),
+            "threads": max(1, min(4, CORES // self._count)),
         }
         self._servers = self._servers or [
             Child("papergraft.gateway.llama_server", settings, self._logs / f"model-{n}.log", {})

@@ -2,21 +2,24 @@
 
 import json
 import math
+import re
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+from papergraft.apis.inner import LIMITS, count
 from papergraft.config import Budget, ModelConfig
 from papergraft.errors import BudgetReached
-from papergraft.gateway.hosted import LIMITS
 from papergraft.harness import Json
 from papergraft.helpers.workers import check_deadline, set_deadline
 from papergraft.ledger import NO_SWEEP, Ledger, Spend
 
 TEMPLATE_TOKENS = 600  # What a server may add to a prompt.
 SAVE_SECONDS = 2
+_STORED = ("previous_response_id", "conversation", "prompt")
+_NOT_TEXT = re.compile(r'"type": "(\w*(image|audio|video|file|document)\w*|item_reference)"')
 
 
 class Amount(NamedTuple):
@@ -28,14 +31,18 @@ class Amount(NamedTuple):
         return Amount(*(ours + times * theirs for ours, theirs in zip(self, other, strict=True)))
 
 
-def worst_case(model: ModelConfig, request: Json) -> Amount:
-    """No token of text is under a byte. A picture, or an unlimited reply, can fill the window."""
-    contents = (message.get("content") for message in request.get("messages", ()))
-    parts = [part for content in contents if isinstance(content, list) for part in content]
-    read = len(json.dumps(request, ensure_ascii=False).encode(errors="replace")) + TEMPLATE_TOKENS
-    read = model.window if any(part.get("type") != "text" for part in parts) else read
-    limits = [n for name in LIMITS if isinstance(n := request.get(name), int) and n > 0]
-    replies = n if isinstance(n := request.get("n"), int) and n > 1 else 1
+def worst_case(model: ModelConfig, body: Json) -> Amount:
+    """For a body of any API. No token of text is under a byte.
+
+    A picture, a stored history, a hosted tool or an unlimited reply can fill the window.
+    """
+    written_out = json.dumps(body, ensure_ascii=False)
+    read = len(written_out.encode(errors="replace")) + TEMPLATE_TOKENS
+    hosted = any(t.get("type") not in (None, "function", "custom") for t in body.get("tools") or ())
+    if hosted or any(map(body.get, _STORED)) or _NOT_TEXT.search(written_out):
+        read = model.window
+    limits = [n for name in LIMITS if isinstance(n := body.get(name), int) and n > 0]
+    replies = n if isinstance(n := body.get("n"), int) and n > 1 else 1
     written = max(limits, default=model.window) * replies
     dearest = max(model.input_price, model.cache_write_price or 0, model.cached_input_price or 0)
     return Amount(read + written, (read * dearest + written * model.output_price) / 1e6)
@@ -53,6 +60,8 @@ class Meter:
             self._unreported, spend = Amount(*ledger.metered(sweep)), ledger.spend(sweep)
             self._used = self._unreported.plus(_amount(spend))
         self._calls, self._reached = 0, ""
+        # By model, the most that a call was billed beyond its worst case, as for hidden reasoning.
+        self._excess: dict[str, Amount] = {}
         self._changed, self._saved = threading.Condition(), time.monotonic()
         self.set_aside(Amount())
 
@@ -76,26 +85,32 @@ class Meter:
             self.set_aside(self._aside)
 
     @contextmanager
-    def call(self, model: ModelConfig, request: Json) -> Iterator[Callable[[Spend], None]]:
-        """Waits for room, or raises BudgetReached. Give what it yields the call's real spend."""
+    def call(self, model: ModelConfig, body: Json) -> Iterator[Callable[[Json], None]]:
+        """Waits for room, or raises BudgetReached. If the call is billed, give this its usage."""
         check_deadline()
         capped = min(self._caps.tokens, self._caps.cost) < math.inf
-        held = worst_case(model, request) if capped else Amount()
-        self._reserve(held)
-        spent: list[Spend] = []
+        worst = worst_case(model, body) if capped else Amount()
+        held = self._reserve(worst, model.name)
+        billed: list[Json] = []
         try:
-            yield spent.append
+            yield billed.append
         finally:
-            unreported = bool(spent) and not spent[0].input_tokens
+            reported = _amount(charged(model, billed[0])) if billed else Amount()
+            # What a reply does not account for is taken to be all that was reserved.
+            is_partial = bool(billed) and not _is_whole(billed[0])
+            unreported = _most(held.plus(reported, -1), Amount()) if is_partial else Amount()
             with self._changed:
                 self._calls -= 1
                 self._flying = self._flying.plus(held, -1) if self._calls else Amount()
-                self._used = self._used.plus(held if unreported else _amount(*spent))
+                self._used = self._used.plus(reported).plus(unreported)
+                self._unreported = self._unreported.plus(unreported)
+                if capped:
+                    excess = self._excess.get(model.name, Amount())
+                    self._excess[model.name] = _most(excess, reported.plus(worst, -1))
                 self._changed.notify_all()
                 if time.monotonic() > self._saved + SAVE_SECONDS:
                     self._save_time()
-            if not unreported:
-                self._store(Amount().plus(held, -1))
+            self._store(unreported.plus(held, -1))
 
     def close(self) -> None:
         if self._caps.seconds < math.inf:
@@ -103,15 +118,19 @@ class Meter:
         with self._changed:
             self._save_time()
 
-    def _reserve(self, need: Amount) -> None:
+    def _reserve(self, worst: Amount, model: str) -> Amount:
         with self._changed:
-            while self._reached or self._over(need.plus(self._flying)):
+            while True:
+                need = worst.plus(self._excess.get(model, Amount()))
+                if not self._reached and not self._over(need.plus(self._flying)):
+                    break
                 if not self._calls:  # Those in flight finish first, so none is left unreported.
                     self._reached = self._reached or self._explain(self._over(need), need)
                     raise BudgetReached(self._reached)
                 self._changed.wait()
             self._store(need)
             self._calls, self._flying = self._calls + 1, self._flying.plus(need)
+            return need
 
     def _over(self, more: Amount) -> str:
         total = self._used.plus(self._aside).plus(more)
@@ -147,24 +166,36 @@ class Meter:
             self._ledger.add_metered(self._sweep, *change)
 
 
-def _amount(spend: Spend | None = None) -> Amount:
-    return Amount(spend.input_tokens + spend.output_tokens, spend.cost) if spend else Amount()
+def _amount(spend: Spend) -> Amount:
+    return Amount(spend.input_tokens + spend.output_tokens, spend.cost)
+
+
+def _most(first: Amount, second: Amount) -> Amount:
+    return Amount(*map(max, first, second))
+
+
+def _is_whole(usage: Json) -> bool:
+    counts = (usage.get(name) for name in ("completion_tokens", "total_tokens"))
+    has_output = any(isinstance(each, int) for each in counts)
+    return has_output and (count(usage, "prompt_tokens") > 0 or count(usage, "total_tokens") > 0)
 
 
 def charged(model: ModelConfig, usage: Json) -> Spend:
     details = usage.get("prompt_tokens_details")
     counts = {**usage, **(details if isinstance(details, dict) else {})}
 
-    def count(*names: str) -> int:
+    def most(*names: str) -> int:
         found: list[Any] = [counts.get(name) for name in names]
         return max([0, *(n for n in found if isinstance(n, int))])
 
     # OpenAI's name, then DeepSeek's or OpenRouter's, then Anthropic's.
-    cached = count("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
-    stored = count("cache_write_tokens", "cache_creation_input_tokens")
-    read, written = count("prompt_tokens"), count("completion_tokens")
+    cached = most("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")
+    stored = most("cache_write_tokens", "cache_creation_input_tokens")
+    read, written = most("prompt_tokens"), most("completion_tokens")
     if cached + stored > read:  # Some gateways leave them out of prompt_tokens.
         read += cached + stored
+    # Gemini and xAI bill reasoning as output, but show it only in the total.
+    written = max(written, most("total_tokens") - read)
     special = [(cached, model.cached_input_price), (stored, model.cache_write_price)]
     cost = read * model.input_price + written * model.output_price
     cost += sum(n * (price - model.input_price) for n, price in special if price is not None)

@@ -8,16 +8,16 @@ import logging
 import threading
 from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 
+from papergraft.apis.inner import RequestRefused
 from papergraft.config import ModelConfig, Role
 from papergraft.errors import OutageError
-from papergraft.gateway.hosted import LIMITS, RequestRefused
-from papergraft.harness import Json, Message
+from papergraft.gateway.blame import ask_one_word
+from papergraft.harness import Json
 from papergraft.ledger import NO_SWEEP, Ledger
 
 log = logging.getLogger(__name__)
-
-PROBE_TOKENS = 16
 
 
 def last_change(ledger: Ledger, identity: str) -> str:
@@ -80,12 +80,7 @@ class Versions:
         names = _known(self._ledger, self._identities[role])["names"]
         if all(name in (model.name, None) and not mark for name, mark in names):
             return
-        limit = next((name for name in LIMITS if name in model.request), "max_tokens")
-        request = {"messages": [Message("user", "Reply with one word.").to_json()]}
         try:
-            try:
-                self._call(role, {**request, **model.request, limit: PROBE_TOKENS})
-            except RequestRefused:  # A model that must reason first may need more room.
-                self._call(role, {**request, **model.request})
+            ask_one_word(partial(self._call, role), model)
         except (OutageError, RequestRefused):
             log.warning("The %s model did not answer, so it is taken to be unchanged.", role)

@@ -1,15 +1,17 @@
 """Whole text replies from the research or coding model."""
 
+import json
 import re
 import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from papergraft.apis.inner import LIMITS, RequestRefused
 from papergraft.config import ModelConfig, Role
 from papergraft.errors import OutageError
+from papergraft.gateway.faults import is_too_long
 from papergraft.gateway.gateway import Conversation, Gateway
-from papergraft.gateway.hosted import LIMITS, RequestRefused
 from papergraft.harness import Json, Message
 from papergraft.harness.bundle import digest
 from papergraft.harness.messages import without_thinking
@@ -17,9 +19,10 @@ from papergraft.helpers.workers import in_parallel
 from papergraft.ledger import Ledger
 
 FIRST_LIMIT, LAST_LIMIT = 16_000, 64_000
+LEAST_LIMIT = 1000  # With less room by our rough count, the server is left to decide.
 IN_FLIGHT = 6
 
-_FILTERED = re.compile(r"content.(filter|policy|management)|safety|flagged", re.I)
+_FILTERED = re.compile(r"content.(filter|policy|management)|moderat|safety|flagged", re.I)
 
 
 class Writer:
@@ -60,14 +63,17 @@ class Writer:
     def _whole(self, conversation: Conversation, messages: list[Json]) -> Json:
         request = {**self._config.request, "messages": messages}
         # The user's own limit is a budget, so only ours is ever raised.
-        ours = [{"max_tokens": n} for n in (FIRST_LIMIT, LAST_LIMIT) if n < self._config.window]
+        room = self._config.window - len(json.dumps(messages, ensure_ascii=False)) // 3
+        sizes = sorted({min(room, size) for size in (FIRST_LIMIT, LAST_LIMIT)})
+        ours = [{"max_tokens": size} for size in sizes if size >= LEAST_LIMIT]
         limits = [{}] if request.keys() & LIMITS else ours or [{}]
         while limits:
             limit = limits.pop(0)
             try:
                 choice = conversation.complete(request | limit)["choices"][0]
             except RequestRefused as refusal:
-                if limit and re.search(r"max\w*.(\w+.)?tokens", str(refusal), re.I):
+                names_limit = re.search(r"max\w*.(\w+.)?tokens", str(refusal), re.I)
+                if limit and (names_limit or is_too_long(refusal)):
                     limits = [{}]  # Ours is more than this model allows.
                     continue
                 if _FILTERED.search(str(refusal)):

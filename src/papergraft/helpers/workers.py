@@ -13,6 +13,9 @@ from typing import TypeVar
 from papergraft.errors import Interrupted
 from papergraft.helpers.progress import bar
 
+# Only Linux can say how many of the machine's cores this process may use.
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
 _when: float = math.inf
 _error: Callable[[], Exception] = TimeoutError
 
@@ -93,5 +96,5 @@ def in_parallel(
     """Each job's result, in order. By default there is a thread for each core."""
     if len(jobs) < 2:
         return list(map(do, jobs))
-    threads = count or min(len(os.sched_getaffinity(0)), 8)
+    threads = count or min(CORES, 8)
     return work_through(label, jobs, nullcontext, lambda _, job: do(job), threads)

@@ -7,6 +7,7 @@ from contextlib import closing
 from functools import partial
 from typing import Literal, get_args
 
+from papergraft.apis.inner import LIMITS, RequestRefused
 from papergraft.config import Record, Role
 from papergraft.errors import PapergraftError
 from papergraft.flows.candidates import advisories
@@ -15,7 +16,6 @@ from papergraft.flows.operations.evaluate import find_harness
 from papergraft.flows.sweep.inputs import SweepInputs, check_splits
 from papergraft.flows.sweep.plan import Plan, first_plan
 from papergraft.gateway.gateway import Gateway
-from papergraft.gateway.hosted import LIMITS, RequestRefused
 from papergraft.harness import HarnessError, Message, Profile, Tool
 from papergraft.harness.bundle import Bundle
 from papergraft.ledger import NO_SWEEP
@@ -102,7 +102,7 @@ class Doctor:
 
     def _model(self, gateway: Gateway, role: Role) -> Verdict:
         config = gateway.config(role)
-        tools = role == "task" and config.profile(1).dialect == "native"
+        tools = self._uses_tools(role)
         asked = "Call the ping tool." if tools else "Reply with one word."
         request = {"messages": [Message("user", asked).to_json()], **config.request}
         if config.local and not request.keys() & set(LIMITS):
@@ -112,18 +112,30 @@ class Doctor:
                 role, request | ({"tools": [_PING.to_json()]} if tools else {})
             )
         except RequestRefused as refusal:
+            other_way = ', or dialect = "text"' if role == "task" else ""
+            remedy = f" It needs a model that takes tools{other_way}." if tools else ""
             return "failed", (
                 f"{config.name} refused a simple request: {refusal}\n"
-                f"Check request{' and dialect' if tools else ''} in [models.{role}]."
+                f"Check request in [models.{role}].{remedy}"
             )
         said = f"{config.name} answered in {reply.seconds:.1f} s"
         if tools and not reply.response["choices"][0]["message"].get("tool_calls"):
-            return "warning", f'{said}, without the call that we asked for. Try dialect = "text".'
+            remedy = 'Try dialect = "text".' if role == "task" else "This role needs tool calls."
+            return "warning", f"{said}, without the call that we asked for. {remedy}"
         if not reply.input_tokens:
             return "warning", f"{said}, but reports no usage, so spend cannot be counted."
         if not config.local and not (config.input_price or config.output_price):
             return "ok", f"{said}. Set input_price and output_price to see what a sweep costs."
         return "ok", f"{said}."
+
+    def _uses_tools(self, role: Role) -> bool:
+        config = self._project.config
+        about = config.environment.about
+        return {
+            "task": config.profile.dialect == "native",
+            "coding": config.implement.agent is not None,
+            "simulator": bool(about and about.simulator_has_tools),
+        }.get(role, False)
 
     def _load_tasks(self) -> Verdict:
         self._tasks = load_tasks(self._project)
@@ -159,7 +171,7 @@ class Doctor:
         if not any(run.first_request_chars for run in runs):
             return "failed", (
                 "Your agent never called the model, so no harness can change it. Have it use "
-                "OPENAI_BASE_URL and OPENAI_API_KEY."
+                "OPENAI_BASE_URL and OPENAI_API_KEY, or ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY."
             )
         stopping = {task.id for task in tasks if task.feasible is False}
         self.free_tasks = sorted(r.task for r in runs if r.reward and r.task not in stopping)

@@ -1,1 +1,1 @@
-"""A harness behind an OpenAI-compatible endpoint."""
+"""A harness behind an endpoint that speaks the three APIs."""

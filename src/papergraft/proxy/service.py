@@ -2,143 +2,221 @@
 
 import logging
 import threading
-from collections import Counter
 from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from papergraft.errors import Interrupted, OutageError
-from papergraft.gateway.hosted import RateLimited, RequestRefused
+from papergraft.apis.inner import RequestRefused, count
+from papergraft.config import Role
+from papergraft.errors import Interrupted
+from papergraft.gateway.faults import ModelOutage, RateLimited, TooSlow
+from papergraft.gateway.gateway import open_endpoint
+from papergraft.gateway.hosted import HostedModel
+from papergraft.gateway.local import LocalModel
 from papergraft.harness import Abstention, Json, Message
 from papergraft.harness.bundle import Bundle
 from papergraft.project import Project
+from papergraft.proxy.calls import Call
+from papergraft.proxy.metrics import Metrics
 from papergraft.proxy.tracelog import TraceLog
 from papergraft.sandbox.episodes.conversations import Place, States
-from papergraft.sandbox.episodes.traffic import InProcess, Traffic, through
-from papergraft.sandbox.guests import wire
-from papergraft.sandbox.hosts.harness import Model, SandboxedHarness, running
+from papergraft.sandbox.episodes.traffic import InProcess, Stepper, Traffic, can_stream, through
+from papergraft.sandbox.hosts.harness import Model, SandboxedHarness, routed, running
 from papergraft.sandbox.isolation.process import GuestFault
 
 log = logging.getLogger(__name__)
 
-COUNTS = (
-    *("requests", "abstentions", "fallbacks", "bypassed"),
-    *("state_misses", "upstream_errors", "disconnects"),
-)
+
+@dataclass(frozen=True)
+class Setup:
+    """What every process of the proxy is started with."""
+
+    project: Project
+    models: dict[Role, HostedModel | LocalModel]
+    sandbox: bool
+    traces: TraceLog | None
+
+    @classmethod
+    def of(cls, project: Project, sandbox: bool, log: Path | None) -> "Setup":
+        # In production, a server that shortens a prompt is the owner's choice, not an outage.
+        task = project.config.models.task.model_copy(update={"check_usage": False})
+        wanted: dict[Role, Any] = {"task": task, "corrector": project.config.models.corrector}
+        models = {role: open_endpoint(project, role, each) for role, each in wanted.items() if each}
+        return cls(project, models, sandbox, TraceLog(log) if log else None)
+
+    def try_loading(self, bundle: Bundle) -> None:
+        """Raises if the harness does not load."""
+        config = self.project.config
+        if self.sandbox and bundle.entries:
+            with running(bundle, config.profile, config.limits, (self.project.root,)):
+                return
+        InProcess(bundle, config.profile).build()
 
 
-class _Seat(threading.local):
-    """A worker thread's sandbox."""
-
+class _ThreadsSandbox(threading.local):
     def __init__(self) -> None:
         self.stack = ExitStack()
-        self.agent: SandboxedHarness | None = None
+        self.harness: SandboxedHarness | None = None
+        self.bundle = Bundle()
         self.used = False
 
 
 class ProxyService:
-    def __init__(
-        self, project: Project, bundle: Bundle, model: Model, sandbox: bool, traces: TraceLog | None
-    ) -> None:
-        self.bundle, self._model, self._sandbox, self._traces = bundle, model, sandbox, traces
-        self._limits, self._hidden = project.config.limits, (project.root,)
-        self._profile = project.config.profile
-        self.traffic = Traffic(project.config.models.task, self._profile)
-        self._states, self._seat = States(), _Seat()
-        self._counts, self._lock = Counter(dict.fromkeys(COUNTS, 0)), threading.Lock()
+    def __init__(self, setup: Setup, bundle: Bundle, states: States, metrics: Metrics) -> None:
+        self.bundle = (
+            bundle  # It may be replaced at any time. A request keeps the one it began with.
+        )
+        self._setup, self._states, self._metrics = setup, states, metrics
+        self._config, self._profile = setup.project.config, setup.project.config.profile
+        self.traffic = Traffic(self._config.models.task, self._profile)
+        self._sandbox = _ThreadsSandbox()
 
-    def counts(self) -> dict[str, int]:
-        with self._lock:
-            return dict(self._counts)
-
-    def count(self, name: str) -> None:
-        with self._lock:
-            self._counts[name] += 1
-
-    def answer(self, caller: str, body: Any, gone: threading.Event) -> tuple[int, Json]:
-        """A status and a body. Once `gone` is set, no further model call is made."""
-
-        def model(request: Json) -> Json:
-            if gone.is_set():
-                raise Interrupted
-            return self._model(request)
-
-        self.count("requests")
+    def answer(self, call: Call) -> tuple[int, Json]:
+        """A status and a body, in the caller's API."""
+        self._metrics.add("requests")
         try:
-            request = self.traffic.request(body)
+            asked = self.traffic.read(call.api, call.body, call.headers)
+            request, model = asked.request, asked.sent_to(self._model(call))
             if self.traffic.is_step(request):
-                return 200, self._step(caller, request, model)
-            self.count("bypassed")
-            return 200, model(request)
+                response = self._step(call, request, model)
+            else:
+                self._metrics.add("bypassed")
+                response = self._passed_on(call, request, model)
+            return 200, call.api.write_response(response, call.body)
         except Interrupted:
-            return wire.error(499, "The client went away.")
+            return 499, call.api.error(499, "The client went away.")
         except RequestRefused as refusal:
-            return wire.error(400, str(refusal), refusal.code)
-        except OutageError as outage:
-            self.count("upstream_errors")
+            is_same = self._config.models.task.api == call.api.NAME
+            if (
+                is_same
+                and isinstance(refusal.body, dict)
+                and isinstance(refusal.body.get("error"), dict)
+            ):
+                return refusal.status, refusal.body
+            return refusal.status, call.api.error(refusal.status, str(refusal), refusal.code)
+        except ModelOutage as outage:
+            self._metrics.add("upstream_errors")
             log.warning("%s", str(outage).partition("\n")[0])
-            if isinstance(outage, RateLimited):
-                return wire.error(429, "The model's rate limit was reached.", "rate_limit_exceeded")
-            return wire.error(502, "The model failed. The proxy's log says why.", "upstream_error")
+            status, message, code = _for_caller(outage)
+            return status, call.api.error(status, message, code)
 
     def refresh(self) -> None:
         """Build this thread's modules afresh, so that none can carry anything to another caller."""
-        seat = self._seat
-        if seat.agent and seat.used:
+        sandbox = self._sandbox
+        if sandbox.harness and sandbox.used:
             try:
-                seat.agent.load(self.bundle)
-                seat.used = False
+                sandbox.harness.load(sandbox.bundle)
+                sandbox.used = False
             except GuestFault:
-                self._vacate()
+                self._close_sandbox()
 
-    def try_loading(self) -> None:
-        """Raises if the harness does not load."""
-        if self._sandbox and self.bundle.entries:
-            self._agent()
-        else:
-            InProcess(self.bundle, self._profile).build()
+    def _model(self, call: Call) -> Model:
+        def asking(role: Role) -> Model:
+            def ask(request: Json) -> Json:
+                response = self._setup.models[role].complete(request, call.exchange)
+                self._metrics.add("input_tokens", count(response, "usage", "prompt_tokens"))
+                self._metrics.add("output_tokens", count(response, "usage", "completion_tokens"))
+                return response
 
-    def _step(self, caller: str, request: Json, model: Model) -> Json:
-        place = Place(caller, request["messages"])
+            return ask
+
+        return routed(asking("task"), asking("corrector"), self._config.models.corrector)
+
+    def _passed_on(self, call: Call, request: Json, model: Model) -> Json:
+        """A call whose reply nothing can take back."""
+        if call.streams:
+            call.go_live(self._config.models.task.api)
+        try:
+            return model(request)
+        finally:
+            call.exchange.listen = None
+
+    def _step(self, call: Call, request: Json, model: Model) -> Json:
+        bundle, traces = self.bundle, self._setup.traces
+        if not bundle.entries and not traces:
+            return self._labelled(self._baseline(call, request, model))
+        # One harness's state would mislead another's modules.
+        place = Place(f"{call.caller} {bundle.id}", request["messages"])
         state = self._states.get(place)
-        if place.continues and state is None and self.bundle.entries:
-            self.count("state_misses")
-        response, state = self._through_harness(request, model, state or {})
+        if place.continues and state is None and bundle.entries:
+            self._metrics.add("state_misses")
+        response, state = self._through_modules(bundle, call, request, model, state or {})
         reply = response["choices"][0]["message"]
-        if all("function" in call for call in reply.get("tool_calls") or ()):
+        if all("function" in each for each in reply.get("tool_calls") or ()):
             parent = self._states.parent(place)
             step = self._states.put(place, reply, state)
-            if self._traces:
-                self._traces.add(step, parent, request, reply)
-        said = Message.from_json(reply).text or str(reply.get("refusal") or "")
-        if not reply.get("tool_calls") and (stop := Abstention.read(said)):
-            self.count("abstentions")
+            if traces:
+                traces.add(step, parent, request, reply)
+        return self._labelled(response)
+
+    def _labelled(self, response: Json) -> Json:
+        reply = response["choices"][0]["message"]
+        if reply.get("tool_calls"):
+            return response
+        if stop := Abstention.read(
+            Message.from_json(reply).text or str(reply.get("refusal") or "")
+        ):
+            self._metrics.add("abstentions")
             return {**response, "abstention": vars(stop)}
         return response
 
-    def _through_harness(self, request: Json, model: Model, state: Any) -> tuple[Json, Any]:
-        if self.bundle.entries:
+    def _through_modules(
+        self, bundle: Bundle, call: Call, request: Json, model: Model, state: Any
+    ) -> tuple[Json, Any]:
+        if bundle.entries:
             try:
-                harness = self._agent() if self._sandbox else InProcess(self.bundle, self._profile)
+                harness = self._harness(bundle)
                 harness.state = state
-                return through(harness, request, model), harness.state
-            except (Interrupted, OutageError):
-                self._vacate()
-                raise
+                return self._run(harness, bundle, call, request, model), harness.state
             except Exception as fault:  # Also a refusal, as the modules may have caused it.
-                self._vacate()
-                self.count("fallbacks")
+                self._close_sandbox()
+                if isinstance(fault, Interrupted | ModelOutage) or call.exchange.heard:
+                    raise
+                self._metrics.add("fallbacks")
                 log.warning("The harness failed, so this request passed through: %.300s", fault)
         # The modules have missed this step, so what they remember would mislead them.
-        return self.traffic.plainly(request, model), {}
+        return self._baseline(call, request, model), {}
 
-    def _agent(self) -> SandboxedHarness:
-        seat = self._seat
-        if seat.agent is None:
-            sandbox = running(self.bundle, self._profile, self._limits, self._hidden)
-            seat.agent = seat.stack.enter_context(sandbox)
-        seat.used = True
-        return seat.agent
+    def _baseline(self, call: Call, request: Json, model: Model) -> Json:
+        if self.traffic.needs_loop(request):
+            return self._run(InProcess(Bundle(), self._profile), Bundle(), call, request, model)
+        return self._passed_on(call, request, model)
 
-    def _vacate(self) -> None:
-        self._seat.agent = None
-        self._seat.stack.close()
+    def _run(
+        self, harness: Stepper, bundle: Bundle, call: Call, request: Json, model: Model
+    ) -> Json:
+        """To stream, we make the last call ourselves, and no module ever sees its reply."""
+        is_live = call.streams and can_stream(bundle, self._profile, request)
+        if is_live and (final := harness.final_request(request, model)):
+            return self._passed_on(call, final, model)
+        if call.streams:
+            self._metrics.add("held_streams")
+        return through(harness, request, model)
+
+    def _harness(self, bundle: Bundle) -> Stepper:
+        if not self._setup.sandbox:
+            return InProcess(bundle, self._profile)
+        sandbox = self._sandbox
+        if sandbox.harness is None or sandbox.bundle is not bundle:
+            self._close_sandbox()
+            started = running(
+                bundle, self._profile, self._config.limits, (self._setup.project.root,)
+            )
+            sandbox.harness, sandbox.bundle = sandbox.stack.enter_context(started), bundle
+        sandbox.used = True
+        return sandbox.harness
+
+    def _close_sandbox(self) -> None:
+        self._sandbox.harness = None
+        self._sandbox.stack.close()
+
+
+def _for_caller(outage: ModelOutage) -> tuple[int, str, str]:
+    """The provider's own words stay in our log, as they can describe the account."""
+    if isinstance(outage, RateLimited):
+        return 429, "The model's rate limit was reached.", "rate_limit_exceeded"
+    if isinstance(outage, TooSlow):
+        return 504, "The model did not answer in time.", "upstream_timeout"
+    status = outage.status if outage.status in (503, 529) else 502
+    return status, "The model failed. The proxy's log says why.", "upstream_error"

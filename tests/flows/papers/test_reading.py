@@ -38,6 +38,7 @@ def read(tmp_path):
         yield lambda path: read_document(path, ledger)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", PAPERS)
 def test_a_real_paper_keeps_its_method_and_appendix_and_loses_its_references(read, name):
     paper, (title, method) = read(shared_data(f"pdfs/{name}.pdf")), PAPERS[name]

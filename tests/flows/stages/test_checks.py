@@ -164,6 +164,7 @@ def test_every_library_module_passes():
     assert findings(sources, private=True) == {name: [] for name in sources}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("check", BAD)
 def test_each_check_stops_what_it_should(check):
     sources = {str(n): source for n, (source, _) in enumerate(BAD[check])}

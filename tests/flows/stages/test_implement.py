@@ -91,6 +91,7 @@ def test_a_missing_model_or_paper_is_explained(project, server):
     assert "neither a file nor" in papergraft(*command, cwd=project, code=2).stderr
 
 
+@pytest.mark.slow
 def test_logs_alone_give_a_diagnosis_topics_and_a_module(project, server):
     with_models(project, server, papers={"source": "notes"})
     (project / "notes").mkdir()

@@ -112,6 +112,7 @@ def test_tiny_and_identical_pools_end_plainly(stage):
     assert all(topic.label for topic in found)
 
 
+@pytest.mark.slow
 def test_real_records_give_sensible_topics_in_any_order(stage, tmp_path):
     lines = shared_data("arxiv/papers.jsonl").read_text().split("\n")
     shuffled = random.Random(0).sample(lines, len(lines))

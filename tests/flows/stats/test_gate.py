@@ -44,6 +44,7 @@ def test_small_gains_alone_need_enough_tasks_to_rule_out_a_disaster(tasks):
     assert gate([(0.98, 1)] * (tasks + verdict.more_tasks)).promote
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tasks", "one_in"), [(20, 20), (60, 50), (100, 10)])
 def test_rare_losses_pass_at_most_at_the_stated_rate(tasks, one_in):
     rng = random.Random(0)
@@ -100,6 +101,7 @@ def test_a_large_sample_agrees_with_the_t_test_and_ignores_row_order():
     assert gate(pairs[::-1]) == verdict
 
 
+@pytest.mark.slow
 def test_noise_that_groups_share_passes_at_most_at_the_stated_rate():
     rng = random.Random(0)
     groups = [f"g{n // 4}" for n in range(48)]

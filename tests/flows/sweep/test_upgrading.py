@@ -78,6 +78,7 @@ def test_a_new_behaviour_of_the_loop_plays_stored_episodes_again(project, server
     assert before.key == again.key != after.key
 
 
+@pytest.mark.slow
 def test_a_ledger_of_the_first_release_opens_and_its_look_is_paid_for(project):
     # One promoted sweep of this same project, with a scripted research model.
     with tarfile.open(REPOSITORY / "tests/stored/0.1.0.tar.xz") as stored:

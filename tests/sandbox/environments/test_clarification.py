@@ -194,6 +194,7 @@ def test_an_answer_is_folded_into_the_request(answer, seen):
     assert agent.texts[1:] == [seen]
 
 
+@pytest.mark.slow
 def test_always_asking_scores_88_on_in3_and_50_balanced(project, server):
     server.model = lambda _: QUESTION.to_json()
     found = as_json("in3", "--data", shared_data("in3"), cwd=project)

@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from support.projects import REPOSITORY, configure, module
 
 MANNERS = """
@@ -47,6 +49,7 @@ print(run_sweep(Project.open(Path()), lambda *given: given[-1](Observer())).repo
 """
 
 
+@pytest.mark.slow
 def test_its_own_metrics_reach_the_audit_the_gate_and_the_report(project, server, tmp_path):
     package = shutil.copytree(REPOSITORY / "src/papergraft", tmp_path / "code/papergraft")
     environments = package / "sandbox/environments"

@@ -44,9 +44,10 @@ def statuses(results):
     return Counter(result.status for result in results)
 
 
-def test_gold_actions_solve_all_114_tasks_and_doing_nothing_solves_none(telecom):
-    assert statuses(replay(*telecom, "gold", gold_actions())) == {"solved": 114}
-    assert statuses(replay(*telecom, "idle", {})) == {"failed": 114}
+def test_gold_actions_solve_tasks_and_doing_nothing_solves_none(telecom):
+    """On a third of them. benchmarks/tau2_conformance.py runs all 114."""
+    assert statuses(replay(*telecom, "gold", gold_actions(), every=3)) == {"solved": 38}
+    assert statuses(replay(*telecom, "idle", {}, every=3)) == {"failed": 38}
     seen = json.dumps([r["messages"] for r in telecom[1].requests if r["model"] == "agent"])
     assert "airplane_mode_on" not in seen  # Task ids spell out their faults.
 
@@ -149,3 +150,20 @@ def test_guideline_matching_halves_the_policy_and_keeps_what_is_needed(telecom):
         shown = [r for r in server.requests if r["model"] == "agent"][-1]["messages"][0]["content"]
         assert (result.status, len(shown) < len(policy) / 2) == ("solved", True)
         assert all(keeps(shown, policy, needed_section(task.id, each)) for each in gold[task.id])
+
+
+def test_the_simulator_keeps_its_signatures_and_runs_at_temperature_zero(tmp_path, server):
+    class Signing(Players):
+        def __call__(self, request):
+            return {**super().__call__(request), "reasoning_content": request["model"]}
+
+    project, server.model = make_telecom(tmp_path, server.url), Signing()
+    with closing(Gateway(project, 0)) as gateway:
+        BatchRunner(project, gateway, 0).run(
+            "Signing", [Job(Bundle(), load_tasks(project)[0], "a")]
+        )
+    last = [request for request in server.requests if request["model"] == "user"][-1]
+    said = [
+        turn.get("reasoning_content") for turn in last["messages"] if turn["role"] == "assistant"
+    ]
+    assert (said, last["temperature"]) == (["user"], 0)

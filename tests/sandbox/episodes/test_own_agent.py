@@ -66,7 +66,7 @@ def test_the_agent_sees_only_what_is_declared(agent, server, monkeypatch, tmp_pa
             "no_others": "PLANTED" not in str(os.environ),
             "offline": socket.socket().connect_ex(("127.0.0.1", {urlsplit(server.url).port})) > 0,
             "token": post({{}}, key="another")["status"] == 401,
-            "route": "chat/completions" in post({{}}, "/responses")["error"]["message"],
+            "route": "chat/completions" in post({{}}, "/embeddings")["error"]["message"],
             "stdin": sys.stdin.read() == sys.argv[1] == "Send parcel 100.",
             "not_root": os.getuid() != 0,
         }}))
@@ -110,6 +110,7 @@ def test_an_outage_is_not_the_agents_failure_but_a_refusal_reaches_it(agent, ser
     with pytest.raises(OutageError):
         play(root)
     server.requests.clear()
+    server.model = lambda _: {"content": "Hi."}
     server.fault = lambda n: (400, {}, {"error": {"code": "too_long"}}) if n == 1 else None
     [(result, _)] = play(root, module())
     assert (result.metrics["told"], result.metrics["total_tokens"]) == (1, 110)

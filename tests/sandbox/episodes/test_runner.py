@@ -33,7 +33,7 @@ def test_episodes_are_graded_counted_and_never_run_twice(project, server):
 def test_a_shared_reply_counts_in_metrics_but_not_in_spend(project, server):
     [(first, _)], [(second, _)] = play(project), play(project, module())
     assert first.key != second.key
-    assert first.usage | {"module_seconds": 0} == second.usage | {"module_seconds": 0}
+    assert (first.tokens, first.usage["seconds"]) == (second.tokens, second.usage["seconds"])
     assert len(server.requests) == spend(project).calls == 2
 
 

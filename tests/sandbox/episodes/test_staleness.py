@@ -21,7 +21,7 @@ from support.projects import REPOSITORY, as_json, configure, git, module, paperg
 from support.server import clerk, completion
 
 # After a change to this code, raise its BEHAVIOUR if any result could differ. Then pin it again.
-PINNED = {"harness": (2, "5fb7a74cb0f2"), "sandbox/environments": (1, "488420fcc5b9")}
+PINNED = {"harness": (2, "6a67979c8ca4"), "sandbox/environments": (2, "d31895ac0d86")}
 
 
 @pytest.mark.parametrize(
@@ -62,6 +62,7 @@ def agent(tmp_path, server):
     return make_agent_project(tmp_path / "project", server.url, command, script, lent)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("changed", ["mount", "package", "variable"])
 def test_a_change_in_what_an_agent_is_lent_plays_again(agent, tmp_path, monkeypatch, changed):
     monkeypatch.setenv("SWITCH", "1-very-secret")
@@ -194,7 +195,7 @@ def test_a_harness_in_a_submodule_is_refused(project, server, harness):
 
 
 def test_evaluate_fails_if_every_episode_crashes_and_stores_none(project, server):
-    server.fault = lambda _: (400, {}, {"error": {"message": "bad field"}})
+    server.fault = lambda _: (400, {}, {"error": {"message": "context length exceeded"}})
     assert "Every scored episode crashed" in papergraft("evaluate", cwd=project, code=1).stderr
     server.fault = lambda _: None
     assert as_json("evaluate", cwd=project)["crashed"] == 0

@@ -11,6 +11,7 @@ import pytest
 from support.projects import REPOSITORY
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.geteuid() != 0, reason="the sandbox tests already ran as an ordinary user")
 def test_the_sandbox_tests_pass_as_an_ordinary_user():
     # In a private view of the disk, folders that only root may enter hold just what we need.

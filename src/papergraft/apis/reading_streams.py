@@ -1,0 +1,174 @@
+"""Reading a provider's stream of server-sent events into the body that it stands for."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, Protocol
+
+from papergraft.apis.inner import only, without
+from papergraft.harness import Json
+
+_BLANK_LINE = re.compile(rb"\r\n\r\n|\n\n|\r\r")
+# Each chunk of chat completions repeats these whole, where it gives other texts in pieces.
+_REPEATED = ("role", "id", "type", "format", "finish_reason")
+
+
+def events(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
+    """Each event as it was written, and its data. A comment has no data."""
+    buffer = bytearray()
+    for chunk in chunks:
+        searched = max(0, len(buffer) - 3)
+        buffer += chunk
+        while blank := _BLANK_LINE.search(buffer, searched):
+            event, searched = bytes(buffer[: blank.end()]), 0
+            del buffer[: len(event)]
+            yield event, _data(event)
+    if buffer.strip():
+        yield bytes(buffer) + b"\n\n", _data(bytes(buffer))
+
+
+def _data(event: bytes) -> bytes:
+    lines = (line[5:].strip() for line in event.splitlines() if line.startswith(b"data:"))
+    return b"\n".join(lines)
+
+
+class StreamReader(Protocol):
+    is_finished: bool
+
+    def add(self, event: Json) -> str:
+        """Take one event's data. Returns the text that it adds to the reply."""
+
+    def body(self) -> Json:
+        """Call this once the reply is finished."""
+
+
+class ChatReader:
+    def __init__(self) -> None:
+        self._head: Json = {}
+        self._choices: dict[int, Json] = {}
+        self._endings: dict[int, str] = {}
+        self.is_finished = False
+
+    def add(self, event: Json) -> str:
+        self._head |= only(event, *event)
+        text = ""
+        for choice in event.get("choices") or ():
+            index, delta = choice.get("index", 0), choice.get("delta") or {}
+            message = self._choices.setdefault(index, {})
+            _merge(message, without(delta, "tool_calls"))
+            for call in delta.get("tool_calls") or ():
+                calls = message.setdefault("tool_calls", {})
+                # Some servers number no call, or give them all one number.
+                last = next(reversed([key for key in calls if key[0] == call.get("index")]), None)
+                key = (call.get("index"), call["id"]) if call.get("id") else last
+                _merge(calls.setdefault(key or (call.get("index"), ""), {}), without(call, "index"))
+            if choice.get("finish_reason"):
+                self._endings[index] = choice["finish_reason"]
+            if index == 0 and isinstance(delta.get("content"), str):
+                text = delta["content"]
+        self.is_finished = 0 < len(self._endings) == len(self._choices)
+        return text
+
+    def body(self) -> Json:
+        choices = []
+        for index, pieces in sorted(self._choices.items()):
+            message = {"role": "assistant", "content": None, **_joined(pieces)}
+            if calls := message.pop("tool_calls", None):
+                message["tool_calls"] = [{"type": "function", **call} for call in calls.values()]
+            ending = self._endings.get(index)
+            choices.append({"index": index, "message": message, "finish_reason": ending})
+        return {**self._head, "object": "chat.completion", "choices": choices}
+
+
+class _Pieces(list[str]):
+    """A text that is still arriving. Joining it once keeps the cost linear."""
+
+
+def _merge(whole: Json, delta: Json) -> None:
+    for name, value in delta.items():
+        if isinstance(value, dict):
+            _merge(whole.setdefault(name, {}), value)
+        elif isinstance(value, list):
+            whole.setdefault(name, []).extend(value)
+        elif isinstance(value, str) and name not in _REPEATED:
+            whole.setdefault(name, _Pieces()).append(value)
+        elif value:
+            whole[name] = value
+
+
+def _joined(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _joined(each) for name, each in value.items()}
+    return "".join(value) if isinstance(value, _Pieces) else value
+
+
+class ResponsesReader:
+    def __init__(self) -> None:
+        self._items: list[Json] = []
+        self._body: Json = {}
+        self.is_finished = False
+
+    def add(self, event: Json) -> str:
+        match event.get("type"):
+            case "response.output_text.delta":
+                return str(event["delta"])
+            case "response.output_item.done":
+                self._items.append(event["item"])
+            case "response.completed" | "response.incomplete":
+                final = event["response"]
+                self._body = {**final, "output": final.get("output") or self._items}
+                self.is_finished = True
+        return ""
+
+    def body(self) -> Json:
+        return self._body
+
+
+class MessagesReader:
+    def __init__(self) -> None:
+        self._head: Json = {}
+        self._blocks: dict[int, Json] = {}
+        self._deltas: dict[int, Json] = {}
+        self.is_finished = False
+
+    def add(self, event: Json) -> str:
+        match event.get("type"):
+            case "message_start":
+                self._head = event["message"]
+            case "content_block_start":
+                self._blocks[event["index"]] = event["content_block"]
+                return str(event["content_block"].get("text", ""))
+            case "content_block_delta":
+                delta = without(event["delta"], "type")
+                if "citation" in delta:
+                    delta = {"citations": [delta["citation"]]}
+                _merge(self._deltas.setdefault(event["index"], {}), delta)
+                return str(delta.get("text", ""))
+            case "message_delta":
+                usage = event.get("usage") or {}
+                usage = (self._head.get("usage") or {}) | only(usage, *usage)
+                self._head = {**self._head, **event["delta"], "usage": usage}
+            case "message_stop":
+                self.is_finished = True
+        return ""
+
+    def body(self) -> Json:
+        return {**self._head, "content": list(map(self._block, sorted(self._blocks)))}
+
+    def _block(self, index: int) -> Json:
+        block, added = dict(self._blocks[index]), _joined(self._deltas.get(index, {}))
+        if written := added.pop("partial_json", ""):
+            try:
+                block["input"] = json.loads(written)
+            except ValueError:  # The reply reached its limit in the middle of a call.
+                block["input"] = {"INVALID_JSON": written}
+        for name, value in added.items():
+            block[name] = block[name] + value if block.get(name) else value
+        return block
+
+
+READERS: dict[str, type[StreamReader]] = {
+    "chat": ChatReader,
+    "responses": ResponsesReader,
+    "messages": MessagesReader,
+}

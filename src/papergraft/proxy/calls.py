@@ -1,0 +1,71 @@
+"""One request to the proxy, and the bytes of its reply."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from papergraft.apis import Api
+from papergraft.apis.inner import new_id
+from papergraft.apis.writing_streams import WRITERS
+from papergraft.gateway.hosted import Exchange
+from papergraft.harness import Json
+
+_TO_PROVIDER = ("traceparent", "tracestate", "x-request-id", "x-client-request-id")
+_TO_CALLER = (
+    *("x-request-id", "request-id", "retry-after", "x-should-retry"),
+    *("x-ratelimit-", "anthropic-ratelimit-"),
+)
+
+
+class Call:
+    """A worker thread answers it. `send` takes each piece of a stream to the event loop."""
+
+    def __init__(
+        self,
+        caller: str,
+        api: Api,
+        body: Any,
+        headers: Mapping[str, str],
+        send: Callable[[bytes], None],
+    ) -> None:
+        self.caller, self.api, self.body, self._send = caller, api, body, send
+        self.headers = {name: value for name, value in headers.items() if value.isascii()}
+        self.streams = isinstance(body, dict) and bool(body.get("stream"))
+        passed = {name: self.headers[name] for name in _TO_PROVIDER if name in self.headers}
+        # The caller's own client knows how long it can afford to wait for a rate limit.
+        self.exchange = Exchange(headers=passed, outlasts_limits=False)
+        self._writer = WRITERS[api.NAME](body) if self.streams else None
+        self._last_events: list[bytes] = []
+
+    def go_live(self, provider_api: str) -> None:
+        """Pass on the next reply as it arrives."""
+        if provider_api == self.api.NAME:
+            self.exchange.listen = self._relay
+            self.exchange.stream_options = self.body.get("stream_options")
+        else:
+            self.exchange.listen = self._translate
+            self.exchange.stream_options = provider_api == "chat" and {"include_usage": True}
+
+    def end_of_stream(self, status: int, body: Json) -> bytes:
+        assert self._writer
+        if status != 200:
+            return self._writer.fail(body)
+        return b"".join(self._last_events) or self._writer.finish(body)
+
+    def reply_headers(self) -> dict[str, str]:
+        """With a request id under both names, since each SDK reads its own."""
+        given = self.exchange.reply_headers.items()
+        headers = {
+            name: value for name, value in given if name.startswith(_TO_CALLER) and value.isascii()
+        }
+        known = headers.get("x-request-id") or headers.get("request-id")
+        request_id = known or self.headers.get("x-request-id") or new_id("req")
+        return {"x-request-id": request_id, "request-id": request_id, **headers}
+
+    def _relay(self, event: bytes, text: str, is_finished: bool) -> None:
+        # The end waits until the step is stored, or the next request could arrive before that.
+        (self._last_events.append if is_finished else self._send)(event)
+
+    def _translate(self, event: bytes, text: str, is_finished: bool) -> None:
+        assert self._writer
+        if text:
+            self._send(self._writer.text(text))

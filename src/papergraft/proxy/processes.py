@@ -1,0 +1,149 @@
+"""The proxy's processes: several serve one port, and their parent hands them each new harness."""
+
+import logging
+import multiprocessing
+import shutil
+import signal
+import socket
+import tempfile
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import uvicorn
+
+from papergraft.harness.bundle import Bundle
+from papergraft.proxy.metrics import Metrics
+from papergraft.proxy.server import Server
+from papergraft.proxy.service import ProxyService, Setup
+from papergraft.sandbox.episodes.conversations import States
+
+log = logging.getLogger(__name__)
+
+DRAIN_SECONDS = 30  # For open requests, when the proxy is stopped.
+TICK_SECONDS = 0.2
+_FORKING = multiprocessing.get_context("fork")
+
+
+@dataclass(frozen=True)
+class Listening:
+    listener: socket.socket
+    tokens: Sequence[str]
+    processes: int
+    workers: int  # Requests in flight in each process.
+
+
+class Supervisor:
+    """It has no threads, so it is safe for it to fork."""
+
+    def __init__(self, setup: Setup, listening: Listening, bundle: Bundle) -> None:
+        self._setup, self._listening, self._bundle = setup, listening, bundle
+        self._metrics = Metrics(listening.processes + 1)
+        self._children: dict[int, tuple[multiprocessing.process.BaseProcess, Connection]] = {}
+        self._folder, self._last_problem = "", ""
+        self._is_reload_due = self._is_stopping = False
+
+    def run(self, find: Callable[[], Bundle], every: float, ready: Callable[[], None]) -> None:
+        """Serves until SIGTERM or Ctrl-C. It reloads on SIGHUP, and `every` so many seconds."""
+        for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._note_signal)
+        if self._listening.processes > 1:
+            # Modules' state can quote conversations, so it stays off the disk where it can.
+            in_memory = "/dev/shm" if Path("/dev/shm").is_dir() else None
+            self._folder = tempfile.mkdtemp(prefix="papergraft-", dir=in_memory)
+            self._states().close()
+        try:
+            self._start_missing()
+            ready()
+            looked = time.monotonic()
+            while not self._is_stopping:
+                self._start_missing()
+                if self._is_reload_due or 0 < every < time.monotonic() - looked:
+                    self._is_reload_due = False
+                    self._reload(find)
+                    looked = time.monotonic()
+                time.sleep(TICK_SECONDS)
+        finally:
+            self._listening.listener.close()
+            for _, pipe in self._children.values():
+                pipe.close()
+            for process, _ in self._children.values():
+                process.join(DRAIN_SECONDS + 5)
+                process.kill()
+            self._remove_states()
+
+    def _note_signal(self, number: int, frame: object) -> None:
+        self._is_reload_due = number == signal.SIGHUP
+        self._is_stopping |= number != signal.SIGHUP
+
+    def _reload(self, find: Callable[[], Bundle]) -> None:
+        try:
+            if (bundle := find()).id == self._bundle.id:
+                return
+            self._setup.try_loading(bundle)
+        except Exception as error:  # Whatever is wrong with it, the old one goes on serving.
+            self._metrics.add("failed_reloads")
+            if str(error) != self._last_problem:
+                log.warning("Still serving harness %s: %s", self._bundle.id[:12], error)
+            self._last_problem = str(error)
+            return
+        self._bundle, self._last_problem = bundle, ""
+        for _, pipe in self._children.values():
+            with suppress(OSError):  # It has died, and its successor starts with this harness.
+                pipe.send(bundle)
+        self._metrics.add("reloads")
+        log.info("Now serving harness %s.", bundle.id[:12])
+
+    def _start_missing(self) -> None:
+        for row in range(1, self._listening.processes + 1):
+            if row in self._children:
+                process, pipe = self._children[row]
+                if process.is_alive() or self._is_stopping:
+                    continue
+                pipe.close()
+                self._metrics.add("restarts")
+                log.warning("A process ended with status %s, and is replaced.", process.exitcode)
+            theirs, ours = _FORKING.Pipe(duplex=False)
+            process = _FORKING.Process(target=self._serve, args=(row, theirs))
+            self._children[row] = process, ours
+            process.start()
+            theirs.close()
+
+    def _serve(self, row: int, parent: Connection) -> None:
+        """In a child. It finishes its open requests and ends once its parent has gone."""
+        for _, pipe in self._children.values():
+            pipe.close()
+        self._metrics.take_row(row)
+        service = ProxyService(self._setup, self._bundle, self._states(), self._metrics)
+        app = Server(service, self._metrics, self._listening.tokens, self._listening.workers).app
+        config = uvicorn.Config(
+            app,
+            lifespan="off",
+            ws="none",
+            log_level="error",
+            access_log=False,
+            timeout_keep_alive=75,
+            timeout_graceful_shutdown=DRAIN_SECONDS,
+        )
+        server = uvicorn.Server(config)
+
+        def follow_parent() -> None:
+            with suppress(EOFError):
+                while True:
+                    service.bundle = parent.recv()
+            server.should_exit = True
+            self._remove_states()
+
+        threading.Thread(target=follow_parent, daemon=True).start()
+        server.run([self._listening.listener])
+
+    def _states(self) -> States:
+        return States(Path(self._folder, "states.db") if self._folder else None)
+
+    def _remove_states(self) -> None:
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)

@@ -1,0 +1,103 @@
+"""Real clients and frameworks through the real proxy, and llama.cpp's own three APIs."""
+
+import json
+import os
+import subprocess
+import sys
+from contextlib import closing
+
+import anthropic
+import openai
+import pytest
+from platformdirs import user_cache_path
+from uv import find_uv_bin
+
+from papergraft.flows.candidates.library import library
+from support.projects import REPOSITORY, commit_harness, configure, health, proxying
+from support.provider import Provider
+
+PACKAGES = (
+    *("openai==3.76.1", "anthropic==2.25.0", "openai-agents==0.30.0", "pydantic-ai-slim==2.84.0"),
+    *("langgraph==1.3.6", "langchain-openai==1.8.11", "langchain-anthropic==1.9.3"),
+)
+NO_TELEMETRY = {
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "LANGSMITH_TRACING": "false",
+    "DO_NOT_TRACK": "1",
+}
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def python():
+    """The frameworks are installed apart, and kept between runs."""
+    folder, uv = (
+        user_cache_path("papergraft/tests/frameworks"),
+        [find_uv_bin(), "--no-config", "-q"],
+    )
+    subprocess.run([*uv, "venv", "--allow-existing", "-p", sys.executable, folder], check=True)
+    install = ["pip", "install", "--compile-bytecode", "-p", folder / "bin/python", *PACKAGES]
+    subprocess.run([*uv, *install], check=True)
+    return folder / "bin/python"
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+def test_each_framework_finishes_a_conversation(python, project, api):
+    """With the baseline, with modules that let a stream pass, and with one that holds it."""
+    callers = {"chat": ["responses", "messages"]}.get(api, [])
+    with closing(Provider()) as provider:
+        configure(project, provider.url, model={"api": api, "check_usage": False})
+        if api == "chat":
+            # Over chat completions, most frameworks drop a signature even with no proxy.
+            strict = provider.refusal
+            provider.refusal = lambda api, body: strict(api, body) and forgiven(provider)
+        for names in ((), ("drop_failed_turns",), ("drop_failed_turns", "call_repair")):
+            if names:
+                commit_harness(project, *(library()[name].source for name in names))
+            with proxying(project) as proxy:
+                env = {"PATH": os.environ["PATH"], **NO_TELEMETRY, "OPENAI_BASE_URL": proxy.url}
+                env |= {"OPENAI_API_KEY": proxy.token, "ANTHROPIC_API_KEY": proxy.token}
+                env["ANTHROPIC_BASE_URL"] = proxy.url.removesuffix("/v1")
+                script = REPOSITORY / "tests/support/frameworks.py"
+                command = [python, "-P", script, api, *callers]
+                done = json.loads(subprocess.check_output(command, env=env))
+                counts = health(proxy)
+            finished = ["Both parcels are on their way.", [4, 5]]
+            assert {name: each for name, each in done.items() if each != finished} == {}
+            assert len(done) == {"chat": 22, "responses": 8, "messages": 6}[api]
+            assert (counts["fallbacks"], counts["bypassed"], counts["state_misses"]) == (0, 0, 0)
+            assert counts["held_streams"] == (len(done) if "call_repair" in names else 0)
+
+
+def forgiven(provider):
+    problem = provider.refusals[-1]
+    return None if "signature" in problem else (400, {}, {"error": {"message": problem}})
+
+
+@pytest.mark.model
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+def test_llama_cpp_gives_the_same_answer_on_each_of_its_apis(project, api):
+    model = {"name": "builtin", "api": api, "request": {"temperature": 0, "max_tokens": 16}}
+    configure(project, "", models={"task": model})
+    ask = [{"role": "user", "content": "What is the capital of France?"}]
+    with proxying(project) as proxy:
+        client = openai.OpenAI(base_url=proxy.url, api_key=proxy.token, max_retries=0)
+        other = anthropic.Anthropic(base_url=proxy.url[:-3], api_key=proxy.token, max_retries=0)
+        whole = client.chat.completions.create(model="m", messages=ask)
+        chunks = client.chat.completions.create(model="m", messages=ask, stream=True)
+        events = client.responses.create(model="m", input=ask, stream=True)
+        with other.messages.stream(model="m", messages=ask, max_tokens=9) as stream:
+            streams = [
+                list(stream.text_stream),
+                [chunk.choices[0].delta.content or "" for chunk in chunks if chunk.choices],
+                [event.delta for event in events if event.type == "response.output_text.delta"],
+            ]
+        answers = {
+            whole.choices[0].message.content,
+            client.responses.create(model="m", input=ask).output_text,
+            other.messages.create(model="m", messages=ask, max_tokens=9).content[0].text,
+            *map("".join, streams),
+        }
+    [answer] = answers
+    assert "Paris" in answer and whole.usage.prompt_tokens > 10
+    assert all(len(pieces) > 3 for pieces in streams)
