@@ -1,181 +1,258 @@
-"""Reading logs: tau-bench, tau2-bench, Harbor ATIF, JSONL of messages, and our own proxy's."""
+"""Reading logs: finding the files, recognising each record, and keeping the episodes on disk."""
 
-import json
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NoReturn
 
 from papergraft.errors import InputError
-from papergraft.flows.stats.trials import UNIT, Scale, read_reward
-from papergraft.flows.traces import harbor
-from papergraft.flows.traces.proxy_steps import ProxySteps
-from papergraft.flows.traces.shapes import UnknownShape, chat_messages, chat_tools
+from papergraft.flows.stats.trials import UNIT, Scale
+from papergraft.flows.traces.formats import Format, Found, Scattered, Source, Step
+from papergraft.flows.traces.readers import (
+    api_logs,
+    claude_code,
+    codex,
+    conventions,
+    harbor,
+    inspect_logs,
+    langfuse,
+    spans,
+    tau,
+)
+from papergraft.flows.traces.readers.parts import UnknownShape, named
+from papergraft.flows.traces.readers.shapes import is_message
+from papergraft.flows.traces.records import read_records
+from papergraft.flows.traces.spool import Spool, Stored, StoredTraces
+from papergraft.flows.traces.steps import StoredStep, conversations, read_proxy_step
 from papergraft.flows.traces.trace import Trace
-from papergraft.harness import Call, Json, Message
-from papergraft.helpers.text import column_name, read_text
+from papergraft.harness import Json
+from papergraft.helpers.text import column_name
+from papergraft.proxy.tracelog import MARK
 
-MAX_BYTES = 1024 * 2**20
+SUFFIXES = (".json", ".jsonl", ".ndjson", inspect_logs.SUFFIX)
+MAX_DEPTH = 100
+MAX_JOINED_BYTES = 200 * 2**20
+_PAGES = ("data", "spans", "traces")  # An API's reply holds its records under one of these.
+
+# The first that matches a record reads it.
+FORMATS: tuple[Format | Scattered, ...] = (
+    Format("the proxy's log", lambda fields: MARK in fields, read_proxy_step),
+    Format("tau2-bench results", tau.is_tau2, tau.read_tau2),
+    Format("tau-bench results", lambda fields: "traj" in fields, tau.read_tau),
+    Format("Harbor ATIF", harbor.is_trajectory, harbor.read_atif),
+    Format("Inspect logs", inspect_logs.is_inspect, inspect_logs.read_inspect),
+    Scattered(
+        "OpenTelemetry spans",
+        spans.is_spans,
+        spans.span_pieces,
+        conventions.join_spans,
+        keeps_names=True,
+    ),
+    Scattered(
+        "Langfuse traces", langfuse.is_langfuse, langfuse.trace_pieces, langfuse.join_observations
+    ),
+    Format("requests with their responses", api_logs.is_pair, api_logs.read_pair),
+    Format('JSONL with "messages"', api_logs.is_conversation, api_logs.read_conversation),
+    Scattered("Codex logs", codex.is_codex, codex.line_pieces, codex.join_lines, owns_file=True),
+    Scattered(
+        "Claude Code logs",
+        claude_code.is_claude_code,
+        claude_code.line_pieces,
+        claude_code.join_lines,
+        owns_file=True,
+    ),
+    Scattered(
+        "a list of messages",
+        is_message,
+        api_logs.loose_message,
+        api_logs.join_messages,
+        owns_file=True,
+        keeps_names=True,
+    ),
+)
+_FORMAT_NAMES = ", ".join(each.name for each in FORMATS)
+_field_name = lru_cache(maxsize=1000)(column_name)
 
 
 @dataclass
 class Logs:
-    traces: dict[str, Trace] = field(default_factory=dict)  # By file and episode.
-    skipped: list[str] = field(default_factory=list)  # Files in a folder, each with its reason.
-
-
-class LogRecord(NamedTuple):
-    fields: Json  # With names in lower_snake_case.
-    file: Path
-    where: str
-    scale: Scale
-
-
-class Format(NamedTuple):
-    name: str
-    matches: Callable[[Json], bool]
-    read: Callable[[LogRecord], dict[str, Trace]]  # By where each episode is within the record.
+    traces: Mapping[str, Trace] = field(default_factory=dict)  # By file and episode.
+    skipped: list[str] = field(default_factory=list)  # Files and lines, each with its reason.
 
 
 def read_logs(paths: Sequence[Path], scale: Scale = UNIT) -> Logs:
     """A bad file is an error if it was named, and is skipped if it was only found in a folder."""
-    logs, seen, steps = Logs(), set(), ProxySteps()
+    spool, notes = Spool(), list[str]()
+    read = _Reading(spool)
+    for file, is_named in _files(paths).items():
+        with _skipped_unless(is_named, notes):
+            read.take(_read_file(file, is_named, scale, spool, notes))
+    for group in read.groups.values():
+        with _skipped_unless(group.is_named, notes), _explained(group.source.where):
+            read.keep(group.joined(spool), group.source.where)
+    index = read.traces | dict(conversations(read.steps, spool))
+    if not index:
+        raise InputError(" ".join([*notes[:1], f"Found no episodes. We read {_FORMAT_NAMES}."]))
+    return Logs(StoredTraces(spool, index), notes)
+
+
+@dataclass
+class _Group:
+    """The pieces of one trace or transcript."""
+
+    format: Scattered
+    source: Source
+    is_named: bool
+    pieces: list[Stored] = field(default_factory=list)
+
+    def joined(self, spool: Spool) -> Found:
+        if sum(piece.size for piece in self.pieces) > MAX_JOINED_BYTES:
+            raise InputError(
+                f"{self.source.where} is over the limit of {MAX_JOINED_BYTES // 2**20} MB for one "
+                "trace. Leave it out."
+            )
+        return self.format.join([spool.get(piece) for piece in self.pieces], self.source)
+
+
+@dataclass
+class _Reading:
+    """What has been read. Each file has its own, so that a bad one adds nothing."""
+
+    spool: Spool
+    traces: dict[str, Stored] = field(default_factory=dict)
+    steps: list[StoredStep] = field(default_factory=list)
+    groups: dict[tuple[str, str], _Group] = field(default_factory=dict)
+
+    def keep(self, found: Found, where: str) -> None:
+        for place, each in found.items():
+            trace = each.trace if isinstance(each, Step) else each
+            _require_shallow(trace, where)
+            stored = self.spool.put(dict(trace))
+            if isinstance(each, Step):
+                self.steps.append(StoredStep.of(each, where + place, stored))
+            else:
+                self.traces[where + place] = stored
+
+    def take(self, other: "_Reading") -> None:
+        self.traces |= other.traces
+        self.steps += other.steps
+        for key, group in other.groups.items():
+            if self.groups.setdefault(key, group) is not group:
+                self.groups[key].pieces += group.pieces
+
+
+def _files(paths: Sequence[Path]) -> dict[Path, bool]:
+    """Each file once, and whether it was named."""
+    files: dict[Path, tuple[Path, bool]] = {}
     for path in paths:
-        inside = (p for p in path.rglob("*") if p.suffix.lower() in (".json", ".jsonl"))
-        for file in sorted(filter(harbor.is_own_episode, inside)) if path.is_dir() else [path]:
-            if file.resolve() in seen:
-                continue
-            seen.add(file.resolve())
-            try:
-                logs.traces |= _read(file, steps, scale)
-            except InputError as error:
-                if file is path:
-                    raise
-                logs.skipped.append(str(error))
-    logs.traces |= steps.conversations()
-    if not logs.traces:
-        raise InputError(
-            " ".join([*logs.skipped[:1], f"Found no episodes. Name {_format_names()}."])
-        )
-    return logs
-
-
-def _read(file: Path, steps: ProxySteps, scale: Scale) -> dict[str, Trace]:
-    traces = {}
-    for where, record in _records(file):
-        try:
-            if steps.take(record, where):
-                continue
-            for place, trace in _episodes(record, file, where, scale).items():
-                trace.episode()
-                traces[f"{where}{place}"] = trace
-        except UnknownShape as shape:
-            raise InputError(
-                f"{where} has {shape}, which we cannot read. Write its messages as OpenAI's chat "
-                "completions, Anthropic's Messages or OpenTelemetry do."
-            ) from None
-        except (LookupError, TypeError, AttributeError, ValueError) as error:
-            detail = f"{type(error).__name__}: {str(error).splitlines()[0][:80]}"
-            raise InputError(
-                f"{where} has a malformed episode ({detail}). Fix or remove it."
-            ) from None
-    return traces
-
-
-def _records(file: Path) -> Iterator[tuple[str, Any]]:
-    text, position, line = read_text(file, MAX_BYTES), 0, 1
-    decoder = json.JSONDecoder()
-    while (start := json.decoder.WHITESPACE.match(text, position).end()) < len(text):  # type: ignore[attr-defined]
-        line += text.count("\n", position, start)
-        try:
-            record, position = decoder.raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            raise InputError(f"{file} is not valid JSON, and may be cut short: {error}.") from None
-        if isinstance(record, list):
-            yield from ((f"{file}, item {n}", item) for n, item in enumerate(record, 1))
+        if path.is_dir():
+            inside = (p for p in path.rglob("*") if p.suffix.lower() in SUFFIXES and p.is_file())
+            found = sorted(filter(harbor.is_own_episode, inside))
         else:
-            single = "\n" in text[start:position]
-            yield str(file) if single else f"{file}, line {line}", record
-        line += text.count("\n", start, position)
+            found = [path, *tau.simulation_files(path)]
+        for file in found:
+            files.setdefault(file.resolve(), (file, file is path))
+    return dict(files.values())
 
 
-def _episodes(record: Any, file: Path, where: str, scale: Scale) -> dict[str, Trace]:
-    fields = {column_name(k): v for k, v in record.items()} if isinstance(record, dict) else {}
-    for each in FORMATS:
-        if each.matches(fields):
-            return each.read(LogRecord(fields, file, where, scale))
-    raise InputError(f"{file} is in no format that we read. We read {_format_names()}.")
+def _read_file(
+    file: Path, is_named: bool, scale: Scale, spool: Spool, notes: list[str]
+) -> _Reading:
+    read, damage = _Reading(spool), list[str]()
+    if file.suffix.lower() == inspect_logs.SUFFIX:
+        records = inspect_logs.archive_records(file, damage)
+    else:
+        records = read_records(file, api_logs.opens_one_conversation, damage)
+    owner: Scattered | None = None
+    for place, written in records:
+        with _explained(place):
+            for where, record in _unpaged(place, written):
+                fields = _fields(record)
+                found = owner or _format_of(fields) or _refuse(where, record, damage)
+                if isinstance(found, Format):
+                    read.keep(found.read(fields, Source(file, where, scale, notes)), where)
+                    continue
+                owner = found if found.owns_file else None
+                for key, piece in found.pieces(record if found.keeps_names else fields):
+                    source = Source(file, f"{file}{key}", scale, notes)
+                    name = found.name, source.where if found.owns_file else key
+                    group = read.groups.setdefault(name, _Group(found, source, is_named))
+                    group.pieces.append(spool.put(piece))
+    notes += damage
+    return read
 
 
-def _format_names() -> str:
-    return ", ".join([*(each.name for each in FORMATS), "or the proxy's log"])
+def _unpaged(where: str, record: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(record, list) and record and is_message(record[0]):
+        record = {"messages": record}
+    lists = [record.get(name) for name in _PAGES] if isinstance(record, dict) else [record]
+    page = next((each for each in lists if isinstance(each, list)), None)
+    if page is None or _format_of(_fields(record)):
+        yield where, record
+    else:
+        for number, item in enumerate(page, 1):
+            yield from _unpaged(f"{where}, item {number}", item)
 
 
-def _tau2_results(record: LogRecord) -> dict[str, Trace]:
-    return {
-        f", task {s['task_id']}, trial {s.get('trial')}, id {s.get('id')}": _tau2(s, record.fields)
-        for s in record.fields["simulations"]
-    }
+def _fields(record: Any) -> Json:
+    return {_field_name(k): v for k, v in record.items()} if isinstance(record, dict) else {}
 
 
-def _atif(record: LogRecord) -> dict[str, Trace]:
-    trace = harbor.read_trial(record.fields, record.file)
-    reward = read_reward(trace.reward, record.where, record.scale)
-    return {"": trace.model_copy(update={"reward": reward})}
+def _format_of(fields: Json) -> Format | Scattered | None:
+    return next((each for each in FORMATS if each.matches(fields)), None)
 
 
-def _messages(record: LogRecord) -> dict[str, Trace]:
-    fields, names = record.fields, ("reward", "score", "success", "passed")
-    written = next((fields[name] for name in names if name in fields), None)
-    messages = chat_messages(fields["messages"], fields.get("system"))
-    reward = read_reward(written, record.where, record.scale)
-    return {"": Trace(messages=messages, tools=chat_tools(fields.get("tools")), reward=reward)}
-
-
-def _tau(record: Json) -> Trace:
-    info = record.get("info") or {}
-    actions = (info.get("task") or {}).get("actions", ())
-    return Trace(
-        messages=record["traj"],
-        # The benchmark writes a zero when the run itself raised.
-        reward=None if "error" in info else record["reward"],
-        error=str(info.get("error", "")),
-        out_of_steps="reward_info" in info and info["reward_info"] is None,
-        expected=[{"name": action["name"], "arguments": action["kwargs"]} for action in actions],
+def _refuse(where: str, record: Any, damage: list[str]) -> NoReturn:
+    if damage:  # The record is then most likely a piece of the broken one.
+        raise InputError(f"{damage[-1]} What follows is no episode. Export the log again.")
+    raise InputError(
+        f"{where} is in no format that we read: it is a value {named(record)}. "
+        f"We read {_FORMAT_NAMES}."
     )
 
 
-def _tau2(simulation: Json, results: Json) -> Trace:
-    environment = (results.get("info") or {}).get("environment_info") or {}
-    messages = [Message("system", environment.get("policy") or "")]
-    for data in simulation["messages"]:
-        for turn in data.get("tool_messages") or [data]:
-            text = turn.get("content") or ""
-            made = turn.get("tool_calls") or () if turn["role"] == "assistant" else ()
-            if turn.get("error") and not Message("tool", text).failed:
-                text = f"Error: {text}"
-            # The simulated user has tools of its own, which the agent does not see.
-            if turn.get("requestor") != "user" and (text or turn["role"] != "user"):
-                calls = tuple(Call(c["name"], c["arguments"], c.get("id") or "") for c in made)
-                messages.append(Message(turn["role"], text, calls, turn.get("id") or ""))
-    graded, ending = simulation.get("reward_info") or {}, simulation.get("termination_reason")
-    actions = [check["action"] for check in graded.get("action_checks") or ()]
-    return Trace(
-        messages=[message.to_json() for message in messages],
-        reward=None if ending == "infrastructure_error" else graded.get("reward"),
-        out_of_steps=ending in ("max_steps", "timeout"),
-        expected=[_compared(a) for a in actions if a.get("requestor") != "user"],
-    )
+def _require_shallow(trace: Trace, where: str) -> None:
+    """Later stages copy a trace by recursion."""
+    calls = [call.arguments for message in trace.episode().messages for call in message.calls]
+    level: list[Any] = [trace.messages, trace.tools or [], trace.expected, calls]
+    for _ in range(MAX_DEPTH):
+        inside = (each.values() if isinstance(each, dict) else each for each in level)
+        level = [value for values in inside for value in values if isinstance(value, dict | list)]
+        if not level:
+            return
+    raise _too_deep(where)
 
 
-def _compared(action: Json) -> Json:
-    names = action["arguments"] if action.get("compare_args") is None else action["compare_args"]
-    return {"name": action["name"], "arguments": {n: action["arguments"].get(n) for n in names}}
+def _too_deep(where: str) -> InputError:
+    return InputError(f"{where} is nested over {MAX_DEPTH} deep. Fix or remove it.")
 
 
-FORMATS = (
-    Format("tau2-bench results", lambda fields: "simulations" in fields, _tau2_results),
-    Format("tau-bench results", lambda fields: "traj" in fields, lambda r: {"": _tau(r.fields)}),
-    Format("a Harbor ATIF trajectory or job folder", harbor.is_trajectory, _atif),
-    Format('JSONL with "messages" on each line', lambda fields: "messages" in fields, _messages),
-)
+@contextmanager
+def _explained(where: str) -> Iterator[None]:
+    try:
+        yield
+    except UnknownShape as shape:
+        raise InputError(
+            f"{where} has {shape}, which we cannot read. Write its messages as OpenAI's chat "
+            "completions, Anthropic's Messages or OpenTelemetry do."
+        ) from None
+    except RecursionError:
+        raise _too_deep(where) from None
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        summary = str(error).partition("\n")[0][:80]
+        raise InputError(
+            f"{where} has a malformed episode ({type(error).__name__}: {summary}). "
+            "Fix or remove it."
+        ) from None
+
+
+@contextmanager
+def _skipped_unless(is_named: bool, notes: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if is_named:
+            raise
+        notes.append(str(error))

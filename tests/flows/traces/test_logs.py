@@ -42,7 +42,7 @@ def test_chat_logs_are_read_as_people_write_them(tmp_path):
     (tmp_path / "settings.json").write_text("{}")
     logs = read_logs([tmp_path, tmp_path / "log.jsonl"])
     assert [trace.status for trace in logs.traces.values()] == ["failed", "solved", "unscored"]
-    assert "settings.json is in no format" in logs.skipped[0]
+    assert "settings.json, line 1 is in no format" in logs.skipped[0]
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_chat_logs_are_read_as_people_write_them(tmp_path):
     [
         ("", "Found no episodes"),
         ('[{"traj": [', "may be cut short"),
-        ('{"messages": [{"content": "Hi"}]}', "line 1 has a malformed episode"),
+        ('{"messages": [{"role": 5}]}', "line 1 has a malformed episode"),
         ('{"messages": [], "reward": "good"}', "is not a number"),
         ("[" * 100_000, "not valid JSON"),
     ],
@@ -142,11 +142,11 @@ def test_other_apis_calls_and_results_are_read(tmp_path, messages):
 @pytest.mark.parametrize(
     ("message", "named"),
     [
-        ({"role": "model", "parts": [{"functionCall": {}}]}, "the fields functionCall"),
-        ({"role": "assistant", "content": [{"type": "tool-call"}]}, "the type 'tool-call'"),
-        ({"role": "assistant", "content": "", "toolCalls": [{}]}, "the field 'toolCalls'"),
-        ({"role": "assistant", "content": {"toolUse": {}}}, "the fields toolUse"),
-        ({"type": "function_call", "name": "find"}, "no role, of the type 'function_call'"),
+        ({"role": "model", "parts": [{"functionCall": {}}]}, "a call with no name"),
+        ({"role": "assistant", "content": [{"type": "deed"}]}, "the type 'deed'"),
+        ({"role": "assistant", "content": "", "api_calls": [{}]}, "the field 'api_calls'"),
+        ({"role": "assistant", "content": {"action": {}}}, "the fields action"),
+        ({"type": "teleport_call", "name": "find"}, "no role, of the type 'teleport_call'"),
         ({"role": "agent", "content": "Hi"}, "the role 'agent'"),
     ],
 )

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from papergraft.flows.traces.formats import Found, Source
 from papergraft.flows.traces.trace import Trace
 from papergraft.harness import Call, Json, Message
 from papergraft.helpers.text import read_text
@@ -26,7 +27,12 @@ def is_own_episode(file: Path) -> bool:
     return not (file.name in ("result.json", "config.json") and any(file.parent.glob("*/agent")))
 
 
-def read_trial(trajectory: Json, file: Path) -> Trace:
+def read_atif(fields: Json, source: Source) -> Found:
+    trace = _trial(fields, source.file)
+    return {"": trace.model_copy(update={"reward": source.reward(trace.reward)})}
+
+
+def _trial(trajectory: Json, file: Path) -> Trace:
     tools = trajectory.get("agent", {}).get("tool_definitions")
     messages = list(_messages(trajectory["steps"]))
     for _ in range(MAX_CONTINUATIONS):
