@@ -10,8 +10,14 @@ import arxiv
 from platformdirs import user_cache_path
 
 from papergraft.config import Arxiv, Papers
-from papergraft.errors import InputError, OutageError, PapergraftError
-from papergraft.flows.papers.arxiv_transport import MAX_BYTES, ArxivTransport, TooLarge
+from papergraft.errors import InputError, PapergraftError
+from papergraft.flows.papers.arxiv_transport import (
+    MAX_BYTES,
+    ArxivOutage,
+    ArxivRefusal,
+    ArxivTransport,
+    TooLarge,
+)
 from papergraft.flows.papers.pool import WITHDRAWN, Paper, arxiv_id
 from papergraft.flows.papers.reading.document import Unreadable
 from papergraft.harness.bundle import digest
@@ -70,10 +76,23 @@ class ArxivClient:
                 response = self._client._session.get(url, headers={"User-Agent": "papergraft"})
             except TooLarge:
                 raise Unreadable(f"its PDF is over the limit of {MAX_BYTES >> 20} MB") from None
+            except ArxivRefusal:
+                raise
+            except ArxivOutage:
+                # Some papers' PDFs never build. If all of arXiv is down, it is better to wait.
+                self.require_answering()
+                raise Unreadable("arXiv failed to send its PDF") from None
             if response.status_code != 200:
                 raise Unreadable(f"arXiv has no PDF of it (HTTP {response.status_code})")
             _save(file, response.content)
         return file
+
+    def require_answering(self) -> None:
+        """Raises ArxivOutage unless a query that is sure to match does."""
+        if not self._fetch(arxiv.Search(CONTROL, max_results=1)):
+            raise ArxivOutage(
+                "arXiv finds no papers even for a query that has thousands, so its search is down."
+            )
 
     def _results(self, search: arxiv.Search) -> list[Paper]:
         file = self._cache / f"{digest([self._config.url, repr(search)])}.json"
@@ -86,11 +105,7 @@ class ArxivClient:
     def _once_more(self, search: arxiv.Search) -> list[Paper]:
         """A failing arXiv returns no matches, so test it with a sure query and then retry."""
         if time.monotonic() > self._answering_until:
-            if not self._fetch(arxiv.Search(CONTROL, max_results=1)):
-                raise OutageError(
-                    "arXiv finds no papers even for a query that has thousands, so its search is "
-                    "down.\nRun the same command again later: finished work is kept."
-                )
+            self.require_answering()
             self._answering_until = time.monotonic() + 10 * self._config.interval_seconds
         return self._fetch(search)
 
@@ -98,9 +113,9 @@ class ArxivClient:
         try:
             results = list(self._client.results(search))
         except (arxiv.ArxivError, TooLarge, ValueError) as error:
-            raise OutageError(
-                f"arXiv did not answer a query: {error or 'its reply was too large'}.\n"
-                "Check [arxiv] in papergraft.toml, then run the same command again."
+            raise ArxivOutage(
+                f"arXiv did not answer a query: {str(error) or 'its reply was too large'}.",
+                "Check [arxiv] in papergraft.toml, then run the same command again.",
             ) from None
         papers = (
             Paper(

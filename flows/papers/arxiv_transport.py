@@ -21,11 +21,31 @@ log = logging.getLogger(__name__)
 
 MAX_BYTES = 50 * 2**20
 MAX_WAIT = 900
+THROTTLED = (406, 429)
 _ATOM, _SEARCH = "{http://www.w3.org/2005/Atom}", "{http://a9.com/-/spec/opensearch/1.1/}"
+_LATER = (
+    "Run the same command again later: finished work is kept. To do without arXiv, set "
+    "[papers] source."
+)
 
 
 class TooLarge(Exception):
     """A download passed MAX_BYTES."""
+
+
+class ArxivOutage(OutageError):
+    """arXiv gave no usable answer. Work that can go on without it reports only the `cause`."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(cause, remedy)
+        self.cause, self._remedy = cause, remedy or _LATER
+
+    def __str__(self) -> str:
+        return f"{self.cause}\n{self._remedy}"
+
+
+class ArxivRefusal(ArxivOutage):
+    """arXiv is turning us away, whatever we ask for."""
 
 
 class ArxivTransport(HTTPAdapter):
@@ -37,14 +57,17 @@ class ArxivTransport(HTTPAdapter):
         config, address = self._config, urlsplit(str(request.url))
         official = f".{address.hostname}".endswith(".arxiv.org") and "arxiv.org" in config.url
         if not official and address.netloc != urlsplit(config.url).netloc:
-            raise self._outage(f"it redirected to another host, {address.netloc[:80]}")
+            raise ArxivOutage(self._failed(f"it redirected to another host, {address.netloc[:80]}"))
         options |= {"timeout": config.timeout_seconds, "stream": True}
         for attempt in range(config.retries + 1):
             with self._turn() as pauses:
-                wait = config.interval_seconds * 2**attempt
+                wait, throttled = config.interval_seconds * 2**attempt, False
                 try:
                     response = super().send(request, **options)
                     self._download(response)
+                    if response.status_code == 403:
+                        raise self._forbidden()
+                    throttled = response.status_code in THROTTLED
                     if not (fault := _fault(response, is_feed=address.path.endswith("/query"))):
                         return response
                     wait = max(wait, _retry_after(response))
@@ -52,10 +75,12 @@ class ArxivTransport(HTTPAdapter):
                     fault = f"no whole answer came ({type(error).__name__})"
                 pauses.append(min(wait, MAX_WAIT))
             if wait > MAX_WAIT:
-                raise self._outage(f"{fault}, and it asks us to wait {wait / 60:.0f} minutes")
+                asked = f"{fault}, and it asks us to wait {wait / 60:.0f} minutes"
+                raise ArxivRefusal(self._failed(asked))
             if attempt < config.retries:
                 log.info("  arXiv: %s. Trying again in %.0f s.", fault, wait)
-        raise self._outage(f"{fault}, {config.retries + 1} times running")
+        cause = self._failed(f"{fault}, {config.retries + 1} times running")
+        raise ArxivRefusal(cause) if throttled else ArxivOutage(cause)
 
     @contextmanager
     def _turn(self) -> Iterator[list[float]]:
@@ -83,16 +108,22 @@ class ArxivTransport(HTTPAdapter):
                     raise requests.Timeout
         response._content = bytes(body)
 
-    def _outage(self, what: str) -> OutageError:
-        return OutageError(
-            f"arXiv, at {self._config.url}, failed: {what}.\nRun the same command again later: "
-            "finished work is kept. To do without arXiv, set [papers] source."
+    def _failed(self, what: str) -> str:
+        return f"arXiv, at {self._config.url}, failed: {what}."
+
+    def _forbidden(self) -> ArxivRefusal:
+        return ArxivRefusal(
+            self._failed("it, or a proxy on the way, denies this machine access (HTTP 403)"),
+            "Trying again could prolong a block. Ask arXiv or your network's administrator to "
+            "lift it. To do without arXiv, set [papers] source.",
         )
 
 
 def _fault(response: requests.Response, is_feed: bool) -> str | None:
     """What is wrong with a reply, if trying again may help."""
-    if response.status_code in (403, 408, 429) or response.status_code >= 500:
+    if response.status_code in THROTTLED:
+        return f"it is limiting our requests (HTTP {response.status_code})"
+    if response.status_code == 408 or response.status_code >= 500:
         return f"HTTP {response.status_code}"
     if response.status_code != 200:
         return None

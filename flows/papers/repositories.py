@@ -93,27 +93,40 @@ class Fetched:
 @contextmanager
 def fetched(url: str) -> Iterator[Fetched]:
     with tempfile.TemporaryDirectory() as folder:
-        # The fetch is kept as one pack file, so a limit on file size caps the download.
-        settings = ["http.followRedirects=false", "fetch.unpackLimit=1", "pack.threads=1"]
-        command = [sys.executable, "-Ic", _LIMITED.format(resource.RLIMIT_FSIZE, MAX_BYTES), "git"]
-        command += [argument for setting in settings for argument in ("-c", setting)]
-        command += ["clone", "-q", "--bare", "--depth=1", "--no-tags", "--template=", url, folder]
-        passed = {name: value for name, value in os.environ.items() if _PASSED.fullmatch(name)}
-        with subprocess.Popen(
-            command,
-            env={**passed, **_GIT, "GIT_ALLOW_PROTOCOL": urlsplit(url).scheme},
-            stdin=subprocess.DEVNULL,
-            stderr=subprocess.PIPE,
-            start_new_session=True,
-        ) as process:
-            try:
-                said = process.communicate(timeout=SECONDS)[1].decode(errors="replace")
-            except subprocess.TimeoutExpired:
-                said = "timed out"
-            finally:
-                if process.poll() is None:
-                    os.killpg(process.pid, signal.SIGKILL)
-        problem = "it could not be fetched: it may be private, moved or gone"
-        if re.search("index-pack|too large|timed out", said):
+        said = _clone(url, folder)
+        if said and re.search(r"returned error: 30\d", said):
+            # GitLab redirects to this address. We ask for it ourselves, since git would follow a
+            # redirect to any host.
+            said = _clone(f"{url}.git", folder)
+        if said is None:
+            problem = ""
+        elif re.search("index-pack|too large|timed out", said):
             problem = f"it is over the limit of {MAX_BYTES >> 20} MB or {SECONDS} s"
-        yield Fetched(url, folder, problem if process.returncode else "")
+        else:
+            problem = "it could not be fetched: it may be private, moved or gone"
+        yield Fetched(url, folder, problem)
+
+
+def _clone(url: str, folder: str) -> str | None:
+    """What git said, if it failed."""
+    # The fetch is kept as one pack file, so a limit on file size caps the download.
+    settings = ["http.followRedirects=false", "fetch.unpackLimit=1", "pack.threads=1"]
+    command = [sys.executable, "-Ic", _LIMITED.format(resource.RLIMIT_FSIZE, MAX_BYTES), "git"]
+    command += [argument for setting in settings for argument in ("-c", setting)]
+    command += ["clone", "-q", "--bare", "--depth=1", "--no-tags", "--template=", url, folder]
+    passed = {name: value for name, value in os.environ.items() if _PASSED.fullmatch(name)}
+    with subprocess.Popen(
+        command,
+        env={**passed, **_GIT, "GIT_ALLOW_PROTOCOL": urlsplit(url).scheme},
+        stdin=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+    ) as process:
+        try:
+            said = process.communicate(timeout=SECONDS)[1].decode(errors="replace")
+        except subprocess.TimeoutExpired:
+            said = "timed out"
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)
+    return said if process.returncode else None

@@ -7,6 +7,7 @@ catalogue, or is a name in the code that modules build on.
 
 import ast
 import json
+import logging
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -15,8 +16,11 @@ from pathlib import Path
 from typing import Any
 
 from papergraft import harness, modules
+from papergraft.errors import SetupError
 from papergraft.helpers.downloads import fetch
 from papergraft.sandbox.hosts.embedder import MODEL as ENCODER
+
+log = logging.getLogger(__name__)
 
 RUN = 8  # So many words in a row are a quotation, even if each is public.
 GAP = "[…]"
@@ -50,7 +54,15 @@ def _code_only(file: Path) -> str:
 @cache
 def _dictionary() -> frozenset[str]:
     """The sentence encoder's words: some 20,000 of the most common in English."""
-    file = fetch(ENCODER, ["tokenizer.json"], "1 MB")["tokenizer.json"]
+    try:
+        file = fetch(ENCODER, ["tokenizer.json"], "1 MB")["tokenizer.json"]
+    except SetupError:
+        # With no list the check is stricter, so nothing private gets through for want of it.
+        log.warning(
+            "The list of common words could not be downloaded from huggingface.co, so the privacy "
+            "check may take an ordinary word in a module for a name from your tasks."
+        )
+        return frozenset()
     return frozenset(filter(str.isascii, json.loads(file.read_bytes())["model"]["vocab"]))
 
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
@@ -137,8 +138,13 @@ def parsed(text: str, shape: type[Shape]) -> Shape:
 
 def quotes(quotation: str, source: str) -> bool:
     """Whether the source holds these words in this order, whatever the case and punctuation."""
-    wanted, text = ("".join(re.findall(r"[^\W_]", each.lower())) for each in (quotation, source))
-    return bool(wanted) and wanted in text
+    wanted = _letters(quotation)
+    return bool(wanted) and wanted in _letters(source)
+
+
+def _letters(text: str) -> str:
+    """Typeset text has ligatures and accents, which a model may copy as plain letters."""
+    return "".join(re.findall(r"[^\W_]", unicodedata.normalize("NFKD", text).casefold()))
 
 
 # What the host says of a text's private words. See privacy.py.

@@ -1,24 +1,70 @@
 """Working out a new sweep's memory from the ledger, the repository and the code host."""
 
+import logging
 from collections.abc import Iterator
+from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 
 from papergraft.config import CATALOGUE
 from papergraft.flows.candidates import advisories
-from papergraft.flows.git.status import current_status
+from papergraft.flows.git.status import ProposedBranch, current_status
+from papergraft.flows.papers.arxiv_transport import ArxivOutage
+from papergraft.flows.stages.s2_literature.stage import Literature
+from papergraft.flows.stages.s3_topics.stage import Topics
 from papergraft.flows.stages.s4_implement.records import Attempt
+from papergraft.flows.stages.s4_implement.shortlist import Shortlist
+from papergraft.flows.stages.s6_crossover.records import Search
 from papergraft.flows.sweep.inputs import SweepInputs
-from papergraft.flows.sweep.results import SweepMemory, SweepResult, read_result
+from papergraft.flows.sweep.results import Origin, SweepMemory
 from papergraft.harness import Json
 from papergraft.harness.bundle import digest
+from papergraft.ledger import Ledger, Store, SweepRow
+
+log = logging.getLogger(__name__)
 
 CARRIED = 10
+
+
+@dataclass(frozen=True)
+class _Past:
+    """A finished sweep. Its records are read one by one, so that a lost one costs only itself."""
+
+    sweep: SweepRow
+    origin: Origin | None
+    memory: SweepMemory | None
+    proposal: ProposedBranch | None
+    considered: list[str] | None  # None if it went without papers, or their record is lost.
+    written: list[tuple[Attempt, Search | None]]  # With the search of the same generation.
+
+
+def _read_past(ledger: Ledger, sweep: SweepRow) -> _Past:
+    whole = Store(ledger, sweep.id)
+    considered, written = None, []
+    for store in whole.generations():
+        papers, topics = store.salvage("literature", Literature), store.salvage("topics", Topics)
+        if papers and not papers.notice and not (topics and topics.notice):
+            considered = [*(considered or []), *papers.considered]
+        if shortlist := store.salvage("implement", Shortlist):
+            search = store.salvage("crossover", Search)
+            written += [(attempt, search) for attempt in shortlist.attempts]
+    return _Past(
+        sweep=sweep,
+        origin=whole.salvage("origin", Origin),
+        memory=whole.salvage("memory", SweepMemory),
+        proposal=whole.salvage("proposal", ProposedBranch),
+        considered=considered,
+        written=written,
+    )
 
 
 def recall(inputs: SweepInputs) -> SweepMemory:
     ledger = inputs.project.ledger
     # A sweep that failed or was missed is not here, so its papers come round again.
-    past = [read_result(ledger, row) for row in ledger.sweeps() if row.state == "finished"]
+    past = [_read_past(ledger, row) for row in ledger.sweeps() if row.state == "finished"]
+    for result in past:
+        for loss in ledger.damage(result.sweep.id):
+            # Not a notice, as those are published and this holds a local path.
+            log.warning("%s This sweep goes on without it.", loss)
     declined: list[str] = []
     proposed: dict[str, int] = {}
     unsafe = advisories.warnings(inputs.champion)
@@ -47,7 +93,7 @@ def recall(inputs: SweepInputs) -> SweepMemory:
     )
 
 
-def _reading(inputs: SweepInputs, past: list[SweepResult]) -> Json:
+def _reading(inputs: SweepInputs, past: list[_Past]) -> Json:
     config = inputs.project.config.papers
     window: Json = {"since": config.since, "floor": config.since}
     if config.only or config.source == CATALOGUE:
@@ -58,40 +104,42 @@ def _reading(inputs: SweepInputs, past: list[SweepResult]) -> Json:
         return window
     # Adding a coding model makes earlier papers eligible again.
     writes = bool(inputs.project.config.models.coding)
-    read = [s for s in past if s.origin.papers != CATALOGUE and (s.origin.coding or not writes)]
-    generations = [generation for result in read for generation in result.generations]
-    window["seen"] = sorted({name for each in generations for name in each.literature.considered})
-    orders = (a.order for s in past for c in s.generations for a in c.implement.attempts)
-    window["tried"] = sorted({order.paper_id for order in orders} - {""})
-    ends = [s.memory.covers for s in read if s.memory.covers and s.memory.floor == config.since]
+    read = [
+        s
+        for s in past
+        if s.considered is not None
+        and s.origin
+        and s.origin.papers != CATALOGUE
+        and (s.origin.coding or not writes)
+    ]
+    window["seen"] = sorted({name for s in read for name in s.considered or ()})
+    window["tried"] = sorted({a.order.paper_id for s in past for a, _ in s.written} - {""})
+    memories = [s.memory for s in read if s.memory]
+    ends = [each.covers for each in memories if each.covers and each.floor == config.since]
     if inputs.papers.online and ends and max(ends) <= window["covers"]:
         resumed = max(ends) - timedelta(config.overlap_days)
         window["since"] = max(resumed, config.since or date.min)
     return window
 
 
-def _promising(inputs: SweepInputs, past: list[SweepResult]) -> list[Attempt]:
+def _promising(inputs: SweepInputs, past: list[_Past]) -> list[Attempt]:
     """Written modules that seemed to help when they were last tried, the best first."""
     latest: dict[str, tuple[float, Attempt]] = {}
     for result in past:
-        for generation in result.generations:
-            search = generation.crossover
-            for attempt in generation.implement.attempts:
-                effect = search.effects.get(name := attempt.order.name)
-                if effect and effect.episodes:
-                    first = attempt.carried_from or result.sweep.id
-                    free = attempt.model_copy(
-                        update={"carried_from": first, "tokens": 0, "cost": 0}
-                    )
-                    latest[name] = effect.gain * (name not in search.dropped), free
+        for attempt, search in result.written:
+            name = attempt.order.name
+            if search and (effect := search.effects.get(name)) and effect.episodes:
+                first = attempt.carried_from or result.sweep.id
+                free = attempt.model_copy(update={"carried_from": first, "tokens": 0, "cost": 0})
+                latest[name] = effect.gain * (name not in search.dropped), free
     taken = {*inputs.candidates, *(entry.card.name for entry in inputs.champion.entries)}
     ranked = sorted(latest.values(), key=lambda pair: -pair[0])
     kept = [attempt for gain, attempt in ranked if gain > 0 and attempt.order.name not in taken]
     return [] if inputs.project.config.papers.only else kept
 
 
-def _changes(inputs: SweepInputs, past: list[SweepResult]) -> Iterator[str]:
-    if not past:
+def _changes(inputs: SweepInputs, past: list[_Past]) -> Iterator[str]:
+    if not past or not past[-1].origin:
         return
     before, now = past[-1].origin.setting, inputs.origin().setting
     if changed := [name for name in now if before.get(name, now[name]) != now[name]]:
@@ -104,7 +152,12 @@ def _changes(inputs: SweepInputs, past: list[SweepResult]) -> Iterator[str]:
 
 def _withdrawals(inputs: SweepInputs) -> Iterator[str]:
     cards = [entry.card for entry in inputs.champion.entries]
-    withdrawn = inputs.papers.withdrawn([card.paper_id for card in cards])
+    try:
+        withdrawn = inputs.papers.withdrawn([card.paper_id for card in cards])
+    except ArxivOutage as outage:
+        log.warning("%s", outage.cause)
+        yield "arXiv did not answer, so the champion's papers were not checked for withdrawals."
+        return
     for card in cards:
         if card.paper_id in withdrawn:
             yield (

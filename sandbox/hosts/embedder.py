@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from pathlib import Path
 
 from papergraft.errors import SetupError
 from papergraft.harness.bundle import digest
@@ -23,12 +24,25 @@ MAX_CHARS = 1200  # The encoder was trained on 256 tokens.
 SECONDS = 120
 
 
+def encoder_files() -> dict[str, Path]:
+    """Raises SetupError if they are not here and cannot be downloaded."""
+    return fetch(MODEL, FILES, "90 MB")
+
+
+def has_encoder() -> bool:
+    try:
+        encoder_files()
+    except SetupError:
+        return False
+    return True
+
+
 def embed(texts: Sequence[str], ledger: Ledger) -> list[list[float]]:
     """A unit vector for each text."""
     texts = [text[:MAX_CHARS].encode(errors="replace").decode() for text in texts]
     keys = {text: digest([MODEL, text]) for text in texts}
     if missing := [text for text, key in keys.items() if ledger.cached(key) is None]:
-        mounts = {f"/model/{name}": path for name, path in fetch(MODEL, FILES, "90 MB").items()}
+        mounts = {f"/model/{name}": path for name, path in encoder_files().items()}
         spec = SandboxSpec("embedder", memory_mb=4096, reviewed=True, mounts=mounts)
 
         def store(box: Sandbox, text: str) -> None:

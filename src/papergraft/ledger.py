@@ -6,21 +6,25 @@ points to them, so a crash between the two loses nothing that was recorded.
 
 import hashlib
 import json
+import logging
 import os
 import sqlite3
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import astuple, dataclass
 from datetime import UTC, datetime
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
 from pydantic import TypeAdapter
 
-from papergraft.errors import InputError
+from papergraft.errors import InputError, PapergraftError
 from papergraft.harness import Json
+
+log = logging.getLogger(__name__)
 
 # The script that makes each format from the one before it. Never edit one that was released.
 MIGRATIONS = {
@@ -53,6 +57,10 @@ MIGRATIONS = {
 NO_SWEEP = 0
 
 T = TypeVar("T")
+
+
+class DamagedFile(PapergraftError):
+    """A file of the ledger is missing, or is not as it was written."""
 
 
 @dataclass(frozen=True)
@@ -106,8 +114,9 @@ class Ledger:
     def _put_file(self, value: Any) -> str:
         data = json.dumps(value).encode()
         name = hashlib.sha256(data).hexdigest()
-        if not (path := self._path(name)).exists():
-            path.parent.mkdir(exist_ok=True)
+        if self._intact(name) is None:
+            path = self._path(name)
+            path.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
                 partial.write(data)
                 partial.flush()
@@ -118,36 +127,69 @@ class Ledger:
     def _path(self, name: str) -> Path:
         return self._files / name[:2] / f"{name}.json"
 
+    def _intact(self, name: str) -> bytes | None:
+        try:
+            data = self._path(name).read_bytes()
+        except FileNotFoundError:
+            return None
+        return data if hashlib.sha256(data).hexdigest() == name else None
+
+    def _get_file(self, name: str, what: str) -> Any:
+        if (data := self._intact(name)) is None:
+            raise DamagedFile(f"{self._loss(name, what)} Restore it from a backup, or sweep again.")
+        return json.loads(data)
+
+    def _loss(self, name: str, what: str) -> str:
+        path = self._path(name)
+        return f"{what} is lost, as {path} is {'damaged' if path.exists() else 'missing'}."
+
+    def damage(self, sweep: int) -> list[str]:
+        """A sentence for each of a sweep's records that cannot be read."""
+        rows = self._run("SELECT name, file FROM records WHERE sweep = ?", sweep)
+        return [
+            self._loss(file, f"Sweep {sweep}'s {name} record")
+            for name, file in rows
+            if self._intact(file) is None
+        ]
+
     def sweeps(self) -> list[SweepRow]:
         return [SweepRow(*row) for row in self._run("SELECT * FROM sweeps ORDER BY id")]
 
     def begin_sweep(self, fingerprint: str, base: str, stale_before: str = "") -> SweepRow:
         """The sweep that has these inputs, or else a new one.
 
-        One that has finished, and started before the time `stale_before`, does not count.
+        One that has finished, and started before the time `stale_before`, does not count. Nor does
+        one that has lost a record: making that again might not agree with the records after it.
         """
+        same = [row for row in self.sweeps() if row.fingerprint == fingerprint]
+        found = same[-1] if same else None
+        if found and found.state == "finished" and found.started < stale_before:
+            found = None
+        if found and (damage := self.damage(found.id)):
+            log.warning("%s A new sweep takes its place, and reuses its episodes.", damage[0])
+            found = None
         self._run(
-            "UPDATE sweeps SET state = IIF(fingerprint = ?, 'unfinished', 'superseded') "
+            "UPDATE sweeps SET state = IIF(id = ?, 'unfinished', 'superseded') "
             "WHERE state != 'finished'",
-            fingerprint,
+            found.id if found else NO_SWEEP,
         )
-        same = "fingerprint = ? AND (state != 'finished' OR started >= ?)"
-        rows = self._run(f"SELECT * FROM sweeps WHERE {same}", fingerprint, stale_before)
-        rows = rows or self._run(
+        if found:
+            return SweepRow(*self._run("SELECT * FROM sweeps WHERE id = ?", found.id)[0])
+        [row] = self._run(
             "INSERT INTO sweeps VALUES (NULL, ?, ?, 'unfinished', ?) RETURNING *",
             fingerprint,
             base,
             datetime.now(UTC).isoformat(timespec="seconds"),
         )
-        return SweepRow(*rows[0])
+        return SweepRow(*row)
 
     def finish_sweep(self, sweep: int) -> None:
         self._run("UPDATE sweeps SET state = 'finished' WHERE id = ?", sweep)
 
     def record(self, sweep: int, name: str) -> Any:
-        """A stored result, or None."""
+        """A stored result, or None. Raises DamagedFile."""
         rows = self._run("SELECT file FROM records WHERE sweep = ? AND name = ?", sweep, name)
-        return json.loads(self._path(rows[0][0]).read_bytes()) if rows else None
+        return self._get_file(rows[0][0], f"Sweep {sweep}'s {name} record") if rows else None
 
     def remember(self, sweep: int, name: str, compute: Callable[[], Any]) -> Any:
         """A stored result, computed and stored first if there is none. It never changes."""
@@ -168,8 +210,15 @@ class Ledger:
         self._run("INSERT OR REPLACE INTO notes VALUES (?, ?, ?)", sweep, name, json.dumps(value))
 
     def episode(self, key: str) -> Json | None:
-        rows = self._run("SELECT result FROM episodes WHERE key = ?", key)
-        return json.loads(rows[0][0]) if rows else None
+        """None if it must be played, which is also how a lost transcript is made again."""
+        rows = self._run("SELECT result, transcript FROM episodes WHERE key = ?", key)
+        if not rows:
+            return None
+        [(result, transcript)] = rows
+        if self._intact(transcript) is None:
+            log.warning("%s Its episode is played again.", self._loss(transcript, "A transcript"))
+            return None
+        return dict(json.loads(result))
 
     def recent_episodes(self, count: int) -> list[Json]:
         rows = self._run("SELECT result FROM episodes ORDER BY rowid DESC LIMIT ?", count)
@@ -177,11 +226,15 @@ class Ledger:
 
     def transcript(self, key: str) -> Json:
         [(name,)] = self._run("SELECT transcript FROM episodes WHERE key = ?", key)
-        return dict(json.loads(self._path(name).read_bytes()))
+        return dict(self._get_file(name, "A transcript"))
 
     def add_episode(self, key: str, sweep: int, result: Json, transcript: Json) -> None:
         row = (key, sweep, json.dumps(result), self._put_file(transcript))
-        self._run("INSERT INTO episodes VALUES (?, ?, ?, ?)", *row)
+        self._run(
+            "INSERT INTO episodes VALUES (?1, ?2, ?3, ?4) ON CONFLICT DO UPDATE SET "
+            "result = ?3, transcript = ?4",
+            *row,
+        )
 
     def forget_episodes(self, keys: Iterable[str]) -> None:
         for key in keys:
@@ -273,6 +326,18 @@ class Store:
 
     def find(self, name: str, kind: type[T]) -> T | None:
         return self.get(name, kind) if self.has(name) else None
+
+    def salvage(self, name: str, kind: type[T]) -> T | None:
+        """For a reader that can do without the record. `Ledger.damage` names what is lost."""
+        try:
+            return self.find(name, kind)
+        except DamagedFile:
+            return None
+
+    def generations(self) -> Iterator["Store"]:
+        """The stores of this sweep's generations that finished their search."""
+        stores = (Store(self.ledger, self.sweep, number) for number in count(1))
+        return takewhile(lambda store: store.has("crossover"), stores)
 
     def remember(self, name: str, kind: type[T], compute: Callable[[], T]) -> T:
         """The stored value, which is computed and stored first if there is none."""

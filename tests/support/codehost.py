@@ -9,10 +9,19 @@ from http.server import BaseHTTPRequestHandler
 from support.projects import git
 from support.server import Loopback
 
+REDIRECTS = {
+    "/moved/method/": "/moved/method.git/",
+    "/lab/away/": "/lab/method/",
+    "/lab/away.git/": "/lab/method/",
+}
+
 
 @contextmanager
 def serving_repository(tmp_path):
-    """git's own HTTP protocol on loopback, serving lab/method."""
+    """git's own HTTP protocol on loopback, serving lab/method.
+
+    As on GitLab, moved/method redirects to moved/method.git. lab/away redirects to lab/method.
+    """
     root = tmp_path / "lab/method"
     root.mkdir(parents=True)
     git(root, "init")
@@ -30,11 +39,15 @@ def serving_repository(tmp_path):
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             path, _, query = self.path.partition("?")
+            for old, new in REDIRECTS.items():
+                if path.startswith(old):
+                    Loopback.send(self, 301, {"Location": self.path.replace(old, new)}, b"")
+                    return
             env = {
                 "PATH": os.environ["PATH"],
                 "GIT_PROJECT_ROOT": str(tmp_path),
                 "GIT_HTTP_EXPORT_ALL": "1",
-                "PATH_INFO": path,
+                "PATH_INFO": path.replace("/moved/method.git/", "/lab/method/"),
                 "QUERY_STRING": query,
                 "REQUEST_METHOD": self.command,
                 "CONTENT_TYPE": self.headers["Content-Type"] or "",

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from pydantic import BaseModel, RootModel
@@ -144,7 +145,8 @@ _ON_TOPIC = re.compile(r"\bLLMs?\b|\bLMs?\b|language.model|\bGPT|\bagentic\b", r
 
 def _stems(text: str) -> str:
     """Words without their endings, so that "retrieving" meets "retrieval"."""
-    return _ENDING.sub("", re.sub("[^a-z]+", " ", f" {text.lower()} "))
+    spelled_out = unicodedata.normalize("NFKC", text).lower()  # Without ligatures.
+    return _ENDING.sub("", re.sub("[^a-z]+", " ", f" {spelled_out} "))
 
 
 def on_topic(paper: Paper) -> bool:

@@ -37,12 +37,15 @@ class Literature(Record):
     queries: dict[Slot, list[str]]
     hits: dict[Slot, list[Hit]]
     considered: list[str] = []  # Every paper in the pool.
+    notice: str = ""  # Why a sweep went on without this stage.
 
     @property
     def retrieved(self) -> int:
         return len({hit.id for hits in self.hits.values() for hit in hits})
 
     def __str__(self) -> str:
+        if self.notice:
+            return self.notice
         skipped = (f"Skipped {name}: {reason}." for name, reason in self.unreadable.items())
         return "\n  ".join([f"Retrieved {self.retrieved} of {self.pool} papers.", *skipped])
 

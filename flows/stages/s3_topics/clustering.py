@@ -3,6 +3,7 @@
 import math
 import re
 import sys
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
@@ -49,7 +50,7 @@ def cluster(
         ngram_range=(1, 2),
     )
     # BERTopic deletes punctuation, which would turn "long-horizon" into one word.
-    texts = [re.sub(r"[^A-Za-z0-9]+", " ", text) for text in texts]
+    texts = [re.sub(r"[^A-Za-z0-9]+", " ", unicodedata.normalize("NFKC", text)) for text in texts]
     if not any(map(words.build_analyzer(), texts)):
         return [("unlabelled", list(range(len(texts))))]
 

@@ -54,10 +54,11 @@ class Screened(Record):
 class Topics(Record):
     topics: list[Topic]  # Within a slot, the largest first.
     screened: list[Screened] = []
+    notice: str = ""  # Why a sweep went on without this stage.
 
     def __str__(self) -> str:
         chosen = sum(paper.chosen for topic in self.topics for paper in topic.papers)
-        return f"Chose {chosen} papers from {len(self.topics)} topics."
+        return self.notice or f"Chose {chosen} papers from {len(self.topics)} topics."
 
 
 def run(inputs: Inputs, ask: Ask) -> Topics:

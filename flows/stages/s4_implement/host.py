@@ -30,6 +30,7 @@ from papergraft.harness.contracts import SLOTS, Slot
 from papergraft.helpers.progress import step
 from papergraft.helpers.workers import in_parallel
 from papergraft.sandbox.hosts.coder import CodingAgent
+from papergraft.sandbox.hosts.embedder import has_encoder
 
 from .records import (
     CHECK,
@@ -83,7 +84,11 @@ def run_implement(
         if attempt.status == "passed"
     ]
     inputs = shortlist.Inputs(
-        offered=cards, topics=found.topics.topics, modes=found.audit.modes, attempts=attempts
+        offered=cards,
+        topics=found.topics.topics,
+        modes=found.audit.modes,
+        attempts=attempts,
+        can_embed=bool(found.topics.topics) and has_encoder(),
     )
     return context.research.run(shortlist.STAGE, inputs)
 

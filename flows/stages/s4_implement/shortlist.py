@@ -24,6 +24,7 @@ class Inputs(Record):
     topics: list[Topic]
     modes: dict[str, int]
     attempts: list[Attempt] = []
+    can_embed: bool = True  # If not, a module is matched only to the topic of its own paper.
 
 
 class Candidate(Offered):
@@ -59,7 +60,8 @@ class Shortlist(Record):
 
 def run(inputs: Inputs, ask: Ask) -> Shortlist:
     cards = [offered.card for offered in inputs.offered]
-    texts = [f"{card.paper_title}. {card.mechanism}" for card in cards] if inputs.topics else []
+    compared = cards if inputs.topics and inputs.can_embed else []
+    texts = [f"{card.paper_title}. {card.mechanism}" for card in compared]
     vectors = dict(zip((card.name for card in cards), EMBED.ask(ask, texts), strict=False))
     candidates = [
         Candidate(
@@ -87,7 +89,7 @@ def _topic(card: Card, vector: list[float], topics: list[Topic]) -> str | None:
     for topic in topics:
         if any(paper.id == card.paper_id for paper in topic.papers):
             return topic.label
-    near = [(float(np.dot(vector, topic.centre)), topic.label) for topic in topics]
+    near = [(float(np.dot(vector, topic.centre)), topic.label) for topic in topics if vector]
     cosine, label = max(near, default=(0.0, ""))
     return label if cosine >= MIN_COSINE else None
 

@@ -1,19 +1,30 @@
 """Reading the text that users bring, and keeping it inert in Markdown and in terminals."""
 
+import io
 import re
 import unicodedata
 from pathlib import Path
 
 from papergraft.errors import InputError
 
+ZIP_START, _GZIP_START = b"PK\x03\x04", b"\x1f\x8b"
 
-def read_text(path: Path, max_bytes: int) -> str:
+
+def read_bytes(path: Path, max_bytes: int) -> bytes:
     try:
         if path.stat().st_size > max_bytes:
             raise InputError(f"{path} is over the limit of {max_bytes / 2**20:g} MB. Cut it down.")
-        return path.read_text("utf-8-sig")
+        return path.read_bytes()
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
+
+
+def read_text(path: Path, max_bytes: int) -> str:
+    data = read_bytes(path, max_bytes)
+    if data.startswith((ZIP_START, _GZIP_START)):
+        raise InputError(f"{path} is compressed, and is not text. Unpack it, or export it as text.")
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeError:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 

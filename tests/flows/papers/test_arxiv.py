@@ -76,6 +76,7 @@ def test_the_recorded_error_is_not_a_paper(archive, client, status):
 
 FAULTS = {
     "HTTP 429": (429, {}, b"Rate exceeded."),
+    "HTTP 406": (406, {}, b""),
     "HTTP 503": (503, {}, b""),
     "not a whole feed": b"<html><body>Down for maintenance</body></html>",
     "a whole feed": feed(entry())[:-30],
@@ -90,6 +91,30 @@ def test_a_fault_is_retried_and_is_never_no_papers(archive, client, fault):
         client().search("tool use")
     archive.answer = lambda *_: FAULTS[fault] if len(archive.requests) < 6 else feed(entry())
     assert [paper.id for paper in client().search("tool use")] == ["2601.00001"]
+
+
+@pytest.mark.parametrize(("method", "name"), [("search", "tool use"), ("pdf", "2601.00001")])
+def test_a_block_stops_at_once_and_throttling_is_never_no_pdf(archive, client, method, name):
+    archive.answer = lambda *_: (403, {}, b"")
+    with pytest.raises(OutageError, match=r"denies this machine access \(HTTP 403\)"):
+        getattr(client(), method)(name)
+    assert len(archive.requests) == 1
+    archive.answer = lambda *_: (406, {}, b"")
+    with pytest.raises(OutageError, match="limiting our requests"):
+        getattr(client(), method)(name)
+    assert len(archive.requests) == 4
+
+
+def test_one_broken_pdf_leaves_the_abstract_unless_all_of_arxiv_is_down(project, archive, client):
+    arxiv = {"url": archive.url, "interval_seconds": 0, "retries": 1}
+    configure(project, "http://127.0.0.1:1/v1", papers={}, arxiv=arxiv)
+    archive.answer = lambda path, _: (500, {}, b"") if "pdf" in path else feed(entry())
+    source = PaperSource(Project.open(project))
+    document = source.document(paper := source.find("2601.00001"))
+    assert (document.abstract, document.problem) == (paper.abstract, "arXiv failed to send its PDF")
+    archive.answer = lambda *_: (500, {}, b"")
+    with pytest.raises(OutageError, match="HTTP 500"):
+        source.document(paper)
 
 
 def test_a_silent_server_times_out(archive, client):

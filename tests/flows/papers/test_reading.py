@@ -106,6 +106,13 @@ def test_a_repository_is_fetched_shallow_and_capped_and_its_licence_is_noted(hos
         assert "over the limit" in code.about.problem
 
 
+def test_a_redirect_to_dot_git_is_met_and_no_other_is_followed(host):
+    with repositories.fetched(f"{host}/moved/method") as code:
+        assert code.read("method.py") == "def vote(): ..."
+    with repositories.fetched(f"{host}/lab/away") as code:
+        assert "could not be fetched" in code.about.problem
+
+
 def test_only_a_plain_link_to_an_allowed_host_is_followed():
     others = ["https://code.test.example.test/a/b", "https://me@code.test/a/b", "code.test/../b"]
     assert repositories.official(others, ["code.test"]) is None

@@ -12,8 +12,10 @@ from hypothesis import strategies as st
 from papergraft.errors import InputError
 from papergraft.flows.candidates.library import library
 from papergraft.flows.papers.pool import CATALOGUE_FILE, Paper, read_pool
+from papergraft.flows.prompting.questions import quotes
 from papergraft.flows.prompting.templates import slot_notes
 from papergraft.flows.stages.s2_literature import stage as literature
+from papergraft.flows.stages.s2_literature.queries import phrase_scores
 from papergraft.flows.stages.s3_topics import stage as topics
 from papergraft.flows.stages.s4_implement import shortlist as implement
 from papergraft.harness.bundle import Bundle
@@ -40,6 +42,13 @@ def stage(tmp_path_factory):
 def pool_of(folder, lines):
     (folder / "pool.jsonl").write_text("\n".join(lines))
     return read_pool(folder / "pool.jsonl")
+
+
+def test_a_ligature_hides_neither_a_quotation_nor_a_phrase():
+    paper = Paper(id="a", title="A", abstract="Re\N{LATIN SMALL LIGATURE FL}ection memory helps.")
+    assert quotes("reflection memory helps", paper.abstract)
+    assert not quotes("refection memory helps", paper.abstract)
+    assert [*phrase_scores([paper], ["reflection memory"])["reflection memory"]] == ["a"]
 
 
 def test_a_pool_is_read_as_people_write_it(tmp_path):

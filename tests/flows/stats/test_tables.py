@@ -24,10 +24,20 @@ def read(folder, text):
         "task_id,reward,Group ID\n1,0.5,G\nb,0.9999999999999999,\n",
         'sep=,\n"task_id", "reward", "group",\n"1", ".5", "g",\ntask_id,reward,group,\nb,1\n',
         '{"task_id": 1, "reward": 0.5, "group": "g"}\n\n{"Task_ID": "b", "Reward": true}',
+        '[{"id": 1, "reward": 0.5, "group": "g"}, {"id": "b", "reward": "pass"}]',
+        "```csv\ntask_id,reward,group\n1,0.5,g\nb,1,\n```\n",
+        "ID,reward,group\n1,0.5,g\nb,Yes,\n",
+        "id,task_id,reward,group\n7,1,0.5,g\n8,b,1,\n",
     ],
 )
 def test_files_as_people_save_them_read_the_same(tmp_path, text):
     assert read(tmp_path, text) == [Trial("1", "g", 0.5), Trial("b", "", 1)]
+
+
+def test_words_and_spreadsheet_errors_as_rewards(tmp_path):
+    words = ["PASS", "fail", "yes", "No", "#N/A", "#DIV/0!", "#NAME?", "#WERT!", "<NA>"]
+    trials = read(tmp_path, "task_id,reward\n" + "".join(f"a,{word}\n" for word in words))
+    assert [trial.reward for trial in trials] == [1, 0, 1, 0, *[None] * 5]
 
 
 @given(
@@ -59,7 +69,9 @@ def test_whatever_the_csv_module_writes_is_read_back(tmp_path_factory, rows, sep
         ("task_id,reward\n,1", "line 2 has no task_id"),
         ("task_id,reward,Reward\na,1,0", "two reward columns"),
         ('{"task_id": "a", "reward": 1}\n{"task_id": "b"}', "line 2 has no reward"),
-        ('[{"task_id": "a", "reward": 1}]', "one object a line"),
+        ('[["a", 1]]', "one object a line"),
+        ("id,task,reward\n1,a,1\n2,a,0", "both id and task, and they disagree"),
+        ("task_id,reward\na,#####", "not a number"),
         ("task_id,reward\na,1".encode("utf-16"), "Save it as UTF-8"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from collections import Counter
 from contextlib import closing
 from pathlib import Path
@@ -107,7 +108,7 @@ def test_arxiv_windows_lose_no_month_and_changes_are_noticed(project, server, ar
         inside = [name for name, day in days.items() if first <= day.replace("-", "") <= last]
         return feed(*(entry(f"{name}v1", f"Method {name}", days[name]) for name in inside))
 
-    def month(until, code=0, **model):
+    def month(until, **model):
         arxiv = {"url": archive.url, "interval_seconds": 0, "retries": 0}
         papers = {"since": "2026-01-01", "until": until}
         configure(
@@ -126,24 +127,29 @@ def test_arxiv_windows_lose_no_month_and_changes_are_noticed(project, server, ar
                 "XDG_CACHE_HOME": str(tmp_path),
                 "HF_HOME": str(Path.home() / ".cache/huggingface"),
             },
-            code=code,
         )
 
     archive.answer = listing
     month("2026-01-31")
     days["2601.00002"] = "2026-01-30"  # Listed late.
     archive.answer = lambda *_: (503, {}, b"")
-    month("2026-02-28", code=1)
+    assert "has no reading list" in month("2026-02-28").stderr
     archive.answer = listing
     commit_harness(project, module(name="shipped", card="paper_id='2501.00009', paper_title='Old'"))
     said = month("2026-04-30", name="newer").stderr
     assert "[202601170000 TO 202604302359]" in archive.requests[-1]["search_query"]
     assert [each["considered"] for each in records(project, "literature")] == [
         ["2601.00001"],
+        [],
         ["2601.00002", "2602.00001", "2603.00001"],
     ]
-    assert "Changed since sweep 1: the task model." in said
+    assert "Changed since sweep 2: the task model." in said
     assert "shipped, 2501.00009, has been withdrawn" in said
+    archive.answer = lambda path, query: (
+        (503, {}, b"") if query.get("id_list") else listing(path, query)
+    )
+    shutil.rmtree(tmp_path / "papergraft/arxiv")
+    assert "not checked for withdrawals" in month("2026-05-31", name="newer").stderr
 
 
 def test_one_paper_is_tried_and_its_promising_module_comes_back_for_free(project, server):

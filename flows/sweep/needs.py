@@ -1,0 +1,70 @@
+"""What a sweep needs from the network, and how it goes on without the rest.
+
+Only a coding model turns papers into modules. Without one, papers are just a reading list.
+"""
+
+import ast
+import logging
+
+from papergraft.errors import SetupError
+from papergraft.flows.papers.arxiv_transport import ArxivOutage
+from papergraft.flows.prompting.research import Research
+from papergraft.flows.stages.s1_audit.stage import Audit
+from papergraft.flows.stages.s2_literature.host import run_literature
+from papergraft.flows.stages.s2_literature.stage import Literature
+from papergraft.flows.stages.s3_topics.host import run_topics
+from papergraft.flows.stages.s3_topics.stage import Topics
+from papergraft.flows.sweep.inputs import SweepInputs
+from papergraft.harness.bundle import Entry
+from papergraft.ledger import Store
+from papergraft.sandbox.hosts.embedder import encoder_files, has_encoder
+
+log = logging.getLogger(__name__)
+
+
+def require_needs(inputs: SweepInputs, store: Store) -> None:
+    """Fail now, and not once the audit has been paid for."""
+    pool, writes = inputs.papers.pool, inputs.project.config.models.coding
+    if writes and (pool is None or pool.papers) and not store.has("topics"):
+        _require_encoder("Choosing papers for the coding model")
+    if writes and pool is None and not store.has("literature"):
+        inputs.papers.arxiv().require_answering()
+    carried = [Entry(attempt.source) for attempt in inputs.memory.carried]
+    embedding = list(filter(_embeds, [*inputs.candidates.values(), *carried]))
+    if embedding and not store.has("crossover"):
+        _require_encoder(f"Fitting {embedding[0].card.name}")
+
+
+def _require_encoder(purpose: str) -> None:
+    try:
+        encoder_files()
+    except SetupError as error:
+        raise SetupError(f"{purpose} needs the embedding model. {error}") from None
+
+
+def _embeds(entry: Entry) -> bool:
+    """Whether it seems to use the `embed` that its `fit` is given."""
+    return any(
+        isinstance(node, ast.Attribute)
+        and node.attr == "embed"
+        and not (isinstance(node.value, ast.Name) and node.value.id == "self")
+        for node in ast.walk(ast.parse(entry.source))
+    )
+
+
+def literature_if_possible(research: Research, audit: Audit) -> Literature:
+    try:
+        return run_literature(research, audit)
+    except ArxivOutage as outage:
+        if research.project.config.models.coding:
+            raise
+        log.warning("%s", outage.cause)
+    notice = "arXiv did not answer, so this sweep has no reading list."
+    return Literature(pool=0, skipped=0, queries={}, hits={}, notice=notice)
+
+
+def topics_if_possible(research: Research, papers: Literature, known: list[str]) -> Topics:
+    if research.project.config.models.coding or not papers.retrieved or has_encoder():
+        return run_topics(research, papers, known)
+    notice = "The embedding model could not be downloaded, so this sweep has no reading list."
+    return Topics(topics=[], notice=notice)

@@ -1,0 +1,48 @@
+"""How large a user's table may be."""
+
+from papergraft.errors import InputError
+
+MAX_ROW_CHARS = 10 * 2**20
+MAX_COLUMNS = 2000
+MAX_CELLS = 10_000_000  # For a workbook, whose empty cells take no room in the file.
+MAX_DEPTH = 50  # A task must fit in a message to a sandbox, which may nest 100 deep.
+
+
+def check_length(chars: int, where: str) -> None:
+    if chars > MAX_ROW_CHARS:
+        raise InputError(
+            f"{where} is over the limit of {MAX_ROW_CHARS >> 20} MB for one row. Cut it down."
+        )
+
+
+def check_width(columns: int, where: str) -> None:
+    if columns > MAX_COLUMNS:
+        raise InputError(
+            f"{where} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Remove those "
+            "that you do not need."
+        )
+
+
+def check_cells(cells: int, where: str) -> None:
+    if cells > MAX_CELLS:
+        raise InputError(
+            f"{where} is over the limit of {MAX_CELLS:,} cells. Delete its unused rows and columns."
+        )
+
+
+def check_depth(value: object, where: str) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        inner = (
+            item
+            for outer in level
+            if isinstance(outer, dict | list)
+            for item in (outer.values() if isinstance(outer, dict) else outer)
+        )
+        if not (level := [item for item in inner if isinstance(item, dict | list)]):
+            return
+    raise too_deep(where)
+
+
+def too_deep(where: str) -> InputError:
+    return InputError(f"{where} is nested over the limit of {MAX_DEPTH} levels. Flatten it.")
