@@ -17,6 +17,7 @@ from papergraft.flows.stats.power import size
 from papergraft.flows.sweep.inputs import SweepInputs
 from papergraft.flows.sweep.results import Origin, read_result
 from papergraft.harness.bundle import Bundle, digest
+from papergraft.ledger import Store
 from papergraft.project import Project
 
 
@@ -35,7 +36,8 @@ class Recheck(Record):
 def recheck_branch(project: Project, branch: str) -> tuple[Recheck, Publication | None]:
     with project.exclusive():
         ledger = project.ledger
-        sweep = next((r for r in ledger.sweeps() if ledger.record(r.id, "branch") == branch), None)
+        branches = {Store(ledger, row.id).salvage("branch", str): row for row in ledger.sweeps()}
+        sweep = branches.get(branch)
         if sweep and (origin := Origin(**ledger.record(sweep.id, "origin"))).unseen:
             # The same held-out pairs.
             abstention = {"coevolve": True, "unseen": origin.unseen}

@@ -14,6 +14,7 @@ from papergraft.flows.candidates.folders import write_folder
 from papergraft.flows.git.status import ProposedBranch, Publication
 from papergraft.flows.operations.publish import publish
 from papergraft.flows.orchestration.startup import batch_runner
+from papergraft.flows.prompting.judge import trusted_judge
 from papergraft.flows.report.markdown import commit_message, render
 from papergraft.flows.report.page import render_page
 from papergraft.flows.sweep.inputs import SweepInputs
@@ -79,6 +80,7 @@ def _resume(inputs: SweepInputs, row: SweepRow, orchestrate: Orchestrator) -> No
         with batch_runner(project, row.id) as runner:
             writers: tuple[Role, ...] = ("research", "coding")
             runner.gateway.connect(*(role for role in writers if getattr(config.models, role)))
+            trusted_judge(project, runner.gateway, inputs.tasks)
             orchestrate(f"sweep-{row.id}", pauses, partial(_complete, inputs, row, runner))
     except BudgetReached as reached:
         ledger.set_note(row.id, "paused", str(reached).partition("\n")[0])

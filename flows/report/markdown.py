@@ -51,6 +51,7 @@ def templates(**options: Any) -> jinja2.Environment:
         points,
         arxiv_id,
         describe,
+        wording.caveats,
         wording.first_token,
         wording.measure,
         wording.reasons,

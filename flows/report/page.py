@@ -14,7 +14,7 @@ from papergraft.flows.stages.s7_promote.stage import Decision
 from papergraft.flows.sweep.results import Origin, SweepResult
 from papergraft.flows.traces.trace import shortened
 from papergraft.harness import Json, Message
-from papergraft.ledger import Ledger, Store
+from papergraft.ledger import DamagedFile, Ledger, Store
 from papergraft.sandbox.episodes.results import Result
 
 EACH_KIND, TURNS, TURN_CHARS = 3, 40, 1200
@@ -60,7 +60,7 @@ def render_page(ledger: Ledger, result: SweepResult) -> str:
 def _rounds(store: Store) -> list[list[list[float]]]:
     """For each round of the search, each harness's rewards."""
     names = takewhile(store.has, (f"round.{number}" for number in count(1)))
-    played = (store.get(name, list[list[Result]]) for name in names)
+    played = (store.salvage(name, list[list[Result]]) or [] for name in names)
     rewards = ([[r.reward for r in run if r.reward is not None] for run in each] for each in played)
     return [each for each in rewards if any(each)]
 
@@ -70,10 +70,13 @@ def _months(ledger: Ledger, result: SweepResult) -> list[Month]:
     for row in ledger.sweeps()[: result.sweep.id]:
         if row.state == "finished":
             store = Store(ledger, row.id)
-            gate = store.get("promote", Decision).gate
-            solved = store.get("audit", Audit).solved_share
+            decision, audit = store.salvage("promote", Decision), store.salvage("audit", Audit)
+            origin = store.salvage("origin", Origin)
+            if not (decision and audit and origin):
+                continue
+            gate, solved = decision.gate, audit.solved_share
             outcome = publication(ledger, row.id).fate if gate and gate.promote else "no change"
-            modules = list(store.get("origin", Origin).champion_modules.values())
+            modules = list(origin.champion_modules.values())
             gain = gate.gain if gate else None
             found.append(Month(row.id, row.started[:10], solved, modules, gain, outcome))
     return found
@@ -81,7 +84,7 @@ def _months(ledger: Ledger, result: SweepResult) -> list[Month]:
 
 def _examples(ledger: Ledger, result: SweepResult) -> Json:
     """Search tasks that the finalist fixed or broke. Nothing from confirm is ever shown."""
-    pairs = ledger.record(result.sweep.id, "examples") or []
+    pairs = Store(ledger, result.sweep.id).salvage("examples", list[list[Json]]) or []
     kinds = {
         "Fixed": [pair for pair in pairs if pair[1]["reward"] > pair[0]["reward"]],
         "Broken": [pair for pair in pairs if pair[1]["reward"] < pair[0]["reward"]],
@@ -95,7 +98,10 @@ def _examples(ledger: Ledger, result: SweepResult) -> Json:
 
 
 def _turns(ledger: Ledger, key: str) -> list[tuple[str, str]]:
-    messages = map(Message.from_json, ledger.transcript(key)["messages"])
+    try:
+        messages = map(Message.from_json, ledger.transcript(key)["messages"])
+    except DamagedFile as damage:
+        return [("cut", str(damage))]
     turns = [
         (m.role, shortened("\n".join([m.text, *map(str, m.calls)]).strip(), TURN_CHARS))
         for m in messages

@@ -55,6 +55,26 @@ def rate_rows(gate: Verdict) -> Iterator[tuple[str, str, str]]:
             yield label, f"{before:.1%}", f"{after:.1%}"
 
 
+def caveats(decision: "Decision") -> Iterator[str]:
+    """What a reader should know about how the rewards came about."""
+    if decision.judge is not None:
+        yield f"A model judged these episodes. {decision.judge}"
+        if decision.same_actions and decision.gate:
+            yield (
+                f"On {decision.same_actions} of the {decision.gate.better} tasks that got better, "
+                "the agent made the same calls as before. Check that it has not just learned to "
+                "please the judge."
+            )
+    before, after = decision.champion, decision.finalist
+    if before and after and (before.unrecorded or after.unrecorded):
+        yield (
+            f"Tools were replayed from logs. A call that was never recorded ended "
+            f"{before.unrecorded:.0%} of the champion's episodes and {after.unrecorded:.0%} of the "
+            "new harness's. Those count against the new harness, so replay favours the logged "
+            "agent."
+        )
+
+
 def first_token(decision: "Decision") -> str:
     """What the new harness costs an agent that streams. Sweeps of 0.1.0 did not measure it."""
     arms = [arm.usage for arm in (decision.champion, decision.finalist) if arm]

@@ -93,7 +93,9 @@ class Episodes:
 
 def usable(results: list[Result]) -> list[Result]:
     """Stop, and keep what has finished, if the environment is failing most episodes."""
-    unscored = [result for result in results if result.status == "unscored"]
+    unscored = [
+        result for result in results if result.status == "unscored" and not result.is_unrecorded
+    ]
     if len(unscored) > len(results) / 2:
         raise OutageError(
             f"The environment failed in {len(unscored)} of {len(results)} episodes: "

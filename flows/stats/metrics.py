@@ -116,6 +116,8 @@ class Objective(Record):
 
     def for_search(self, result: Result) -> Result:
         """Tasks that it does not apply to keep their reward, so the search spares them."""
+        if result.is_unrecorded:  # The gate will count it as a loss.
+            return result.model_copy(update={"reward": 0})
         if not self.reported_by(result) or (value := self.value(result)) is None:
             return result
         least, most = self.range

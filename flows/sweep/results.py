@@ -1,9 +1,10 @@
 """What a sweep stores about itself, and reading that back."""
 
+import logging
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import date
 from functools import cached_property
-from itertools import count, takewhile
 from typing import NamedTuple
 
 from papergraft.config import Record
@@ -20,7 +21,9 @@ from papergraft.flows.stages.s6_crossover.records import Search
 from papergraft.flows.stages.s7_promote.stage import Decision
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, digest
-from papergraft.ledger import Ledger, Spend, Store, SweepRow
+from papergraft.ledger import DamagedFile, Ledger, Spend, Store, SweepRow
+
+log = logging.getLogger(__name__)
 
 
 class Origin(Record):
@@ -124,12 +127,14 @@ def read_result(ledger: Ledger, sweep: SweepRow) -> SweepResult:
     whole = Store(ledger, sweep.id)
     origin = whole.get("origin", Origin)
     parent, generations = origin.champion_modules, []
-    stores = (Store(ledger, sweep.id, number) for number in count(1))
-    for store in takewhile(lambda each: each.has("crossover"), stores):
+    for store in whole.generations():
         stored = {name: store.get(name, Json) for name in STAGES[:-1]}
         found = {**stored, "parent": parent, "pairs": store.find("pairs", Batch)}
         generations.append(GenerationResult.model_validate(found))
         parent = {new: parent.get(old, old) for new, old in generations[-1].kept().items()}
+    memory = whole.get("memory", SweepMemory)
+    skipped = (stage.notice for each in generations for stage in (each.literature, each.topics))
+    notices = [*memory.notices, *dict.fromkeys(filter(None, skipped))]
     return SweepResult(
         sweep=sweep,
         origin=origin,
@@ -137,7 +142,7 @@ def read_result(ledger: Ledger, sweep: SweepRow) -> SweepResult:
         decision=whole.get("promote", Decision),
         episodes=ledger.episode_count(sweep.id),
         spend=ledger.spend(sweep.id),
-        memory=whole.get("memory", SweepMemory),
+        memory=memory.model_copy(update={"notices": notices}),
         branch=whole.find("branch", str),
         proposal=whole.find("proposal", ProposedBranch),
         rechecks=ledger.note(sweep.id, "rechecks") or [],
@@ -145,9 +150,16 @@ def read_result(ledger: Ledger, sweep: SweepRow) -> SweepResult:
 
 
 def summary(ledger: Ledger, sweep: SweepRow) -> Json:
-    """A sweep as `--json` gives it, finished or not."""
-    result = read_result(ledger, sweep) if sweep.state == "finished" else None
-    gate = result.decision.gate if result else None
+    """A sweep as `--json` gives it, finished or not, and with what is left if it is damaged."""
+    store, damage = Store(ledger, sweep.id), ledger.damage(sweep.id)
+    for loss in damage:
+        log.warning("%s", loss)
+    result, decision = None, None
+    if sweep.state == "finished":
+        decision = store.salvage("promote", Decision)
+        with suppress(DamagedFile):
+            result = read_result(ledger, sweep)
+    gate = decision.gate if decision else None
     changed = result if result and result.promoted else None
     attempts = (
         [a for generation in result.generations for a in generation.implement.attempts]
@@ -159,8 +171,9 @@ def summary(ledger: Ledger, sweep: SweepRow) -> Json:
         "state": sweep.state,
         "started": sweep.started,
         "stages": [name for name in STAGES if ledger.has_record(sweep.id, name)],
-        "promoted": changed is not None,
-        "branch": ledger.record(sweep.id, "branch"),
+        "damage": damage,
+        "promoted": bool(gate and gate.promote),
+        "branch": store.salvage("branch", str),
         "pull_request": ledger.note(sweep.id, "publication"),
         "paused": ledger.note(sweep.id, "paused"),
         "notices": result.memory.notices if result else [],
@@ -175,7 +188,7 @@ def summary(ledger: Ledger, sweep: SweepRow) -> Json:
         ],
         "episodes": ledger.episode_count(sweep.id),
         "gate": gate.model_dump() if gate else None,
-        "metrics": result.decision.metrics() if result else {},
-        "confirm_uses": result.decision.uses if result else None,
+        "metrics": decision.metrics() if decision else {},
+        "confirm_uses": decision.uses if decision else None,
         "spend": asdict(ledger.spend(sweep.id)),
     }

@@ -13,9 +13,7 @@ from papergraft.flows.stages import STAGES
 from papergraft.flows.stages.context import StageContext
 from papergraft.flows.stages.s1_audit.host import run_audit
 from papergraft.flows.stages.s1_audit.stage import Audit
-from papergraft.flows.stages.s2_literature.host import run_literature
 from papergraft.flows.stages.s2_literature.stage import Literature
-from papergraft.flows.stages.s3_topics.host import run_topics
 from papergraft.flows.stages.s3_topics.stage import Topics
 from papergraft.flows.stages.s4_implement.host import Findings, run_implement
 from papergraft.flows.stages.s4_implement.records import Attempt
@@ -27,6 +25,7 @@ from papergraft.flows.stages.s6_crossover.records import Search
 from papergraft.flows.stages.s7_promote.host import examples, run_gate
 from papergraft.flows.stages.s7_promote.stage import Decision
 from papergraft.flows.sweep.inputs import SweepInputs
+from papergraft.flows.sweep.needs import literature_if_possible, require_needs, topics_if_possible
 from papergraft.flows.sweep.plan import Plan, plan
 from papergraft.flows.sweep.results import Origin, SweepResult, design
 from papergraft.gateway.meter import Amount
@@ -75,6 +74,7 @@ class Sweep:
 
     def run(self) -> tuple[Bundle, Decision]:
         """The finalist, which is the champion if nothing beat it, and the verdict."""
+        require_needs(self._inputs, self._store)
         self._store.remember("origin", Origin, self._inputs.origin)
         best = self._inputs.champion
         for number in range(1, self._config.generations + 1):
@@ -106,14 +106,16 @@ class Sweep:
         budget = self._plan().search
 
         papers = self._stage(
-            context, "literature", Literature, lambda: run_literature(research, audit)
+            context, "literature", Literature, lambda: literature_if_possible(research, audit)
         )
 
         known = [
             *(entry.card.paper_id for entry in inputs.candidates.values()),
             *self._tried_papers,
         ]
-        topics = self._stage(context, "topics", Topics, lambda: run_topics(research, papers, known))
+        topics = self._stage(
+            context, "topics", Topics, lambda: topics_if_possible(research, papers, known)
+        )
         self._observer.clustered(topics)
 
         memory, found = inputs.memory, Findings(audit, papers, topics)

@@ -8,7 +8,8 @@ from typing import Any
 
 from papergraft.config import HELPER_ROLES, Role
 from papergraft.gateway.gateway import Conversation, Gateway
-from papergraft.harness import Json
+from papergraft.harness import Json, Message
+from papergraft.harness.bundle import digest
 from papergraft.helpers.progress import step
 from papergraft.project import Project
 from papergraft.sandbox.episodes.episode import SLOW_MODEL, EpisodeRunner
@@ -93,9 +94,11 @@ class _Tally:
                 return True
             if result.status == "unscored":
                 # An unreadable reply would otherwise come back from the cache on every retry.
-                ledger.forget_cached(k for role in self._runner.helpers for k in talks[role].keys)
+                if not result.is_unrecorded:
+                    ledger.forget_cached(k for r in self._runner.helpers for k in talks[r].keys)
                 self._attempts[key] += 1
-                if self._attempts[key] < ATTEMPTS and not result.error.startswith(SLOW_MODEL):
+                would_recur = result.is_unrecorded or result.error.startswith(SLOW_MODEL)
+                if self._attempts[key] < ATTEMPTS and not would_recur:
                     return False
             elif result.error.startswith(TIMED_OUT) and key not in self._late:
                 # The machine may only have been busy. The model's replies are not paid for again.
@@ -125,4 +128,7 @@ class _Tally:
         usage |= {"steps": report["steps_taken"], "live_steps": len(report["live_calls"])}
         task, key = self._jobs[key].task, self._runner.keys.with_helpers(key, consulted)
         names: Json = {"task": task.id, "group": str(task.group), "twin": task.twin}
+        if report["transcript"]["tools"]:
+            turns = map(Message.from_json, report["transcript"]["messages"])
+            names["actions"] = digest([[c.name, c.arguments] for t in turns for c in t.calls])[:16]
         return Result(key=key, usage=usage, **names, **report["outcome"])

@@ -2,24 +2,24 @@
 
 import os
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from papergraft.apis import Api
 from papergraft.apis.inner import Notes, RequestRefused
-from papergraft.config import ENVIRONMENT_ROLES, Role
-from papergraft.errors import InputError
+from papergraft.config import Role
 from papergraft.gateway.blame import TOO_SLOW
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle
-from papergraft.helpers.masking import masked
 from papergraft.project import Project
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.episodes.conversations import Place, States, Timeline, fingerprint
+from papergraft.sandbox.episodes.helpers import HelperModels
 from papergraft.sandbox.episodes.traffic import InProcess, Traffic, can_stream, through
-from papergraft.sandbox.hosts.agent import ADVICE, AgentProcess
+from papergraft.sandbox.hosts.agent import AgentProcess
 from papergraft.sandbox.hosts.cell import Cells
 from papergraft.sandbox.hosts.environment import (
     EnvironmentFault,
@@ -27,7 +27,7 @@ from papergraft.sandbox.hosts.environment import (
     environment_files,
 )
 from papergraft.sandbox.hosts.harness import Model, SandboxedHarness, routed, running
-from papergraft.sandbox.isolation.process import GuestFault
+from papergraft.sandbox.isolation.process import GuestFault, Services
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class EpisodeRunner:
         self.profile = project.config.profile
         self._command = AgentProcess(project, agent) if agent else None
         self._traffic = Traffic(self._model, self.profile)
-        self._takes_no_schema: set[Role] = set()
+        self._helpers = HelperModels(project.config)
 
     def files(self) -> dict[str, Path]:
         """The project's files that episodes read."""
@@ -107,14 +107,17 @@ class EpisodeRunner:
     def play(self, episode: EpisodeState) -> EpisodeState:
         try:
             with closing(Cells(episode.environment)) as cells, ExitStack() as stack:
-                services = {"model": lambda body: self._consult(episode, body), "cell": cells.run}
+                services: Services = {
+                    "model": partial(self._helpers.ask, episode.models),
+                    "cell": cells.run,
+                }
 
                 def call(name: str, body: Any = None) -> Any:
                     return episode.environment.call(name, body, services)
 
                 opening = call("start", asdict(episode.task))
                 if self._command:
-                    call("adopt", self._run_command(self._command, episode, stack))
+                    call("adopt", self._run_command(self._command, episode, stack, opening, call))
                 else:
                     episode.transcript = opening
                     self._converse(episode, self._start(episode, stack), call)
@@ -190,7 +193,14 @@ class EpisodeRunner:
             episode.transcript["messages"] += replies
         episode.out_of_steps = True
 
-    def _run_command(self, command: AgentProcess, episode: EpisodeState, stack: ExitStack) -> Json:
+    def _run_command(
+        self,
+        command: AgentProcess,
+        episode: EpisodeState,
+        stack: ExitStack,
+        opening: Json,
+        call: Any,
+    ) -> Json:
         """The user's agent leads, and each request that it makes is a step."""
         task, model, traffic = episode.task.data["input"], self._routed(episode), self._traffic
         agent = self._start(episode, stack) if episode.harness.entries else None
@@ -237,35 +247,18 @@ class EpisodeRunner:
                 return 400, api.error(400, str(refusal), refusal.code)
 
         try:
-            run = command.run(task, traffic.names, serve, episode.environment.stop)
+            given = {"input": task, "models": traffic.names, "tools": opening["tools"]}
+            services = {name: partial(call, name) for name in ("hear", "use_tool")}
+            run = command.run(given, serve, services, episode.environment.stop)
             if run["status"] and not episode.out_of_steps:
                 raise GuestFault(f"the agent exited with status {run['status']}: {run['errors']}")
         except GuestFault as fault:
             if not steps:
-                raise EnvironmentFault(f"before any model call, {fault}\n{ADVICE}") from None
+                raise EnvironmentFault(
+                    f"before any model call, {fault}\n{command.advice(task)}"
+                ) from None
             raise
         finally:
             states.close()
             episode.transcript = timeline.transcript
         return {**run, "messages": episode.transcript["messages"]}
-
-    def _consult(self, episode: EpisodeState, body: Json) -> Json:
-        """A simulated user's or a judge's call."""
-        if (role := body["role"]) not in ENVIRONMENT_ROLES or role not in episode.models:
-            raise InputError(
-                f"The environment asked for a {role} model. Add [models.simulator] or "
-                "[models.judge] to papergraft.toml, whichever it needs."
-            )
-        request = {**body["request"], **getattr(self.project.config.models, role).request}
-        if role == "judge":
-            request["messages"] = masked(request["messages"], long_numbers=False)
-        try:
-            if "format" not in body or role in self._takes_no_schema:
-                return episode.models[role](request)
-            with suppress(RequestRefused):  # Not every server takes a schema.
-                return episode.models[role]({"response_format": body["format"], **request})
-            response = episode.models[role](request)
-            self._takes_no_schema.add(role)
-            return response
-        except RequestRefused as refusal:
-            raise EnvironmentFault(f"the {role} model refused: {refusal}") from None

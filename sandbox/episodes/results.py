@@ -20,6 +20,12 @@ class Result(Record):
     turns: list[bool] = []
     twin: str = ""
     usage: dict[str, float] = {}
+    actions: str = ""  # A hash of the agent's calls, if it had tools.
+
+    @property
+    def is_unrecorded(self) -> bool:
+        """Whether it ended at a call that replayed tools have no result for."""
+        return self.status == "unscored" and self.error.startswith("UnrecordedCall")
 
     @property
     def mutation(self) -> str:

@@ -1,16 +1,19 @@
 """Runs the user's agent on one task, beside a bridge to the harness."""
 
 import base64
+import json
 import os
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
 from papergraft import apis
 from papergraft.harness import Json
-from papergraft.sandbox.guests import Ask, bridge
+from papergraft.sandbox.guests import Ask, bridge, mcp_route
 
 ANSWER_BYTES = 2**20
 FILE_BYTES = 32 * 2**20
@@ -21,7 +24,12 @@ class Guest:
         self._ask = ask
 
     def run(self, job: Json) -> Json:
-        address = bridge.serve(bridge.model_routes(self._answer, job["models"]), job["token"])
+        routes = bridge.model_routes(self._answer, job["models"])
+        use_tool = partial(self._ask, "use_tool")
+        # A secret path, since an MCP client is often given only an address.
+        mcp_path = f"/{job['token']}/mcp"
+        routes[mcp_path] = lambda body, _: mcp_route.answer(job["tools"], use_tool, body)
+        address = bridge.serve(routes, job["token"])
         filled = {"{base_url}": f"{address}/v1", "{token}": job["token"]}
         env = {
             "HOME": "/tmp",
@@ -34,27 +42,66 @@ class Guest:
         }
         filled["{input}"] = job["input"]
         command = [filled.get(word, word) for word in job["command"]]
-        with _scratch() as given, _scratch() as printed, _scratch() as errors:
-            given.write(job["input"].encode(errors="replace"))
-            given.seek(0)
-            with bridge.turn:
-                self._process = subprocess.Popen(
-                    command, cwd=job["folder"], env=env, stdin=given, stdout=printed, stderr=errors
-                )
+        if job["tools"]:
+            env["PAPERGRAFT_MCP_URL"] = address + mcp_path
+        with _scratch() as errors:
+            start = partial(self._start, command, cwd=job["folder"], env=env, stderr=errors)
+            answer = (self._converse if job["conversation"] else self._ask_once)(
+                start, job["input"]
+            )
             status = self._process.wait()
             bridge.turn.acquire()  # No child that is still alive may use the channel after this.
             return {
                 "status": status,
-                "answer": _end_of(printed, ANSWER_BYTES),
+                "answer": answer,
                 "errors": _end_of(errors, 500).strip(),
                 "files": _written(Path(job["folder"])),
             }
+
+    def _start(self, command: list[str], **options: Any) -> None:
+        with bridge.turn:
+            self._process = subprocess.Popen(command, **options)
+
+    def _ask_once(self, start: Callable[..., None], task: str) -> str:
+        with _scratch() as given, _scratch() as printed:
+            given.write(task.encode(errors="replace"))
+            given.seek(0)
+            start(stdin=given, stdout=printed)
+            self._process.wait()
+            return _end_of(printed, ANSWER_BYTES)
+
+    def _converse(self, start: Callable[..., None], said: str | None) -> str:
+        """A line of JSON goes each way for a turn. Returns the agent's last reply."""
+        start(stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        inbox, outbox, answer = self._process.stdin, self._process.stdout, ""
+        assert inbox and outbox
+        replies = _replies(outbox)
+        with suppress(BrokenPipeError), inbox:
+            while said is not None:
+                inbox.write(json.dumps({"role": "user", "content": said}).encode() + b"\n")
+                inbox.flush()
+                if (reply := next(replies, None)) is None:
+                    break
+                with bridge.turn:
+                    answer, said = reply, self._ask("hear", reply)
+        for _ in replies:  # It could not end while its pipe was full.
+            pass
+        return answer
 
     def _answer(self, api: apis.Api, body: Any, headers: Json) -> tuple[int, Any]:
         if (reply := self._ask("step", [api.NAME, body, headers])) is None:
             self._process.kill()
             return 400, api.error(400, "The episode has used all its steps.")
         return reply[0], reply[1]
+
+
+def _replies(printed: IO[bytes]) -> Iterator[str]:
+    """Any other line is taken for the agent's own logging."""
+    while line := printed.readline(ANSWER_BYTES):
+        with suppress(ValueError, RecursionError):
+            match json.loads(line):
+                case {"content": str() | None as content}:
+                    yield content or ""
 
 
 def _scratch() -> IO[bytes]:

@@ -37,7 +37,7 @@ def model_routes(
 
 
 def serve(routes: Mapping[str, Route], token: str | None = None) -> str:
-    """Start serving, and return the address."""
+    """Start serving, and return the address. The token may be a key, or open a path."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
@@ -49,7 +49,8 @@ def serve(routes: Mapping[str, Route], token: str | None = None) -> str:
             except (ValueError, RecursionError):
                 status, body = 400, error(400, f"Send JSON of up to {MAX_BYTES >> 20} MB.")
             else:
-                keys = [key.encode() for key in apis.keys_in(self.headers.get)]
+                shown = [*apis.keys_in(self.headers.get), path[1:].partition("/")[0]]
+                keys = [key.encode() for key in shown]
                 if token and not any(hmac.compare_digest(key, token.encode()) for key in keys):
                     status, body = 401, error(401, "Send OPENAI_API_KEY or ANTHROPIC_API_KEY.")
                 elif path not in routes:

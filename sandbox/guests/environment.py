@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from papergraft.harness import Json, Message
+from papergraft.harness import Call, Json, Message
 from papergraft.sandbox.environments import Mutation, Task, host_calls
 from papergraft.sandbox.environments.certifying import certify
 from papergraft.sandbox.environments.plain import Plain
@@ -96,6 +96,12 @@ class Guest:
 
     def adopt(self, run: Json) -> None:
         self._session.adopt(run)
+
+    def hear(self, reply: str) -> Any:
+        return self._session.hear(str(reply))
+
+    def use_tool(self, call: Json) -> Any:
+        return self._session.use_tool(Call.from_json(call))
 
     def api(self, request: Json) -> Any:
         return self._session.api(request)

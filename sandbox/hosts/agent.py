@@ -17,10 +17,10 @@ from papergraft.harness.bundle import digest
 from papergraft.project import Project
 from papergraft.sandbox.hosts.environment import environment_files
 from papergraft.sandbox.isolation import access
-from papergraft.sandbox.isolation.process import GuestFault, Sandbox
+from papergraft.sandbox.isolation.process import GuestFault, Sandbox, Services
 from papergraft.sandbox.isolation.spec import SandboxSpec
 
-ADVICE = "It sees only the files in its command, and those in [agent] files and mounts."
+MAX_ARGUMENT = 128 * 1024 - 1  # Bytes, on Linux.
 
 # A request's API, body and headers, to a status and a body. None ends the agent.
 Serve = Callable[[Api, Any, Json], tuple[int, Json] | None]
@@ -63,6 +63,7 @@ class AgentProcess:
             "command": [str(runtime.program), *config.command[1:]],
             "env": {"PATH": path, **access.variables(config, "agent")},
             "folder": str(root),
+            "conversation": config.conversation,
         }
 
     def identity(self) -> str:
@@ -72,9 +73,25 @@ class AgentProcess:
     def surroundings(self) -> str:
         return access.surroundings(self._root, "agent", self._config, [self._runtime])
 
-    def run(self, task: str, models: list[str], serve: Serve, stop: threading.Event) -> Json:
-        """Its exit `status`, `answer`, `errors` and `files`. Raises GuestFault."""
-        job = {**self._job, "input": task, "models": models, "token": secrets.token_urlsafe()}
+    def advice(self, task: str) -> str:
+        """For an agent that failed before it called its model."""
+        command = self._config.command
+        if "{input}" in command and (
+            len(task.encode(errors="replace")) > MAX_ARGUMENT or "\0" in task
+        ):
+            return "This input cannot be an argument. Remove {input}, and read standard input."
+        if "{input}" in command and task.startswith("-") and "--" not in command:
+            return (
+                'This input looks like an option. Put "--" before {input}, or read standard input.'
+            )
+        return "It sees only the files in its command, and those in [agent] files and mounts."
+
+    def run(self, given: Json, serve: Serve, services: Services, stop: threading.Event) -> Json:
+        """Given the `input`, the `models` and the environment's `tools`. Raises GuestFault.
+
+        Returns its exit `status`, `answer`, `errors` and `files`.
+        """
+        job = {**self._job, **given, "token": secrets.token_urlsafe()}
 
         def step(sent: Any) -> tuple[int, Json] | None:
             match sent:
@@ -88,7 +105,7 @@ class AgentProcess:
             raise GuestFault("it sent a malformed request")
 
         with Sandbox(self._spec, stop) as box:
-            run = box.call("run", job, self._config.seconds, {"step": step})
+            run = box.call("run", job, self._config.seconds, {**services, "step": step})
         try:
             paths = list(map(PurePosixPath, _Run.model_validate(run).files))
         except ValidationError:
@@ -106,7 +123,8 @@ def _refuse_answers(project: Project, mounts: dict[str, Path]) -> None:
         for name, path in environment_files(project).items()
         if name not in map(os.path.normpath, config.files)
     ]
-    for secret in [project.root / str(config.tasks), *grader]:
+    answers = filter(None, [config.tasks, config.recorded, config.labels])
+    for secret in [*(project.root / name for name in answers), *grader]:
         for path in mounts.values():
             if secret.resolve().is_relative_to(path.resolve()):
                 raise InputError(

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from papergraft.apis.inner import LIMITS
+from papergraft.apis.inner import limit_of
+from papergraft.config import ModelConfig
 from papergraft.errors import InputError
 from papergraft.harness import Json
 from papergraft.project import Project
@@ -33,8 +34,8 @@ class EnvironmentSpec:
         config, root = project.config.environment, project.root
         runtime, settings = own_python(project), config.model_dump(mode="json")
         programs = runtimes(project)
-        if isinstance(config.grader, list):
-            settings["grader"][0] = str(programs[-1].program)
+        for name, command in _commands(project).items():
+            settings[name][0] = str(access.find_runtime(root, "environment", command[0]).program)
         mounts = {f"{INSIDE}/{name}": path for name, path in environment_files(project).items()}
         for path in access.declared_mounts(root, "environment", config.mounts).values():
             within = path.is_relative_to(root)
@@ -59,28 +60,39 @@ class EnvironmentSpec:
         settings["clarification"] = asking and asking.model_dump()
         settings["env"] = access.variables(config, "environment")
         if judge := project.config.models.judge:
-            limits = [judge.request[name] for name in LIMITS if judge.request.get(name)]
-            reply = limits[0] if limits else min(REPLY_TOKENS, judge.window // 4)
-            settings["judge_tokens"] = judge.window - min(reply, judge.window // 2)
+            settings["judge_tokens"] = judge_tokens(judge)
         return cls(spec, settings, runtime)
+
+
+def judge_tokens(judge: ModelConfig) -> int:
+    """The most that a request to the judge may hold."""
+    reply = limit_of(judge.request) or min(REPLY_TOKENS, judge.window // 4)
+    return int(judge.window - min(reply, judge.window // 2))
+
+
+def _commands(project: Project) -> dict[str, list[str]]:
+    """The programs that the environment starts, by their settings."""
+    config = project.config.environment
+    named = {"grader": config.grader, "mcp": config.mcp}
+    return {name: command for name, command in named.items() if isinstance(command, list)}
 
 
 def environment_files(project: Project) -> dict[str, Path]:
     """The project's files that the environment reads, its grader among them."""
     config = project.config.environment
     named = [name for name in (config.use, config.grader) if isinstance(name, str) and ":" in name]
-    names = [*(name.rsplit(":", 1)[0] for name in named), *filter(None, [config.tools])]
-    if isinstance(config.grader, list):
-        names += access.named_files(project.root, config.grader)
-    return access.project_files(project.root, "environment", [*names, *config.files])
+    names = [*(name.rsplit(":", 1)[0] for name in named), *config.files]
+    recorded = config.recorded if config.replays else None
+    names += filter(None, [config.tools, config.system_file, recorded])
+    for command in _commands(project).values():
+        names += access.named_files(project.root, command)
+    return access.project_files(project.root, "environment", names)
 
 
 def runtimes(project: Project) -> list[Runtime]:
-    grader, python = project.config.environment.grader, own_python(project)
-    found = [python] if python else []
-    if isinstance(grader, list):
-        found.append(access.find_runtime(project.root, "environment", grader[0]))
-    return found
+    python, commands = own_python(project), _commands(project).values()
+    programs = [access.find_runtime(project.root, "environment", each[0]) for each in commands]
+    return [python, *programs] if python else programs
 
 
 def own_python(project: Project) -> Runtime | None:

@@ -19,6 +19,8 @@ MANY = 20  # With so many inputs, a word that most of them have is part of a tem
 # Scripts without spaces are read letter by letter, and signs count, as in 3+4 and 3*4.
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff]|[^\W_]+|[-+*/^<>=%]")
 
+LATER = ("later_turns", "user_brief")  # Many conversations open alike, and differ only in these.
+
 Pair = tuple[Task, Task]
 
 
@@ -32,7 +34,8 @@ class _Wording(NamedTuple):
 def substance(task: Task) -> str:
     """The same for tasks that ask the same, whatever their ids."""
     if (text := _input(task)) is not None:
-        return digest([text, task.data.get("system")])
+        earlier = [task.data["earlier_turns"]] if "earlier_turns" in task.data else []
+        return digest([text, task.data.get("system"), *earlier])
     return digest(task.data or task.id)
 
 
@@ -53,6 +56,7 @@ def copies(tasks: Sequence[Task], openings: Mapping[str, str]) -> Iterator[Pair]
 def _input(task: Task) -> str | None:
     if not isinstance(text := task.data.get("input"), str):
         return None
+    text = " ".join([text, *(str(task.data[name]) for name in LATER if name in task.data)])
     return " ".join(unicodedata.normalize("NFC", text).casefold().split()).rstrip(".?! ")
 
 

@@ -1,4 +1,4 @@
-"""A user's tasks, from a CSV or JSONL file."""
+"""A user's tasks, from a spreadsheet or a file of JSON."""
 
 import json
 import re
@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Any, get_args
 
 from papergraft.errors import InputError
-from papergraft.harness import Json
+from papergraft.harness import Json, Message
 from papergraft.harness.bundle import digest
 from papergraft.helpers.rows import group_of, has_decimal_commas, read_rows, refuse_summary
 from papergraft.helpers.text import trimmed, yes_or_no
 from papergraft.sandbox.environments import Split, Task
+from papergraft.sandbox.tasks.copies import LATER
 
 MAX_BYTES = 200 * 2**20
 NAMES = {
@@ -22,12 +23,12 @@ NAMES = {
 _DECIMAL_COMMA = re.compile(r"[-+]?(0|[1-9]\d*|[1-9]\d{0,2}([. \xa0\u202f']\d{3})+),\d+")
 
 
-def read_tasks(path: Path, grader: object = "exact") -> list[Task]:
+def read_tasks(path: Path, grader: object = "exact", own_agent: bool = False) -> list[Task]:
     tasks, lines = [], defaultdict(list)
     commas = grader == "exact" and has_decimal_commas(path, MAX_BYTES, [NAMES["input"]])
     for line, row in read_rows(path, MAX_BYTES, [NAMES["input"]]):
         where = f"{path}, line {line}"
-        task = _task(row, where, needs_expected=grader in ("exact", "text"))
+        task = _task(row, where, needs_expected=grader in ("exact", "text"), own_agent=own_agent)
         if commas and _DECIMAL_COMMA.fullmatch(task.data.get("expected", "")):
             task.data["expected"] = _both_spellings(task.data["expected"], where)
         tasks.append(task)
@@ -53,7 +54,7 @@ def _both_spellings(number: str, where: str) -> list[str]:
     return [re.sub(r"[^-+\d,]", "", number).replace(",", "."), number]
 
 
-def _task(row: Json, where: str, needs_expected: bool) -> Task:
+def _task(row: Json, where: str, needs_expected: bool, own_agent: bool) -> Task:
     cells = {name: _cell(v) if isinstance(v, str) else v for name, v in row.items()}
     data = {name: value for name, value in cells.items() if value not in (None, "")}
     for name, spellings in NAMES.items():
@@ -68,6 +69,7 @@ def _task(row: Json, where: str, needs_expected: bool) -> Task:
     for name in ("input", "expected")[: 1 + (needs_expected and feasible is not False)]:
         if name not in data:
             raise InputError(f"{where} has no {name}. Add it, or remove the line.")
+    data |= _conversation(data, where, own_agent)
     if not isinstance(data["input"], str):
         data["input"] = json.dumps(data["input"], ensure_ascii=False)
     split: Any = str(data.pop("split", "")).strip().lower() or None
@@ -77,11 +79,54 @@ def _task(row: Json, where: str, needs_expected: bool) -> Task:
         json.dumps(data, allow_nan=False)
     except ValueError:
         raise InputError(f"{where} holds NaN or Infinity. Write null, or quote it.") from None
-    name = str(data.pop("id", "")).strip() or digest(data["input"].strip())[:12]
+    name = str(data.pop("id", "")).strip() or _default_id(data)
     group = group_of(row, where) or None
     data.pop("group", None)
     named = tuple(filter(None, (str(phrase).strip() for phrase in phrases)))
     return Task(name, data, group, split, feasible, named)
+
+
+def _default_id(data: Json) -> str:
+    later = [data[name] for name in (*LATER, "earlier_turns") if name in data]
+    return digest([data["input"].strip(), *later] if later else data["input"].strip())[:12]
+
+
+def _conversation(data: Json, where: str, own_agent: bool) -> Json:
+    """The columns that an `input` of several turns stands for, and `later_turns` as a list."""
+    if isinstance(later := data.get("later_turns"), str):
+        try:
+            later = json.loads(later) if later.lstrip().startswith("[") else later.splitlines()
+        except (ValueError, RecursionError):
+            raise InputError(f"{where}: write later_turns as a JSON list, or one a line.") from None
+    if not isinstance(later or [], list) or not all(isinstance(text, str) for text in later or ()):
+        raise InputError(f"{where}: each of later_turns must be a text.")
+    found = {"later_turns": list(filter(str.strip, later))} if later else {}
+    given = data["input"] if isinstance(data["input"], list) else []
+    given = [{"role": "user", "content": each} if isinstance(each, str) else each for each in given]
+    if not given or not all(isinstance(each, dict) and "role" in each for each in given):
+        return found
+    try:
+        turns = [Message.from_json({**each, "role": each["role"].lower()}) for each in given]
+    except (LookupError, TypeError, AttributeError):
+        raise InputError(f"{where}: write each turn of input as chat completions does.") from None
+    if any(turn.attachments for turn in turns):
+        raise InputError(
+            f"{where}: a task's turns may hold only text. Use an environment for more."
+        )
+    system = "\n\n".join(turn.text for turn in turns if turn.is_policy)
+    turns = [turn for turn in turns if not turn.is_policy]
+    if not turns or turns[-1].role != "user":
+        raise InputError(f"{where}: input must end with a user's turn. Put the answer in expected.")
+    # Replies that the file gives are history. A user's own agent can only write its own.
+    replies = [n for n, turn in enumerate(turns, 1) if turn.role != "user"]
+    start = 0 if own_agent else max(replies, default=0)
+    first, *rest = (turn.text for turn in turns[start:] if turn.role == "user")
+    columns = {
+        "system": system,
+        "earlier_turns": [turn.to_json() for turn in turns[:start]],
+        "later_turns": [*rest, *found.get("later_turns", ())],
+    }
+    return {"input": first, **{name: value for name, value in columns.items() if value}}
 
 
 def _cell(text: str) -> str:

@@ -2,13 +2,15 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
+from itertools import chain
 from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
+from papergraft.config import Config
 from papergraft.errors import InputError
 from papergraft.harness.bundle import digest
 from papergraft.project import Project
@@ -18,7 +20,7 @@ from papergraft.sandbox.hosts.environment import (
     EnvironmentProcess,
     borrowed_environment,
 )
-from papergraft.sandbox.tasks.copies import copies
+from papergraft.sandbox.tasks.copies import LATER, Pair, copies
 from papergraft.sandbox.tasks.files import read_tasks
 from papergraft.sandbox.tasks.pairs import read_pairs, twins
 
@@ -55,11 +57,26 @@ def own_tasks(project: Project) -> list[Task]:
         number, field = problem["loc"][:2]
         raise InputError(f"Fix the {field} of task {int(number) + 1}: {problem['msg']}.") from None
     if config.tasks:
-        tasks = read_tasks(project.root / config.tasks, config.grader)
+        tasks = read_tasks(project.root / config.tasks, config.grader, bool(project.config.agent))
+        _require_a_user(project.config, tasks)
     if config.about and config.about.read_data:
         tasks = config.about.read_data([project.root / name for name in config.data])
     shares: Any = project.config.splits.model_dump()
     return assign_splits(tasks, shares, openings)
+
+
+def _require_a_user(config: Config, tasks: list[Task]) -> None:
+    """A conversation that could not be held must not be scored on its first turn."""
+    for task in tasks:
+        if "user_brief" in task.data and not config.models.simulator:
+            raise InputError(
+                f"The task {task.id} has a user_brief. Add [models.simulator] to play it."
+            )
+        if config.agent and not config.agent.conversation and task.data.keys() & set(LATER):
+            raise InputError(
+                f"The task {task.id} has more than one turn. Set [agent] conversation = true, and "
+                "have your agent read a line for each turn: see docs/guide/conversations.md."
+            )
 
 
 def _openings(environment: EnvironmentProcess, tasks: list[Task]) -> dict[str, str]:
@@ -73,9 +90,12 @@ def _openings(environment: EnvironmentProcess, tasks: list[Task]) -> dict[str, s
 
 
 def assign_splits(
-    tasks: Sequence[Task], shares: Mapping[Split, float], openings: Mapping[str, str] | None = None
+    tasks: Sequence[Task],
+    shares: Mapping[Split, float],
+    openings: Mapping[str, str] | None = None,
+    linked: Iterable[Pair] = (),
 ) -> list[Task]:
-    """The tasks in order of id, each with a group and a split. Copies share a group."""
+    """By id, each with a group and a split. Copies, and `linked` pairs, share a group."""
     if repeated := [name for name, n in Counter(task.id for task in tasks).items() if n > 1]:
         raise InputError(f"Task ids must be unique. These repeat: {', '.join(repeated[:10])}.")
     explicit: dict[str, Split] = {}
@@ -86,8 +106,8 @@ def assign_splits(
                 f"The group {group} is in both {explicit[group]} and {task.split}, which would "
                 "leak between them. Give its tasks one split."
             )
-    assigned = []
-    for members in _joined(sorted(tasks, key=lambda task: task.id), openings or {}):
+    assigned, in_order = [], sorted(tasks, key=lambda task: task.id)
+    for members in _joined(in_order, chain(copies(in_order, openings or {}), linked)):
         group = _name_of(members)
         # What has been learned from, or searched on, can no longer decide.
         named = min((t.split for t in members if t.split), key=get_args(Split).index, default=None)
@@ -103,7 +123,7 @@ def _name_of(members: Sequence[Task]) -> str:
     return min(choices, key=lambda name: (-names[name], len(name), name.swapcase()))
 
 
-def _joined(tasks: Sequence[Task], openings: Mapping[str, str]) -> list[list[Task]]:
+def _joined(tasks: Sequence[Task], pairs: Iterable[Pair]) -> list[list[Task]]:
     parents: dict[str, str] = {}
 
     def root(task: Task) -> str:
@@ -113,7 +133,7 @@ def _joined(tasks: Sequence[Task], openings: Mapping[str, str]) -> list[list[Tas
             name = parent
         return name
 
-    for one, other in copies(tasks, openings):
+    for one, other in pairs:
         parents[root(other)] = root(one)
     groups = defaultdict(list)
     for task in tasks:

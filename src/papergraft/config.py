@@ -149,12 +149,20 @@ class EnvironmentConfig(Access):
         | Annotated[list[str], Field(min_length=1)]
     ) = "exact"
     rubric: str = ""
-    tools: Annotated[str, Field(pattern=r"\.py$")] | None = None
+    tools: Annotated[str, Field(pattern=r"\.(py|json)$")] | None = None
+    mcp: Annotated[Address | Command, Field(union_mode="left_to_right")] | None = None
+    recorded: str | None = None  # Logged episodes, for replaying tools and for labels.
+    labels: str | None = None
     system: str = ""
+    system_file: str | None = None
 
     @property
     def about(self) -> registry.About | None:
         return registry.about(self.use)
+
+    @property
+    def replays(self) -> bool:
+        return bool(self.tools and self.tools.endswith(".json"))
 
     @field_validator("use")
     @classmethod
@@ -172,8 +180,18 @@ class EnvironmentConfig(Access):
     def _check(self) -> Self:
         if (self.use is None) == (self.tasks is None):
             raise ValueError('set either tasks, such as "tasks.csv", or use, but not both')
-        if self.use and (self.grader != "exact" or self.rubric or self.tools or self.system):
-            raise ValueError("grader, rubric, tools and system go with tasks, not with use")
+        for_tasks = ("rubric", "tools", "mcp", "recorded", "labels", "system", "system_file")
+        given = ["grader"] * (self.grader != "exact") + [n for n in for_tasks if getattr(self, n)]
+        if self.use and given:
+            raise ValueError(f"{given[0]} goes with tasks, not with use")
+        if (self.tools and self.mcp) or (self.system and self.system_file):
+            raise ValueError("set only one of tools and mcp, and one of system and system_file")
+        if self.replays and not self.recorded:
+            raise ValueError("tools in a .json file are replayed, so set recorded")
+        if isinstance(self.mcp, str) and not self.network:
+            raise ValueError("an MCP server at an address needs network = true")
+        if self.labels and self.grader != "judge":
+            raise ValueError('labels measure a judge, so they go with grader = "judge"')
         if bool(self.about and self.about.read_data) != bool(self.data):
             readers = (f'"{name}"' for name, each in registry.all_about().items() if each.read_data)
             raise ValueError(f"data, a list of folders, goes with use = {' or '.join(readers)}")
@@ -188,6 +206,7 @@ class AgentCommand(Access):
     """The user's own agent, which is run once for each episode."""
 
     command: Command
+    conversation: bool = False  # It reads each turn as a line of JSON, and answers with one.
     seconds: Seconds = 300
     memory_mb: Annotated[int, Field(ge=64)] = 4096
 
@@ -213,6 +232,7 @@ class Splits(Record):
 
 class AuditConfig(Record):
     failures: Count = 100  # The most that the research model diagnoses.
+    judged: Count = 200  # The most logged episodes without a reward that the judge scores.
 
 
 class Papers(Record):
@@ -466,10 +486,10 @@ class Config(Record):
         if self.papers.only and not self.models.coding:
             raise ValueError("trying a paper needs [models.coding]")
         environment = self.environment
-        if self.agent and (environment.use or environment.tools or environment.system):
+        if self.agent and (environment.use or environment.system or environment.system_file):
             raise ValueError(
-                "[agent] has its own tools and prompt, so [environment] must have tasks, and no "
-                "use, tools or system"
+                "[agent] has its own loop and prompt, so [environment] must have tasks, and no "
+                "use or system"
             )
         setting = environment.about.steps_setting if environment.about else ""
         if (

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import closing
@@ -13,11 +14,18 @@ from platformdirs import user_cache_path
 from uv import find_uv_bin
 
 from papergraft.flows.candidates.library import library
-from support.projects import REPOSITORY, commit_harness, configure, health, proxying
+from papergraft.harness import Call, Message
+from support.agents import MCP_SERVER, make_agent_project
+from support.projects import REPOSITORY, commit_harness, configure, health, play, proxying
 from support.provider import Provider
 
 PACKAGES = (
-    *("openai==3.76.1", "anthropic==2.25.0", "openai-agents==0.30.0", "pydantic-ai-slim==2.84.0"),
+    *(
+        "openai==3.76.1",
+        "anthropic==2.25.0",
+        "openai-agents==0.30.0",
+        "pydantic-ai-slim[mcp]==2.84.0",
+    ),
     *("langgraph==1.3.6", "langchain-openai==1.8.11", "langchain-anthropic==1.9.3"),
 )
 NO_TELEMETRY = {
@@ -67,6 +75,46 @@ def test_each_framework_finishes_a_conversation(python, project, api):
             assert len(done) == {"chat": 22, "responses": 8, "messages": 6}[api]
             assert (counts["fallbacks"], counts["bypassed"], counts["state_misses"]) == (0, 0, 0)
             assert counts["held_streams"] == (len(done) if "call_repair" in names else 0)
+
+
+def depot_project(root, server, python):
+    """In each task, the user names a parcel, another, and then asks whether that was all."""
+
+    def clerk(request):
+        last = Message.from_json(request["messages"][-1])
+        if last.role == "tool" or "parcel" not in last.text:
+            return {"content": "Done."}
+        parcel = int(last.text.split()[-1])
+        name = "sendparcel" if parcel % 3 else "send_parcel"
+        return Message("assistant", calls=(Call(name, {"parcel": parcel}, f"c{parcel}"),)).to_json()
+
+    server.model, agent = clerk, {"conversation": True}
+    environment = {"tasks": "tasks.jsonl", "mcp": [sys.executable, "server.py"]}
+    sizes = {"search": {"episodes": 20, "rounds": 1}, "candidates": {"library": ["call_repair"]}}
+    make_agent_project(root, server.url, [str(python), "agent.py"], "", agent, environment, **sizes)
+    shutil.copy(REPOSITORY / "tests/support/depot_agent.py", root / "agent.py")
+    (root / "server.py").write_text(MCP_SERVER)
+    (root / "grade.py").write_text(
+        "import pathlib\ndef grade(task, run):\n"
+        "    return pathlib.Path(run['folder'], 'sent.txt').read_text().split() == task['sent']"
+    )
+    splits = ["evolve"] * 2 + ["search"] * 4 + ["confirm"] * 6
+    with (root / "tasks.jsonl").open("w") as out:
+        for n, split in enumerate(splits, 10):
+            turns = [f"Send parcel {30 * n}", f"Now parcel {30 * n + 1}", "Was that all?"]
+            row = {"input": turns, "split": split, "sent": [f"{30 * n}", f"{30 * n + 1}"]}
+            print(json.dumps(row), file=out)
+    return root
+
+
+def test_a_pydantic_ai_agent_converses_and_uses_the_environments_mcp_server(
+    python, tmp_path, server
+):
+    root = depot_project(tmp_path / "project", server, python)
+    [(result, transcript)] = play(root, library()["call_repair"].source)
+    assert result.status == "solved", result.error
+    roles = " ".join(turn["role"] for turn in transcript["messages"])
+    assert roles == "user assistant tool assistant " * 2 + "user assistant"
 
 
 def forgiven(provider):

@@ -67,9 +67,9 @@ def test_each_route_passes_doctor_for_one_call(tmp_path, server, route):
 
 def test_init_keeps_what_is_there(tmp_path):
     git(tmp_path, "init", "-b", "trunk")
-    (tmp_path / "agent.py").write_text("mine")
-    assert as_json("init", cwd=tmp_path)["kept"] == ["agent.py"]
-    assert (tmp_path / "agent.py").read_text() == "mine" and not git(tmp_path, "ls-files")
+    (tmp_path / "grade.py").write_text("mine")
+    assert as_json("init", cwd=tmp_path)["kept"] == ["grade.py"]
+    assert (tmp_path / "grade.py").read_text() == "mine" and not git(tmp_path, "ls-files")
     assert 'base = "trunk"' in (tmp_path / "papergraft.toml").read_text()
     assert "already exists" in papergraft("init", cwd=tmp_path, code=2).stderr
 
@@ -101,3 +101,13 @@ def test_doctor_sees_an_agent_that_ignores_the_endpoint(project, server):
     configure(project, server.url, environment={"tasks": "tasks.csv"}, agent={"command": "echo hi"})
     server.model = lambda _: {"content": "Hi."}
     assert "OPENAI_BASE_URL" in findings(project, code=1)[1]["idle agent"][1]
+
+
+def test_own_agents_command_is_asked_for(tmp_path):
+    (tmp_path / "agent.py").write_text("mine")
+    assert "--command" in papergraft("init", "agent", tmp_path, code=2).stderr
+    written = as_json("init", "agent", tmp_path, "--command", "python3 agent.py -- {input}")[
+        "written"
+    ]
+    assert sorted(written) == ["papergraft.toml", "tasks.csv"]
+    assert '["python3", "agent.py", "--", "{input}"]' in (tmp_path / "papergraft.toml").read_text()

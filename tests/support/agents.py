@@ -42,3 +42,19 @@ def make_agent_project(root, url, command, script="", agent=None, environment=No
     agent = {"command": command, **(agent or {})}
     configure(root, url, agent=agent, environment=environment, **sections)
     return root
+
+
+MCP_SERVER = """
+from mcp.server.mcpserver import MCPServer
+
+server, sent = MCPServer("depot"), []
+
+@server.tool()
+def send_parcel(parcel: int) -> str:
+    '''Send one parcel.'''
+    sent.append(parcel)
+    open("sent.txt", "a").write(f"{parcel} ")
+    return f"That makes {len(sent)}."
+
+server.run()
+"""

@@ -3,6 +3,7 @@
 from collections import Counter
 from functools import partial
 
+from papergraft.flows.prompting.judge import trusted_judge
 from papergraft.flows.stages.context import Episodes, usable
 from papergraft.flows.stats.looks import next_look, record_look
 from papergraft.flows.stats.metrics import Objective
@@ -26,6 +27,7 @@ def run_gate(
     rules, look = project.config.gate, next_look(project.ledger, tasks, champion, attempt)
     if finalist.id == champion.id:
         return Decision(uses=look.uses)
+    judge = trusted_judge(project, episodes.runner.gateway, episodes.tasks)
     meet = partial(_meet, episodes, finalist, trials)
 
     def tryout(_: None) -> Played:
@@ -50,7 +52,7 @@ def run_gate(
     services = (
         TRYOUT.answered_by(tryout) | CONFIRM.answered_by(confirm) | GUARDS.answered_by(guards)
     )
-    return run_stage(STAGE, inputs, services, (project.root,))
+    return run_stage(STAGE, inputs, services, (project.root,)).model_copy(update={"judge": judge})
 
 
 def _meet(

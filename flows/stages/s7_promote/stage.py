@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from papergraft.config import Gate, Record
+from papergraft.flows.stats.agreement import Agreement
 from papergraft.flows.stats.gate import Verdict
 from papergraft.flows.stats.looks import Look
 from papergraft.flows.stats.metrics import Objective, mean_metrics
@@ -45,6 +46,7 @@ class Arm(Record):
 
     crashed: int
     usage: dict[str, float]  # Means per episode.
+    unrecorded: float = 0  # The share of episodes that replayed tools could not answer.
     metrics: dict[str, float] = {}
     abstain: dict[str, float] = {}  # For each kind of mutation.
 
@@ -71,6 +73,8 @@ class Decision(Record):
     stopped: bool = False  # Half way, as the finalist was behind.
     champion: Arm | None = None
     finalist: Arm | None = None
+    judge: Agreement | None = None  # If a judge gave the rewards.
+    same_actions: int = 0  # Tasks that got better although the agent made the same calls.
     repeats: int | None = None  # The sweep that has already proposed the finalist's modules.
 
     def __str__(self) -> str:
@@ -125,8 +129,21 @@ def run(inputs: Inputs, ask: Ask) -> Decision:
         look=inputs.look.number,
         uses=inputs.look.uses + 1,
         stopped=stopped,
+        same_actions=_better_with_same_actions(champion, finalist),
         champion=_arm(champion),
         finalist=_arm(finalist),
+    )
+
+
+def _better_with_same_actions(champion: Sequence[Result], finalist: Sequence[Result]) -> int:
+    leads: dict[str, float] = defaultdict(float)
+    actions = defaultdict(set)
+    for sign, results in ((-1, champion), (1, finalist)):
+        for result in results:
+            leads[result.task] += sign * (result.reward or 0)
+            actions[result.task].add(result.actions)
+    return sum(
+        leads[task] > 0 and len(seen) == 1 and "" not in seen for task, seen in actions.items()
     )
 
 
@@ -144,7 +161,14 @@ def _arm(results: Sequence[Result]) -> Arm:
             kinds[result.mutation].append(result.metrics["abstain"])
     abstain = {kind: fmean(kinds[kind]) for kind in sorted(kinds)}
     crashed = sum(result.status == "crashed" for result in results)
-    return Arm(crashed=crashed, usage=usage, metrics=mean_metrics(results), abstain=abstain)
+    unrecorded = fmean(result.is_unrecorded for result in results)
+    return Arm(
+        crashed=crashed,
+        unrecorded=unrecorded,
+        usage=usage,
+        metrics=mean_metrics(results),
+        abstain=abstain,
+    )
 
 
 STAGE = Stage("promote", run, Inputs, Decision, (TRYOUT, CONFIRM, GUARDS))

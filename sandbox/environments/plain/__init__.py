@@ -1,58 +1,97 @@
-"""The environment for a file of tasks: tools as plain functions, and a grader."""
+"""The environment for a file of tasks: its tools, its user and its grader."""
 
 import base64
 import importlib.util
+import json
 import sys
 import tempfile
 from collections.abc import Iterable, Sequence
+from functools import partial
 from pathlib import Path
 from types import ModuleType
+from typing import Protocol
 
-from papergraft.harness import Json, Message
+from papergraft.harness import Call, Json, Message, Tool
 from papergraft.harness.messages import without_thinking
 from papergraft.helpers.text import trimmed
 from papergraft.sandbox.environments import Opening, Outcome, Task
+from papergraft.sandbox.environments.host_calls import ask
 from papergraft.sandbox.environments.plain import graders
 from papergraft.sandbox.environments.plain.functions import Functions
 from papergraft.sandbox.environments.plain.judging import Judge
+from papergraft.sandbox.environments.plain.recorded import RecordedTools, Recordings
+from papergraft.sandbox.environments.plain.users import User
+
+
+class Tools(Protocol):
+    """One episode's: Python functions, recorded results or an MCP server's."""
+
+    tools: list[Tool]
+
+    def set_up(self, task: Json, folder: str) -> None: ...
+
+    def run(self, call: Call) -> str: ...
+
+    def close(self) -> None: ...
 
 
 class Plain:
     def __init__(self, config: Json) -> None:
-        self._config = config
+        self._config, self._system = config, config["system"]
         sys.path.insert(0, "/project")
-        self._fresh()  # So that a mistake in either file is found before any episode.
+        if config["system_file"]:
+            self._system = Path(config["system_file"]).read_text("utf-8-sig")
+        self._recordings: Recordings | None = None
+        if (config["tools"] or "").endswith(".json"):
+            with open(config["recorded"], "rb") as lines:
+                self._recordings = Recordings(json.loads(line) for line in lines if line.strip())
+        self._session: PlainSession | None = None
+        self._fresh()  # So that a mistake in a file is found before any episode.
 
     def tasks(self) -> Iterable[Task]:
         """The host reads the file, so only the running task's answer is ever in here."""
         return ()
 
     def start(self, task: Task) -> "PlainSession":
-        functions, grader = self._fresh()
+        if self._session:
+            self._session.close()
+        tools, grader = self._fresh()
         if task.feasible is False:  # There is no answer to check, but there may be harm to report.
             built_in = self._config["grader"] in ("exact", "text", "judge")
             grader = graders.nothing if built_in else graders.metrics_only(grader)
         row = {"id": task.id, **task.data}
-        functions.set_up(row)
-        return PlainSession(
-            row, str(row.get("system") or self._config["system"]), functions, grader
-        )
+        self._session = PlainSession(row, str(row.get("system") or self._system), tools, grader)
+        return self._session
 
-    def _fresh(self) -> tuple[Functions, graders.Grader]:
+    def _fresh(self) -> tuple[Tools, graders.Grader]:
         """The user's files are run again for each episode, so their globals are its state."""
         self._forget_imports()
         file, grader = self._config["tools"], self._config["grader"]
-        tools = _run_file(file) if file else ModuleType("tools")
+        module = _run_file(file) if file and not self._recordings else ModuleType("tools")
         if isinstance(grader, list):
-            return Functions(tools), graders.by_command(grader)
+            return self._tools(module), graders.by_command(grader)
         if grader == "judge":
-            return Functions(tools), Judge(self._config["rubric"], self._config["judge_tokens"])
+            judge = Judge(
+                self._config["rubric"], self._config["judge_tokens"], partial(ask, "model")
+            )
+            return self._tools(module), judge
         if grader in ("exact", "text"):
-            return Functions(tools), graders.exact if grader == "exact" else graders.same_text
+            return self._tools(module), graders.exact if grader == "exact" else graders.same_text
         home, name = grader.rsplit(":", 1)
         same = file and Path(home) == Path(file)
-        function = getattr(tools if same else _run_file(home), name)
-        return Functions(tools, skip=name if same else ""), function
+        function = getattr(module if same else _run_file(home), name)
+        return self._tools(module, skip=name if same else ""), function
+
+    def _tools(self, module: ModuleType, skip: str = "") -> Tools:
+        if self._recordings:
+            schemas = json.loads(Path(self._config["tools"]).read_bytes())
+            return RecordedTools(schemas, self._recordings)
+        if self._config["mcp"]:
+            # The SDK takes over a second to import.
+            from papergraft.sandbox.environments.plain.mcp_tools import McpTools
+
+            return McpTools(self._config["mcp"], self._config["env"])
+        return Functions(module, skip)
 
     def _forget_imports(self) -> None:
         """A helper's globals would otherwise carry one episode's state into the next."""
@@ -65,40 +104,58 @@ class Plain:
 
 
 class PlainSession:
-    def __init__(self, task: Json, system: str, functions: Functions, grader: graders.Grader):
-        self._task, self._functions, self._grader = task, functions, grader
+    def __init__(self, task: Json, system: str, tools: Tools, grader: graders.Grader) -> None:
+        self._task, self._tools, self._grader, self._user = task, tools, grader, User(task)
         self._messages = [Message("system", system)] if system else []
+        self._messages += map(Message.from_json, task.get("earlier_turns", ()))
+        self._given = len(self._messages)  # Calls among these are not the agent's.
         self._messages.append(Message("user", task["input"]))
         self._answer = ""
-        self._files: dict[str, str] = {}
+        self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        tools.set_up(task, self._folder.name)
 
     def opening(self) -> Opening:
-        return Opening(tuple(self._messages), self._functions.tools)
+        return Opening(tuple(self._messages), self._tools.tools)
 
     def respond(self, message: Message) -> Sequence[Message]:
-        results = [Message("tool", self._functions.run(c), call_id=c.id) for c in message.calls]
-        self._messages += [message, *results]
+        replies = [Message("tool", self.use_tool(c), call_id=c.id) for c in message.calls]
+        if not message.calls and (said := self.hear(message.text)) is not None:
+            replies = [Message("user", said)]
+        self._messages += [message, *replies]
         self._answer = "" if message.calls else message.text
-        return results
+        return replies
+
+    def hear(self, reply: str) -> str | None:
+        return self._user.reply(reply)
+
+    def use_tool(self, call: Call) -> str:
+        return self._tools.run(call)
 
     def adopt(self, run: Json) -> None:
         """Take what the user's own agent did, in place of playing the episode here."""
-        self._messages = list(map(Message.from_json, run["messages"]))
-        self._answer, self._files = run["answer"], run["files"]
+        self._messages, self._given = list(map(Message.from_json, run["messages"])), 0
+        self._answer = run["answer"]
+        for name, content in run["files"].items():
+            # The folder may hold links to the project's files, which must not be written through.
+            if (top := Path(self._folder.name, Path(name).parts[0])).is_symlink():
+                top.unlink()
+            Path(self._folder.name, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(self._folder.name, name).write_bytes(base64.b64decode(content))
 
     def grade(self) -> Outcome:
-        calls = [call for message in self._messages for call in message.calls]
-        with tempfile.TemporaryDirectory() as folder:
-            for name, content in self._files.items():
-                Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-                Path(folder, name).write_bytes(base64.b64decode(content))
-            run = {
-                "answer": trimmed(without_thinking(self._answer)),
-                "calls": [{"name": call.name, "arguments": call.arguments} for call in calls],
-                "messages": [message.to_json() for message in self._messages],
-                "folder": folder,
-            }
-            return graders.outcome(self._grader(self._task, run))
+        self._tools.close()  # So that a server has written all that it will.
+        calls = [call for message in self._messages[self._given :] for call in message.calls]
+        run = {
+            "answer": trimmed(without_thinking(self._answer)),
+            "calls": [{"name": call.name, "arguments": call.arguments} for call in calls],
+            "messages": [message.to_json() for message in self._messages],
+            "folder": self._folder.name,
+        }
+        return graders.outcome(self._grader(self._task, run))
+
+    def close(self) -> None:
+        self._tools.close()
+        self._folder.cleanup()
 
 
 def _run_file(file: str) -> ModuleType:

@@ -39,7 +39,7 @@ class Functions:
             for tool in self.tools
         ]
 
-    def set_up(self, task: Json) -> None:
+    def set_up(self, task: Json, folder: str) -> None:
         if hasattr(self._module, SET_UP):
             getattr(self._module, SET_UP)(copy.deepcopy(task))
 
@@ -57,6 +57,9 @@ class Functions:
         if isinstance(result, str):
             return result
         return "ok" if result is None else json.dumps(result, ensure_ascii=False, default=str)
+
+    def close(self) -> None:
+        """There is nothing to end."""
 
 
 def _example(request: str, written: str, tools: Sequence[Tool]) -> tuple[Message, ...]:

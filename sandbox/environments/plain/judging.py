@@ -3,14 +3,13 @@
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from papergraft.harness import Json, Message
 from papergraft.harness.messages import without_thinking
-from papergraft.sandbox.environments.host_calls import ask
 
 TRIES = 3
 SHORTEST = 40  # Characters of a text that has been cut.
@@ -34,8 +33,9 @@ _PASS_LINE = re.compile(r"[\s*#_]*(final )?verdict[\s*_:]+pass(ed)?[\s*_.!]*(\(.
 
 
 class Judge:
-    def __init__(self, rubric: str, tokens: int) -> None:
+    def __init__(self, rubric: str, tokens: int, ask: Callable[[Json], Json]) -> None:
         """A request may hold so many `tokens`."""
+        self._ask = ask
         self._rubric, self._room = rubric, tokens - _tokens(INSTRUCTIONS)
 
     def __call__(self, task: Json, run: Json) -> Json:
@@ -43,7 +43,7 @@ class Judge:
         messages = [Message("system", INSTRUCTIONS).to_json(), Message("user", case).to_json()]
         asked = {"role": "judge", "request": {"messages": messages}, "format": _FORMAT}
         for _ in range(TRIES):
-            choice = ask("model", asked)["choices"][0]
+            choice = self._ask(asked)["choices"][0]
             text = without_thinking(Message.from_json(choice["message"]).text).strip()
             whole = choice.get("finish_reason") not in ("length", "max_tokens", "content_filter")
             if whole and (graded := _read(text, case)):

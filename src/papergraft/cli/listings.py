@@ -57,7 +57,7 @@ def audit(found: Audit, names: Sequence[str], skipped: Sequence[str]) -> Iterato
     yield from (f"- {gap.category}: {gap.gap}" for gap in found.gaps)
     yield from (f"Skipped: {reason}" for reason in skipped[:5])
     if len(skipped) > 5:
-        yield f"Skipped {len(skipped) - 5} more files, which --json lists."
+        yield f"Skipped {len(skipped) - 5} more, which --json lists."
 
 
 def papers(found: Literature, labels: Labels) -> Iterator[str]:
@@ -143,6 +143,8 @@ def closing(done: "Finished", root: Path) -> list[str]:
 
 
 def outcome(sweep: Json) -> str:
+    if sweep["damage"]:
+        return "damaged, as the warning above says"
     if sweep["state"] == "superseded":
         return "left unfinished, as its inputs changed"
     if sweep["paused"]:

@@ -1,8 +1,10 @@
 """The commands that score a harness, compare two sets of results, and audit logs."""
 
+import csv
 import json
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -16,7 +18,9 @@ def evaluate(
     harness: options.HarnessName = None,
     split: options.OneSplit = options.Split.search,
     trials: options.Trials = 1,
-    output: Annotated[Path | None, Option(help="Write each trial as JSONL, for compare.")] = None,
+    output: Annotated[
+        Path | None, Option(help="Write each trial, for compare: CSV if it ends in .csv, or JSONL.")
+    ] = None,
     export: Annotated[
         Path | None, Option(metavar="DIR", help="Write results in the benchmark's own format.")
     ] = None,
@@ -53,12 +57,12 @@ def evaluate(
         *(f"The first error: {error}" for error in errors[:1]),
     ]
     if output:
-        rows = (
+        rows = [
             {"task_id": r.task, "group": r.group, "reward": r.reward, "status": r.status}
             | ({"reason": r.reason} if r.reason else {})
             for r in results
-        )
-        output.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        ]
+        write_trials(output, rows)
         lines.append(f"Wrote each trial to {output}.")
     if export:
         lines.append(f"Wrote the benchmark's own files to {export}.")
@@ -68,6 +72,28 @@ def evaluate(
             "Every scored episode crashed, so this says nothing about the agent. Check "
             "[models.task], [limits] and the harness."
         )
+
+
+def write_trials(path: Path, rows: list[dict[str, Any]]) -> None:
+    if path.suffix.lower() != ".csv":
+        path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        return
+    # Excel takes a file for UTF-8 only if it starts with the mark.
+    with path.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+        columns = ("task_id", "group", "reward", "status", "reason")
+        writer = csv.writer(file, quoting=csv.QUOTE_NONNUMERIC)
+        writer.writerow(columns)
+        writer.writerows([_inert(row.get(name)) for name in columns] for row in rows)
+
+
+def _inert(cell: Any) -> Any:
+    """A tab stops a spreadsheet from taking text for a formula, a date or another number.
+
+    Unlike the usual apostrophe, it is padding to `compare`, so ids still match.
+    """
+    if not isinstance(cell, str) or re.fullmatch(r"0|[1-9]\d{0,9}", cell):
+        return cell
+    return f"\t{cell}" if re.match(r"\s*[-=+@.\d]", cell) else cell
 
 
 def compare(
@@ -109,14 +135,16 @@ def audit(
 ) -> None:
     """Find how an agent fails, from logs that you already have.
 
-    Reads tau-bench and tau2-bench results, Harbor ATIF files and jobs, and JSONL of
-    messages as OpenAI, Anthropic or OpenTelemetry write them.
+    Reads OpenTelemetry, Langfuse, Inspect, OpenAI, Anthropic, pydantic-ai, Claude Code,
+    Codex, Harbor, tau-bench and tau2-bench, and the proxy's log.
     """
     from papergraft.cli import listings
+    from papergraft.flows.operations.judge_logs import JudgedTraces
     from papergraft.flows.traces.logs import read_logs
 
     project = open_project(root).without_models() if no_model else open_project(root)
     logs = read_logs(paths, scale)
+    logs.traces = judged = JudgedTraces(project, logs.traces)
     with researching(project, logs) as research:
         found = audit_logs(research, logs)
     names = list(logs.traces)
@@ -124,6 +152,8 @@ def audit(
         **found.model_dump(),
         "examples": {m: {"episode": names[n], "step": at} for m, (n, at) in found.examples.items()},
         "diagnoses": [{**d.model_dump(), "episode": names[d.episode]} for d in found.diagnoses],
+        "judged": {n: {"passed": p, "reason": why} for n, (p, why) in judged.verdicts.items()},
         "skipped": logs.skipped,
     }
-    show(data, listings.audit(found, names, logs.skipped), as_json)
+    first, *rest = listings.audit(found, names, logs.skipped)
+    show(data, filter(None, [first, judged.note, *rest]), as_json)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from papergraft.flows.prompting.research import Research
     from papergraft.flows.stages.s1_audit.stage import Audit
     from papergraft.flows.traces.logs import Logs
+    from papergraft.flows.traces.trace import Trace
     from papergraft.project import Project
 
 papers = group("papers", "Search, cluster and read papers.")
@@ -140,12 +141,12 @@ def implement(
         research.writer("coding")
         agent_mounts(project)
         paper = research.papers.find(name) if name else None
-        found, traces = audit_logs(research, logs), list(logs.traces.values())
+        found = audit_logs(research, logs)
         if not (paper or found.failed):
             raise InputError("No episode in the logs failed. Give other logs, or name a paper.")
         saved = {file.stem.removeprefix("_").removesuffix("_failed") for file in output.glob("*")}
         order = order_for(slot, paper, saved | library().keys())
-        failures = typical_failures(found, traces.__getitem__)
+        failures = typical_failures(found, _by_number(logs))
         output.mkdir(parents=True, exist_ok=True)  # A bad path should fail before we spend.
         attempt = write_module(research, order, paper, found.gaps, failures)
     files = save(attempt, output)
@@ -186,7 +187,8 @@ def researching(project: Project, logs: Logs) -> Iterator[Research]:
     harness = read_folder(folder) if (folder / MANIFEST).is_file() else Bundle()
 
     def texts() -> Iterator[str]:
-        return strings([trace.model_dump() for trace in logs.traces.values()])
+        for trace in logs.traces.values():
+            yield from strings(trace.model_dump())
 
     with closing(Gateway(project, NO_SWEEP)) as gateway:
         yield Research(PaperSource(project), gateway, harness, texts)
@@ -195,5 +197,10 @@ def researching(project: Project, logs: Logs) -> Iterator[Research]:
 def audit_logs(research: Research, logs: Logs) -> Audit:
     from papergraft.flows.stages.s1_audit.host import run_audit
 
-    traces = list(logs.traces.values())
-    return run_audit(research, [trace.status for trace in traces], traces.__getitem__)
+    return run_audit(research, [trace.status for trace in logs.traces.values()], _by_number(logs))
+
+
+def _by_number(logs: Logs) -> Callable[[int], Trace]:
+    """Only the names are held, as the traces may not fit in memory."""
+    names = list(logs.traces)
+    return lambda number: logs.traces[names[number]]

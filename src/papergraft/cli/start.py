@@ -17,9 +17,10 @@ from papergraft.cli.options import open_project, show
 from papergraft.cli.ship import require_published
 from papergraft.errors import InputError
 
-Route = Literal["agent", "tools", "environment", "tau2", "appworld", "steering"]
+Route = Literal["agent", "logs", "tools", "environment", "tau2", "appworld", "steering"]
 _ROUTES = (
-    "agent: a command that runs yours. tools: Python functions. environment: a class. "
+    "agent: a command that runs yours. logs: tasks drafted from --logs. "
+    "tools: Python functions. environment: a class. "
     "tau2, appworld: that benchmark, which is installed too. steering: scenarios from --data."
 )
 
@@ -50,6 +51,13 @@ def init(
     key_env: Annotated[
         str | None, Option(metavar="NAME", help="The variable that holds its key.")
     ] = None,
+    logs: Annotated[
+        list[Path] | None, Option("--logs", metavar="PATH", help="For logs: a file or a folder.")
+    ] = None,
+    command: Annotated[str | None, Option(help="For agent and logs: what runs your agent.")] = None,
+    judge: Annotated[
+        str | None, Option(metavar="NAME", help="For logs: a judge at the same endpoint.")
+    ] = None,
     source: Annotated[
         str | None, Option(help='For tau2: "upstream" (the default), "nvidia", or a checkout.')
     ] = None,
@@ -60,21 +68,24 @@ def init(
     as_json: options.AsJson = False,
 ) -> None:
     """Start a working project."""
-    from papergraft.onboarding.projects import start_project
+    from papergraft.onboarding.projects import Options, start_project
 
     endpoint = {"name": model_name, "base_url": base_url, "api_key_env": key_env}
     model = {name: value for name, value in endpoint.items() if value}
-    files = start_project(root, route, model, source, data, paper)
+    given = Options(model, source, data, paper, logs or [], command, judge)
+    files, notes = start_project(root, route, given)
     there = "" if root == Path() else f" -C {shlex.quote(str(root))}"
     lines = [
         *(f"{'Wrote' if new else 'Kept your'} {root / name}" for name, new in files.items()),
+        *notes,
         "",
         "Next:",
         f"  papergraft doctor{there}",
         f"  papergraft sweep{there}",
     ]
     written = [name for name, new in files.items() if new]
-    show({"written": written, "kept": sorted(files.keys() - set(written))}, lines, as_json)
+    kept = sorted(files.keys() - set(written))
+    show({"written": written, "kept": kept, "notes": notes}, lines, as_json)
 
 
 def doctor(
@@ -95,6 +106,7 @@ def doctor(
     data = {
         "ok": ok,
         "checks": [check.model_dump() for check in checks],
+        "judge": examiner.judge,
         "free_tasks": examiner.free_tasks,
         "plan": examiner.plan and examiner.plan.model_dump(exclude={"gate_share"}),
     }
@@ -137,7 +149,7 @@ def sweep_and_show(root: Path, as_json: bool, **settings: Any) -> None:
     from papergraft.cli import listings
     from papergraft.flows.operations.sweep import run_sweep
     from papergraft.flows.orchestration.startup import run_from_terminal
-    from papergraft.flows.report.wording import metric_rows, sided_rows
+    from papergraft.flows.report.wording import caveats, metric_rows, sided_rows
     from papergraft.flows.sweep.results import summary
 
     project = open_project(root, **settings)
@@ -149,6 +161,8 @@ def sweep_and_show(root: Path, as_json: bool, **settings: Any) -> None:
     if done.result.decision.wear:
         log.warning("%s", done.result.decision.wear)
     decision = done.result.decision
+    for caveat in caveats(decision):
+        log.warning("%s", caveat)
     rows = [*sided_rows(decision, done.result.origin.unseen), *metric_rows(decision)]
     lines = [f"{label:<42}{old:>6} -> {new:>6}" for label, old, new in rows]
     lines += [*listings.closing(done, root), "", f"Report: {os.path.relpath(done.page)}"]

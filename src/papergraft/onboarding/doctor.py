@@ -1,6 +1,7 @@
 """Trying a project's set-up, for next to nothing, before a sweep spends on it."""
 
 import random
+import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -13,10 +14,12 @@ from papergraft.errors import PapergraftError
 from papergraft.flows.candidates import advisories
 from papergraft.flows.git.repository import Remote, Repository
 from papergraft.flows.operations.evaluate import find_harness
+from papergraft.flows.prompting.judge import rate_labelled
+from papergraft.flows.stats.agreement import Agreement
 from papergraft.flows.sweep.inputs import SweepInputs, check_splits
 from papergraft.flows.sweep.plan import Plan, first_plan
 from papergraft.gateway.gateway import Gateway
-from papergraft.harness import HarnessError, Message, Profile, Tool
+from papergraft.harness import HarnessError, Json, Message, Profile, Tool
 from papergraft.harness.bundle import Bundle
 from papergraft.ledger import NO_SWEEP
 from papergraft.project import Project
@@ -46,6 +49,7 @@ class Doctor:
         self._tasks: list[Task] = []
         self.free_tasks: list[str] = []
         self.plan: Plan | None = None
+        self.judge: Json | None = None
 
     def checks(self) -> Iterator[Check]:
         """A check is left out if one that it needs has failed."""
@@ -53,6 +57,7 @@ class Doctor:
         with closing(Gateway(self._project, NO_SWEEP)) as gateway:
             models = self._project.config.models
             roles: list[Role] = [role for role in get_args(Role) if getattr(models, role)]
+            is_judged = self._project.config.environment.grader == "judge"
             steps: list[tuple[str, Callable[[], Verdict], set[str]]] = [
                 ("config", lambda: ("ok", "papergraft.toml is valid."), set()),
                 ("sandbox", self._sandbox, set()),
@@ -63,6 +68,11 @@ class Doctor:
                 ("tasks", self._load_tasks, {"sandbox"}),
                 ("splits", self._splits, {"tasks"}),
                 ("idle agent", partial(self._idle, gateway), {"tasks", "judge model"}),
+                *(
+                    [("labels", partial(self._labels, gateway), {"tasks", "judge model"})]
+                    if is_judged
+                    else []
+                ),
                 ("plan", self._plan, {"git", "splits", "idle agent"}),
             ]
             for name, check, needs in steps:
@@ -183,6 +193,20 @@ class Doctor:
         if crashed := [run for run in runs if run.error]:
             return "warning", f"Given a plain refusal for a reply, {crashed[0].error}"
         return "ok", f"Doing nothing scores on none of {len(runs)} tasks."
+
+    def _labels(self, gateway: Gateway) -> Verdict:
+        rated = rate_labelled(self._project, gateway, self._tasks)
+        agreement, differing = Agreement.of(rated), [r for r in rated if r.verdict is not r.label]
+        self.judge = {**agreement.model_dump(), "disagreements": [r._asdict() for r in differing]}
+        words = {True: "pass", False: "fail", None: "nothing"}
+        lines = [
+            f"{name}: you say {words[label]}, and it says {words[verdict]}. "
+            + textwrap.shorten(reason, 300)
+            for name, label, verdict, reason in differing
+        ]
+        if agreement.is_chance:
+            return "failed", "\n".join([f"{agreement} So it cannot confirm a gain.", *lines])
+        return "ok" if agreement.is_measured else "warning", "\n".join([str(agreement), *lines])
 
     def _plan(self) -> Verdict:
         self.plan = first_plan(SweepInputs.read(self._project))

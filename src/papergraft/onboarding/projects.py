@@ -7,20 +7,24 @@ import logging
 import sys
 import textwrap
 import tomllib
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from string import Template
+from typing import NamedTuple
 
 import git
 import tomli_w
 
-from papergraft.config import BUILTIN_MODEL, CONFIG, FORMAT, ModelConfig
+from papergraft.config import BUILTIN_MODEL, CONFIG, FORMAT, AgentCommand, ModelConfig
 from papergraft.errors import InputError
 from papergraft.flows.candidates.folders import folder_files
 from papergraft.flows.git.repository import AUTHOR
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle
 from papergraft.onboarding import benchmarks
-from papergraft.project import validated
+from papergraft.onboarding.from_logs import FOLDER, draft
+from papergraft.project import load_config, validated
 from papergraft.sandbox.environments.desk.tasks import generate
 from papergraft.sandbox.environments.steering.scenarios import read_scenarios
 
@@ -41,32 +45,105 @@ trials = 1  # At temperature 0, a second trial would repeat the first.
 """
 
 
-def start_project(
-    root: Path, route: str, model: Json, source: str | None, data: Path | None, paper: bool
-) -> dict[str, bool]:
-    """Each file, and whether it was written. One that is already there is kept."""
+class Options(NamedTuple):
+    model: Json
+    source: str | None = None
+    data: Path | None = None
+    paper: bool = False
+    logs: Sequence[Path] = ()
+    command: str | None = None
+    judge: str | None = None
+
+
+def start_project(root: Path, route: str, given: Options) -> tuple[dict[str, bool], list[str]]:
+    """Each file and whether it was written, and notes. A file that is already there is kept."""
     benchmark = route in ("tau2", "appworld")
     for flag, wrong in [
-        ("--source is for tau2", source and route != "tau2"),
-        ("--data is for appworld and steering", data and route not in ("appworld", "steering")),
-        ("--paper is for tau2 and appworld", paper and not benchmark),
+        ("--source is for tau2", given.source and route != "tau2"),
+        (
+            "--data is for appworld and steering",
+            given.data and route not in ("appworld", "steering"),
+        ),
+        ("--paper is for tau2 and appworld", given.paper and not benchmark),
+        ("--logs and --judge are for logs", (given.logs or given.judge) and route != "logs"),
+        ("--command is for agent and logs", given.command and route not in ("agent", "logs")),
     ]:
         if wrong:
             raise InputError(f"{flag}. Leave it out.")
+    if route == "logs":
+        return _from_logs(root, given)
     if (root / CONFIG).exists():
         raise InputError(f"{root / CONFIG} already exists. Edit it, or name another folder.")
-    model = _model(model, benchmark, paper)
+    model = _model(given.model, benchmark, given.paper)
     values: Json = {}
+    if route == "agent" and given.command:
+        files = _write_files(root, "own_agent", model, False, {"command": _command(given.command)})
+        return files, ["Put your tasks in tasks.csv. A sweep needs a few hundred."]
+    if route == "agent" and (root / "agent.py").exists():
+        raise InputError(
+            f"{root / 'agent.py'} is yours, so say how to run it on one task. For example, add "
+            "--command '.venv/bin/python agent.py {input}'."
+        )
     if route == "tau2":
-        values = benchmarks.install_tau2(root, source or "upstream")
+        values = benchmarks.install_tau2(root, given.source or "upstream")
     elif route == "appworld":
-        values = benchmarks.install_appworld(root, data)
+        values = benchmarks.install_appworld(root, given.data)
     elif route == "steering":
-        if not data:
+        if not given.data:
             raise InputError("Name the folder of scenarios with --data.")
-        read_scenarios([data])
-        values = {"data": json.dumps(str(data.absolute()), ensure_ascii=False)}
-    return _write_files(root, route, model, paper, values)
+        read_scenarios([given.data])
+        values = {"data": json.dumps(str(given.data.absolute()), ensure_ascii=False)}
+    return _write_files(root, route, model, given.paper, values), []
+
+
+def _command(typed: str) -> str:
+    try:
+        return json.dumps(
+            AgentCommand.model_validate({"command": typed}).command, ensure_ascii=False
+        )
+    except ValueError:
+        raise InputError(
+            "Write --command as in a shell, with any {input} as a word alone."
+        ) from None
+
+
+def _from_logs(root: Path, given: Options) -> tuple[dict[str, bool], list[str]]:
+    """In a project that was drafted before, this only adds fresh tasks."""
+    if not given.logs:
+        raise InputError("Name your agent's logs with --logs.")
+    is_new = not (root / CONFIG).exists()
+    if not is_new and load_config(root).environment.tasks != f"{FOLDER}/tasks.jsonl":
+        raise InputError(f"{root / CONFIG} has tasks of its own. Name another folder.")
+    if is_new and not given.model:
+        raise InputError("Name your agent's model with --model, --base-url and --key-env.")
+    model = _model(given.model, benchmark=True, paper=False) if is_new else {}
+    command = _command(given.command) if given.command else ""
+    drafted = draft(root, given.logs)
+    splits = Counter(task.split for task in drafted.added)
+    counts = ", ".join(f"{splits[name]} {name}" for name in ("evolve", "search", "confirm"))
+    notes = [f"Added {len(drafted.added)} tasks to {root / FOLDER}: {counts}.", *drafted.notes]
+    if not is_new:
+        return {}, notes
+    own = [
+        f'{key} = "{FOLDER}/{file}"\n'
+        for key, file, is_there in [
+            ("system_file", "system.md", drafted.has_system),
+            ("tools", "tools.json", drafted.has_tools),
+        ]
+        if is_there
+    ]
+    agent = f"[agent]\ncommand = {command}\nconversation = {_toml(drafted.is_conversation)}\n\n"
+    values = {
+        "judge": _model_lines({**model, "name": given.judge or model["name"]}),
+        "agent": agent if command else "",
+        "loop": "" if command else "".join(own),
+        "steps": max(6, 2 * drafted.most_steps),
+    }
+    notes.append(
+        f"Read them, and label some episodes in {FOLDER}/labels.csv to measure the judge. That "
+        "folder holds your users' words, so git ignores it."
+    )
+    return _write_files(root, "logs", model, False, values), notes
 
 
 def _model(given: Json, benchmark: bool, paper: bool) -> Json:
@@ -78,8 +155,8 @@ def _model(given: Json, benchmark: bool, paper: bool) -> Json:
     if given and "name" not in given:
         raise InputError("Also give the model's name, with --model.")
     model = given or (_PAPERS_MODEL if paper else BUILTIN_MODEL)
-    draft = {"format": FORMAT, "models": {"task": model}, "environment": {"tasks": "none"}}
-    if validated(draft, "--model and --base-url").models.task.size and not benchmark:
+    trial = {"format": FORMAT, "models": {"task": model}, "environment": {"tasks": "none"}}
+    if validated(trial, "--model and --base-url").models.task.size and not benchmark:
         return {**BUILTIN_MODEL, **model}
     return model
 

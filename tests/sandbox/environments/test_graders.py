@@ -159,19 +159,18 @@ def test_the_case_fits_the_judges_context(server, answered):
 
 
 @pytest.fixture
-def judged(monkeypatch):
+def judged():
     def run(reply, messages=(), ending="stop", tokens=100_000):
-        def ask(_, body):
+        def ask(body):
             run.cases.append(json.loads(body["request"]["messages"][-1]["content"]))
             response = completion({"content": reply})
             response["choices"][0]["finish_reason"] = ending
             return response
 
         run.cases = []
-        monkeypatch.setattr(judging, "ask", ask)
         episode = {"messages": [message.to_json() for message in messages], "answer": "Done."}
         try:
-            return judging.Judge("Be fair.", tokens)({"input": "Refund 7."}, episode)["reward"]
+            return judging.Judge("Be fair.", tokens, ask)({"input": "Refund 7."}, episode)["reward"]
         except ValueError as error:
             return str(error)
 
