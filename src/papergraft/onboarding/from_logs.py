@@ -73,7 +73,7 @@ def draft(root: Path, paths: Sequence[Path]) -> Draft:
     if len(logs.traces) > len(names):
         notes.append(f"Took a sample of {len(names):,} from {len(logs.traces):,} episodes.")
     if system and system != (folder / "system.md").read_text("utf-8-sig"):
-        notes.append(f"These logs' usual system prompt is not that in {FOLDER}/system.md. Check it.")
+        notes.append(f"Check {FOLDER}/system.md, which is not these logs' usual system prompt.")
     if guessed:
         notes.append(
             f"The logs do not describe {len(guessed)} of the tools, so their schemas are guessed. "
