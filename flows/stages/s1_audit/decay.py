@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, pairwise
 from statistics import NormalDist
+from typing import NamedTuple
 
 from papergraft.config import Record
 from papergraft.flows.traces.detectors import is_refusal
@@ -48,9 +49,13 @@ def slips(trace: Trace) -> Slips:
     if trace.turns:
         return [not right for right in trace.turns[:MAX_TURNS]]
     found: Slips = []
+    waiting = False  # A call with no result is neither good nor bad.
     for message in trace.episode().messages:
-        if message.calls:
-            found.append(False)
+        if message.role == "assistant":
+            waiting = bool(message.calls)
+        elif waiting:
+            found.append(is_refusal(message))
+            waiting = False
         elif found and is_refusal(message):
             found[-1] = True
     return found[:MAX_TURNS]
@@ -87,22 +92,61 @@ def decay_signs(found: Decay, erred: Slips) -> dict[str, int | None]:
 
 
 def _onset(episodes: Sequence[Slips], by_turn: list[tuple[int, int]]) -> int | None:
-    """The cut with the largest rise. Hard tasks run longer, so each episode is its own control."""
-    sums = [[0, *accumulate(each)] for each in episodes]
-    cuts = sorted({round(1.3**n) for n in range(3, 30)} & set(range(len(by_turn))))
+    """The cut with the largest rise, of those that show one both within episodes and over all.
 
+    Hard tasks run longer, which fools only the second test. An error can end an episode, which
+    fools only the first.
+    """
+    sums = [[0, *accumulate(each)] for each in episodes if each]
+    cuts = sorted({round(1.3**n) for n in range(3, 30)} & set(range(len(by_turn))))
     critical = _critical(ALPHA / max(1, len(cuts)))
 
     def rise(cut: int) -> float:
-        longer = [each for each in sums if len(each) - 1 > cut]
-        errors = [(each[cut], each[-1] - each[cut], len(each) - 1 - cut) for each in longer]
-        before = sum(early for early, _, _ in errors), cut * len(errors)
-        after = sum(late for _, late, _ in errors), sum(turns for _, _, turns in errors)
-        excess = [late - (early + late) * turns / (cut + turns) for early, late, turns in errors]
-        return sum(excess) if _rises(before, after) and _z(excess) > critical else 0
+        splits = [_Split.at(cut, each) for each in sums]
+        longer = [split for split in splits if split.late_turns]
+        if len(longer) < MIN_EPISODES:
+            return 0
+        whole = _Split(*map(sum, zip(*splits, strict=True)))
+        both = _Split(*map(sum, zip(*longer, strict=True)))
+        within = [split.excess(split) for split in longer]
+        overall = [split.excess(whole) for split in splits]
+        is_shown = (
+            _rises((both.early, both.early_turns), (both.late, both.late_turns))
+            and _z(within, sum(split.variance() for split in longer)) > critical
+            and _z(overall, whole.variance()) > critical
+        )
+        return sum(within) if is_shown else 0
 
     best, cut = max(((rise(cut), -cut) for cut in cuts), default=(0, 0))
     return 1 - cut if best else None
+
+
+class _Split(NamedTuple):
+    """The errors and turns up to a cut, and after it."""
+
+    early: int
+    early_turns: int
+    late: int
+    late_turns: int
+
+    @classmethod
+    def at(cls, cut: int, errors_so_far: list[int]) -> "_Split":
+        turns = len(errors_so_far) - 1
+        early = errors_so_far[min(cut, turns)]
+        return cls(early, min(cut, turns), errors_so_far[-1] - early, max(0, turns - cut))
+
+    def excess(self, whole: "_Split") -> float:
+        """Its part of the late errors that `whole` has beyond a steady rate."""
+        turns = whole.early_turns + whole.late_turns
+        rate, late_share = (whole.early + whole.late) / turns, whole.late_turns / turns
+        early, late = self.early - rate * self.early_turns, self.late - rate * self.late_turns
+        return (1 - late_share) * late - late_share * early
+
+    def variance(self) -> float:
+        """Of its late errors, if its turns were shuffled."""
+        turns, errors = self.early_turns + self.late_turns, self.early + self.late
+        spread = errors * (turns - errors) * self.early_turns * self.late_turns
+        return spread / (turns**2 * (turns - 1))
 
 
 def _extra_runs(erred: Slips) -> float:
@@ -111,9 +155,9 @@ def _extra_runs(erred: Slips) -> float:
     return sum(map(all, pairwise(erred))) - errors * (errors - 1) / len(erred)
 
 
-def _z(differences: Sequence[float]) -> float:
-    """The sign-flip statistic, with each episode as one piece of evidence."""
-    spread = math.hypot(*differences)
+def _z(differences: Sequence[float], least_variance: float = 0) -> float:
+    """Each episode is one piece of evidence. Rare errors can make them agree by luck alone."""
+    spread = max(math.hypot(*differences), math.sqrt(least_variance))
     return sum(differences) / spread if spread > 1e-9 and len(differences) >= MIN_EPISODES else 0
 
 

@@ -7,10 +7,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from papergraft.flows.stages.s1_audit.decay import decay
+from papergraft.flows.stages.s1_audit.decay import decay, slips
 from papergraft.flows.stages.s2_literature.queries import fixed_queries
 from papergraft.flows.studies.horizon import capacity, curves, self_conditioning
-from papergraft.harness import Message
+from papergraft.flows.traces.trace import Trace
+from papergraft.harness import Call, Message
 from papergraft.sandbox.environments.horizon import Horizon
 from papergraft.sandbox.episodes.results import Result
 from support.projects import as_json, configure, git, make_project, papergraft, shared_data
@@ -126,6 +127,31 @@ def test_the_audit_finds_where_decay_starts_and_seldom_invents_it():
     steady = [decay(list(episodes(lambda *_: 0.08, rng))) for _ in range(60)]
     assert sum(each.onset is not None for each in steady) <= 6
     assert sum(each.conditioned for each in steady) <= 6
+
+
+def steady(rng, count, rate, ends):
+    """`ends` is the chance that an error ends the episode."""
+    for _ in range(count):
+        erred, length = [], rng.randint(2, 16)
+        while len(erred) < length and not (erred and erred[-1] and rng.random() < ends):
+            erred.append(rng.random() < rate)
+        yield erred
+
+
+@pytest.mark.parametrize("ends", [0, 0.5, 1])
+@pytest.mark.parametrize(("count", "rate"), [(30, 0.03), (30, 0.3), (120, 0.1)])
+def test_a_steady_error_rate_raises_false_alarms_at_most_one_time_in_twenty(count, rate, ends):
+    rng = random.Random(0)
+    found = [decay(list(steady(rng, count, rate, ends))) for _ in range(100)]
+    assert sum(each.onset is not None for each in found) <= 5
+    assert sum(each.conditioned for each in found) <= 5
+
+
+def test_a_last_call_with_no_result_is_neither_good_nor_bad():
+    call = Message("assistant", calls=(Call("look", {}, "c"),))
+    refusal = Message("tool", "Error: no such order", call_id="c")
+    messages = [each.to_json() for each in (Message("user", "Look."), call, refusal, call)]
+    assert slips(Trace(messages=messages, reward=0)) == [True]
 
 
 def test_decay_in_real_traces_steers_the_queries():
