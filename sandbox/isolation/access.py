@@ -159,10 +159,29 @@ def _python(program: Path, root: Path) -> Runtime:
         raise InputError(f"{program} does not run: {said}\nName a Python that does.") from None
     packages = [Path(entry) for entry in path if os.path.isabs(entry) and os.path.isdir(entry)]
     packages = [folder for folder in packages if not _too_wide(folder, root)]
+    for folder in packages:
+        if folder.name == "site-packages" and os.access(folder, os.W_OK):
+            _compile(executable, folder, "cpython-{}{}".format(*version))
     real = Path(executable).resolve()
     prefixes = [p for p in (Path(prefix), Path(base), real.parents[1]) if not _is_system(p)]
     runtime = _runtime(Path(executable), [real, *prefixes], root, packages)
     return Runtime(runtime.program, runtime.mounts, runtime.links, tuple(packages), tuple(version))
+
+
+@cache
+def _compile(python: str, folder: Path, tag: str) -> None:
+    """uv installs no bytecode and a sandbox can save none, so each episode would compile it all."""
+    missing = [
+        os.fsencode(f"{parent}/{name}")
+        for parent, _, names in os.walk(folder)
+        for name in names
+        if name.endswith(".py")
+        and not os.path.exists(f"{parent}/__pycache__/{name.removesuffix('py')}{tag}.pyc")
+    ]
+    if missing:
+        # Checked by content, as an edit can keep a file's size and time.
+        command = [python, "-I", "-m", "compileall", "--invalidation-mode=checked-hash", "-i", "-"]
+        subprocess.run(command, input=b"\n".join(missing), capture_output=True)
 
 
 def _runtime(program: Path, needed: list[Path], root: Path, always: Iterable[Path] = ()) -> Runtime:

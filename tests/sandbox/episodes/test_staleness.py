@@ -62,6 +62,11 @@ def agent(tmp_path, server):
     return make_agent_project(tmp_path / "project", server.url, command, script, lent)
 
 
+def test_an_agents_packages_are_compiled_once_and_not_in_every_episode(agent, tmp_path):
+    play(agent)
+    assert len(list((tmp_path / "venv").rglob("helper.*.pyc"))) == 1
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("changed", ["mount", "package", "variable"])
 def test_a_change_in_what_an_agent_is_lent_plays_again(agent, tmp_path, monkeypatch, changed):
