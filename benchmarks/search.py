@@ -54,8 +54,8 @@ HARDER = {
 }
 
 
-def sweep(cell: Cell, number: int) -> tuple[int, bool, float]:
-    """Episodes spent, whether anything was promoted, and the true gain."""
+def sweep(cell: Cell, number: int) -> tuple[int, bool, float, int, int]:
+    """Episodes, whether anything was promoted, the true gain, and right intervals among all."""
     seed = [SEED, list(SPREADS).index(cell.world), cell.tasks, number]
     world = World(cell.world, cell.tasks, seed, cell.candidates, cell.group_size)
     if cell.rule == "published":
@@ -64,11 +64,12 @@ def sweep(cell: Cell, number: int) -> tuple[int, bool, float]:
         inputs = crossover.Inputs(genes=world.genes, tasks=list(world.ease), **given)
         found = crossover.run(inputs, world.round)
         finalist, promoted = found.finalist or (), bool(found.retained)
-        return world.episodes, promoted, world.true_gain(finalist) * promoted
+        return world.episodes, promoted, world.true_gain(finalist) * promoted, 0, 0
 
     decision, finalist = default_sweep(world, cell, number, looks=0)
     promoted = bool(decision.gate and decision.gate.promote)
-    return world.episodes, promoted, world.true_gain(finalist) * promoted
+    gain = world.true_gain(finalist) * promoted
+    return world.episodes, promoted, gain, sum(world.covered), len(world.covered)
 
 
 def default_sweep(
@@ -87,7 +88,10 @@ def default_sweep(
             gene.model_copy(update={"in_champion": gene.id in finalist}) for gene in world.genes
         ]
         inputs = crossover.Inputs(genes=genes, tasks=tasks, episodes=episodes, seed=seed, **SHAPE)
-        if (found := crossover.run(inputs, world.round)).finalist is None:
+        found = crossover.run(inputs, world.round)
+        if not finalist:
+            world.check_intervals(found, tasks)
+        if found.finalist is None:
             break
         finalist = found.finalist
     if not finalist:
@@ -128,7 +132,8 @@ def year_row(pool: ProcessPoolExecutor, tasks: int, years: int) -> dict[str, Any
 
 
 def row(pool: ProcessPoolExecutor, cell: Cell, worlds: int) -> dict[str, Any]:
-    episodes, promoted, gains = np.array(list(pool.map(partial(sweep, cell), range(worlds)))).T
+    played = pool.map(partial(sweep, cell), range(worlds))
+    episodes, promoted, gains, covered, intervals = np.array(list(played)).T
     print(f"{cell}: {promoted.mean():.1%} promoted, {gains.mean():.2f} points", file=sys.stderr)
     return {
         **{name: getattr(cell, name) for name in ("rule", "world", "tasks")},
@@ -137,6 +142,7 @@ def row(pool: ProcessPoolExecutor, cell: Cell, worlds: int) -> dict[str, Any]:
         "promoted": round(promoted.mean(), 4),
         "gain": round(gains.mean(), 2),
         "gain_error": round(gains.std() / worlds**0.5, 2),  # One standard error.
+        "coverage": round(covered.sum() / intervals.sum(), 3) if intervals.any() else None,
     }
 
 

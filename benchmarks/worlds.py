@@ -14,6 +14,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 
 from papergraft.flows.stages.s6_crossover.breeding import Gene, Genome
+from papergraft.flows.stages.s6_crossover.records import Search
 from papergraft.harness.contracts import SLOTS
 
 EASE_MEAN, EASE_SD = 1.2, 2.0
@@ -45,6 +46,7 @@ class World:
         pairs = list(combinations(sorted(self._main), 2))
         self._pair = dict(zip(pairs, rng.normal(0, pair_sd, len(pairs)), strict=True))
         self.episodes = 0
+        self.covered: list[bool] = []
 
     def effect(self, genome: Genome) -> float:
         pairs = combinations(sorted(genome), 2)
@@ -54,6 +56,23 @@ class World:
         """In points, over the whole distribution of ease."""
         ease = EASE_MEAN + EASE_SD * _NODES
         return 100 * np.average(expit(ease + self.effect(genome)) - expit(ease), weights=_WEIGHTS)
+
+    def check_intervals(self, found: Search, tasks: list[str]) -> None:
+        """Notes whether each module's 95% interval holds its true effect on these tasks."""
+        ease, finalist = np.array([self.ease[task] for task in tasks]), found.finalist or ()
+
+        def added(gene: str, rest: Genome) -> float:
+            after, before = self.effect((*rest, gene)), self.effect(rest)
+            return float(np.mean(expit(ease + after) - expit(ease + before)))
+
+        for gene, effect in found.effects.items():
+            if gene in finalist:  # Its Shapley value.
+                others, size = [other for other in finalist if other != gene], len(finalist)
+                by_size = [[added(gene, r) for r in combinations(others, n)] for n in range(size)]
+                truth = np.mean([np.mean(gains) for gains in by_size])
+            else:
+                truth = added(gene, () if gene in found.dropped else finalist)
+            self.covered.append(abs(effect.gain - truth) <= 1.96 * effect.sd)
 
     def play(self, genome: Genome, tasks: list[str]) -> list[dict[str, Any]]:
         self.episodes += len(tasks)
@@ -74,7 +93,7 @@ class World:
     def round(self, _: str, request: dict[str, Any]) -> dict[str, Any]:
         """The host's service to the search."""
         plan = request["plan"]
-        results = [self.play(run["genome"], [task for task, _ in run["turns"]]) for run in plan]
+        results = [self.play(tuple(r["genome"]), [task for task, _ in r["turns"]]) for r in plan]
         return {"plan": plan, "results": results}
 
     def meet(self, finalist: Genome, tasks: list[str], trials: int) -> list[list[dict[str, Any]]]:

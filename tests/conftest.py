@@ -2,6 +2,8 @@ import os
 import signal
 from contextlib import closing
 
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # As in a stage's sandbox. Busy threads slow every test.
+
 import pytest
 from hypothesis import settings
 

@@ -2,19 +2,23 @@
 
 import math
 from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import cache
-from statistics import NormalDist
+from statistics import NormalDist, fmean, variance
 from typing import NamedTuple
 
 import numpy as np
 
 from papergraft.config import Gate, Search
 from papergraft.flows.stats.gaffke import Differences
+from papergraft.sandbox.episodes.results import Result
 
 # The variance of one trial around its task's own mean, for binary rewards on tasks of mixed ease.
 TYPICAL_NOISE = 0.14
 UNEVENNESS = 0.5  # The variance of tasks' own gains, as a share of the gain squared.
 POWER = 0.8
+MIN_REPEATED = 10  # Tasks, before noise counts as measured.
 MOST_GROUPS = 1_000_000
 
 
@@ -65,23 +69,40 @@ def groups_to_confirm(sample: Sample, alpha: float) -> int | None:
     return bisect_left(range(MOST_GROUPS), True, lo=fewest_groups(alpha), key=enough)
 
 
-def planned(gain: float, sizes: list[int], trials: int) -> Sample:
-    """A true gain on groups of these sizes, before any noise has been measured."""
-    size = sum(sizes) / len(sizes)
-    variance = 2 * TYPICAL_NOISE / (size * trials) + UNEVENNESS * gain**2
-    return Sample(gain, math.sqrt(variance), len(sizes), max(sizes) / size)
+def measured_noise(results: Iterable[Result]) -> float | None:
+    """The variance between trials of one harness on one task. None if few were repeated."""
+    trials = defaultdict(list)
+    for result in results:
+        if result.harness and result.reward is not None:
+            trials[result.harness, result.task].append(result.reward)
+    repeated = [rewards for rewards in trials.values() if len(rewards) > 1]
+    return fmean(map(variance, repeated)) if len(repeated) >= MIN_REPEATED else None
 
 
-def detectable_gain(sizes: list[int], trials: int, alpha: float) -> float:
+def planned(gain: float, sizes: list[int], trials: int, noise: float = TYPICAL_NOISE) -> Sample:
+    """A true gain on groups of these sizes.
+
+    The more an agent's failures repeat, the more a gain means a few groups fixed outright and the
+    rest unchanged. Further trials cannot even that out.
+    """
+    size, repeating = sum(sizes) / len(sizes), max(0, 1 - noise / TYPICAL_NOISE)
+    uneven = repeating * gain * (1 - gain) + (1 - repeating) * UNEVENNESS * gain**2
+    spread = math.sqrt(2 * noise / (size * trials) + uneven)
+    return Sample(gain, spread, len(sizes), max(sizes) / size)
+
+
+def detectable_gain(
+    sizes: list[int], trials: int, alpha: float, noise: float = TYPICAL_NOISE
+) -> float:
     """The smallest true gain that passes four times in five, to a tenth of a point."""
 
     def enough(tenths: int) -> bool:
-        return planned(tenths / 1000, sizes, trials).usually_passes(alpha)
+        return planned(tenths / 1000, sizes, trials, noise).usually_passes(alpha)
 
     return bisect_left(range(1000), True, key=enough) / 1000
 
 
-EPISODES_PER_TASK = 25  # For the search and the gate together.
+EPISODES_PER_TASK = 15  # For the search and the gate together.
 HARNESSES_PER_TASK = 8  # For the search, if the model is deterministic.
 SEARCH_RANGE = (200, 3000)
 GATE_EPISODES = 300  # For each harness: enough to confirm about ten points.

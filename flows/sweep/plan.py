@@ -13,9 +13,11 @@ from papergraft.flows.stats.looks import next_look
 from papergraft.flows.stats.power import (
     EXAMPLE_TASKS,
     SEARCH_RANGE,
+    TYPICAL_NOISE,
     detectable_gain,
     fewest_groups,
     groups_to_confirm,
+    measured_noise,
     planned,
     size,
     tryout_size,
@@ -27,10 +29,11 @@ from papergraft.sandbox.episodes.rehearsal import rehearse
 from papergraft.sandbox.episodes.results import Result
 
 OVERHEAD = 1.5  # Of a candidate's episode, over the champion's.
-GUESSED_STEPS, GUESSED_REPLY, GUESSED_RESULT = 8, 150, 200  # Before any episode is measured.
+GUESSED_STEPS, GUESSED_REPLY, GUESSED_RESULT = 8, 100, 200  # Before any episode is measured.
 # Tokens read and written.
 PER_FAILURE, PER_PAPER, PER_MODULE = (3000, 100), (900, 70), (32_000, 8000)
 USEFUL_GAIN = 0.1
+TOKEN_EPISODES, NOISE_EPISODES = 200, 2000  # The latest, from which each is estimated.
 
 Tokens = tuple[float, float]
 
@@ -46,6 +49,7 @@ class Plan(Record):
     measured: bool  # Whether tokens come from real episodes.
     gate_share: Amount = Amount()  # Of the caps, kept back until the gate.
     more_tasks: int = 0  # For the confirm split, to confirm USEFUL_GAIN.
+    noise: float | None = None  # The variance between a task's trials, if that is known.
 
     def __str__(self) -> str:
         cost = f", costing about {self.cost:,.2f}" if self.cost else ""
@@ -57,10 +61,11 @@ class Plan(Record):
             f" To confirm {100 * USEFUL_GAIN:.0f} points, the confirm split needs about "
             f"{self.more_tasks:,} more tasks, which help more than further trials do."
         )
+        noise = "" if self.noise is None else ", given how much this agent's trials vary"
         return (
             f"Plan: up to {self.episodes:,} episodes and about {tokens:,.0f} tokens{cost} (from "
             f"{basis}).\nThe gate should confirm a true gain of "
-            f"{100 * self.detectable_gain:.0f} points or more, four times in five."
+            f"{100 * self.detectable_gain:.0f} points or more, four times in five{noise}."
             f"{advice if self.more_tasks else ''}"
         )
 
@@ -93,11 +98,17 @@ def plan(inputs: SweepInputs, measured: Sequence[Result]) -> Plan:
     growing = inputs.curriculum.extra_episodes(counts[0]) if inputs.curriculum else 0
     tryout = tryout_size(*counts) if look.needs_tryout else 0
 
+    noise = 0.0 if config.deterministic else measured_noise(_recent(inputs, NOISE_EPISODES))
+    # Until it is measured, nothing is promised that would not hold with or without noise.
+    noises = (TYPICAL_NOISE, 0.0) if noise is None else (noise,)
+
     @cache
     def power(trials: int) -> tuple[float, int]:
-        needed = groups_to_confirm(planned(USEFUL_GAIN, sizes, trials), alpha) or 0
+        samples = [planned(USEFUL_GAIN, sizes, trials, each) for each in noises]
+        needed = max(groups_to_confirm(sample, alpha) or 0 for sample in samples)
         more_tasks = max(0, needed - len(sizes)) * fmean(sizes)
-        return detectable_gain(sizes, trials, alpha), math.ceil(more_tasks)
+        gain = max(detectable_gain(sizes, trials, alpha, each) for each in noises)
+        return gain, math.ceil(more_tasks)
 
     def sized(search: int, trials: int) -> Plan:
         gate = 2 * trials * (tryout + len(confirm) + len(config.gate.guard_tasks))
@@ -117,6 +128,7 @@ def plan(inputs: SweepInputs, measured: Sequence[Result]) -> Plan:
             detectable_gain=min(1, config.gate.min_gain + gain),
             more_tasks=more_tasks,
             measured=bool(measured),
+            noise=noise,
         )
 
     limits = config.budget.model_dump(exclude_none=True)
@@ -137,7 +149,11 @@ def plan(inputs: SweepInputs, measured: Sequence[Result]) -> Plan:
 
 
 def first_plan(inputs: SweepInputs) -> Plan:
-    return plan(inputs, [Result(**each) for each in inputs.project.ledger.recent_episodes(200)])
+    return plan(inputs, _recent(inputs, TOKEN_EPISODES))
+
+
+def _recent(inputs: SweepInputs, count: int) -> list[Result]:
+    return [Result(**each) for each in inputs.project.ledger.recent_episodes(count)]
 
 
 def _forks(inputs: SweepInputs) -> int:
@@ -166,9 +182,14 @@ def _episode_tokens(
 
         tokens = {role: (mean(role, "input_tokens"), mean(role, "output_tokens")) for role in roles}
     else:
-        rehearsals = rehearse(inputs.project, inputs.split("evolve")[:3], steps=1)
+        tasks, most = inputs.split("evolve")[:3], min((1 + config.limits.steps) / 2, GUESSED_STEPS)
+        rehearsals = rehearse(inputs.project, tasks, math.ceil(most), keeps_trying=True)
         opening = fmean(each.first_request_chars for each in rehearsals) / 4
-        steps = min((1 + config.limits.steps) / 2, GUESSED_STEPS)
+        # The stand-in for a simulated user leaves early, so its episodes show nothing of length.
+        steps = fmean(
+            most if each.error or config.models.simulator else min(most, each.requests)
+            for each in rehearsals
+        )
         reply = min(config.models.task.request.get("max_tokens", GUESSED_REPLY), GUESSED_REPLY)
         history = (reply + GUESSED_RESULT) * (steps - 1) / 2
         read, written = steps * (opening + history), steps * reply

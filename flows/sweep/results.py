@@ -1,10 +1,12 @@
 """What a sweep stores about itself, and reading that back."""
 
 import logging
+import math
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from datetime import date
 from functools import cached_property
+from statistics import NormalDist
 from typing import NamedTuple
 
 from papergraft.config import Record
@@ -17,7 +19,7 @@ from papergraft.flows.stages.s3_topics.stage import Topics
 from papergraft.flows.stages.s4_implement.records import Attempt
 from papergraft.flows.stages.s4_implement.shortlist import Candidate, Shortlist
 from papergraft.flows.stages.s5_checks.stage import Checks
-from papergraft.flows.stages.s6_crossover.records import Search
+from papergraft.flows.stages.s6_crossover.records import Effect, Search
 from papergraft.flows.stages.s7_promote.stage import Decision
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, digest
@@ -113,6 +115,49 @@ class SweepResult:
     def removed(self) -> list[str]:
         held = self.origin.champion_modules
         return [held[gene] for gene in held if gene not in self._finalist]
+
+    @property
+    def shortfall(self) -> str:
+        """What to say of a search that was too small for its failure to mean much."""
+        search = self.generations[-1].crossover
+        if self.promoted or self.decision.repeats or not search.enough:
+            return ""
+        return (
+            f"With {search.episodes:,} episodes, the search was too small to tell. To find a "
+            "module that gains 10 points among these, set [search] episodes to about "
+            f"{search.enough * len(self.generations):,}, or try fewer candidates."
+        )
+
+    @cached_property
+    def contributions(self) -> dict[str, Effect]:
+        """The gate's gain, divided among the added modules and, under "", the removals.
+
+        The search's estimates flatter what it chose. Each is corrected in proportion to its
+        variance, so that they add up to the gain.
+        """
+        if not (gate := self.decision.gate):
+            return {}
+        parts = {
+            each.candidate.card.name: each.generation.crossover.effects[each.candidate.card.name]
+            for each in self.added
+        }
+        effects = self.generations[0].crossover.effects
+        gone = [g for g in self.origin.champion_modules if g not in self._finalist and g in effects]
+        if gone:
+            parts[""] = Effect(
+                gain=-sum(effects[gene].gain for gene in gone),
+                sd=math.hypot(*(effects[gene].sd for gene in gone)),
+                episodes=sum(effects[gene].episodes for gene in gone),
+            )
+        missing = gate.gain - sum(part.gain for part in parts.values())
+        gate_sd = (gate.high - gate.low) / (2 * NormalDist().inv_cdf(1 - gate.alpha))
+        variances = {name: max(part.sd**2, 1e-12) for name, part in parts.items()}
+        found = {}
+        for name, part in parts.items():
+            share = variances[name] / sum(variances.values())
+            sd = math.hypot(part.sd * math.sqrt(1 - share), share * gate_sd)
+            found[name] = Effect(gain=part.gain + share * missing, sd=sd, episodes=part.episodes)
+        return found
 
     @cached_property
     def _finalist(self) -> list[Added | str]:

@@ -126,8 +126,10 @@ class _Tally:
         held = usage["seconds"] - talks["task"].seconds(report["live_calls"])
         usage["held_seconds"] = max(0, held) + usage.get("corrector_seconds", 0)
         usage |= {"steps": report["steps_taken"], "live_steps": len(report["live_calls"])}
-        task, key = self._jobs[key].task, self._runner.keys.with_helpers(key, consulted)
-        names: Json = {"task": task.id, "group": str(task.group), "twin": task.twin}
+        job, key = self._jobs[key], self._runner.keys.with_helpers(key, consulted)
+        names: Json = {"task": job.task.id, "group": str(job.task.group), "twin": job.task.twin}
+        if not job.fork:  # A fork is no trial of the whole task.
+            names["harness"] = job.harness.id
         if report["transcript"]["tools"]:
             turns = map(Message.from_json, report["transcript"]["messages"])
             names["actions"] = digest([[c.name, c.arguments] for t in turns for c in t.calls])[:16]

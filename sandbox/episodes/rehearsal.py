@@ -24,12 +24,21 @@ class Rehearsal:
     reward: float | None
     error: str
     first_request_chars: int  # 0 if the task model was never called.
+    requests: int  # To the task model.
 
 
 def rehearse(
-    project: Project, tasks: Sequence[Task], steps: int, judge: Model | None = None
+    project: Project,
+    tasks: Sequence[Task],
+    steps: int,
+    judge: Model | None = None,
+    keeps_trying: bool = False,
 ) -> list[Rehearsal]:
-    """Nothing is spent, unless the real judge is given."""
+    """Nothing is spent, unless the real judge is given.
+
+    A model that `keeps_trying` calls a tool that does not exist, which shows how long an episode
+    can last and does nothing.
+    """
     runner = EpisodeRunner(project)
 
     def play(environment: EnvironmentProcess, task: Task) -> Rehearsal:
@@ -38,6 +47,9 @@ def rehearse(
 
         def idle(request: Json) -> Json:
             sizes.append(len(json.dumps(request)))
+            if keeps_trying and (request.get("tools") or episode.transcript["tools"]):
+                call = Call("no_such_tool", {}, f"idle-{len(sizes)}")
+                return _saying(Message("assistant", calls=(call,)))
             return _saying(_giving_up(request))
 
         models: dict[Role, Model] = {
@@ -46,9 +58,10 @@ def rehearse(
             "judge": judge or (lambda _: _saying(Message("assistant", "Verdict: fail"))),
         }
         roles = {role: m for role, m in models.items() if getattr(project.config.models, role)}
-        outcome = runner.play(EpisodeState(Bundle(), task, environment, roles, steps)).outcome
+        episode = EpisodeState(Bundle(), task, environment, roles, steps)
+        outcome = runner.play(episode).outcome
         size = sizes[0] if sizes else 0
-        return Rehearsal(task.id, outcome["reward"], outcome.get("error", ""), size)
+        return Rehearsal(task.id, outcome["reward"], outcome.get("error", ""), size, len(sizes))
 
     hold, count = partial(borrowed_environment, project), min(WORKERS, len(tasks) // 4 + 1)
     return work_through("Trying an agent that does nothing", tasks, hold, play, count)

@@ -20,6 +20,7 @@ class Result(Record):
     turns: list[bool] = []
     twin: str = ""
     usage: dict[str, float] = {}
+    harness: str = ""  # Its id.
     actions: str = ""  # A hash of the agent's calls, if it had tools.
 
     @property

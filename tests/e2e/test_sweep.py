@@ -79,7 +79,7 @@ def test_the_report_traces_failure_to_gain_and_holds_no_trace_text(swept):
         "+66.7 points",
         "does not exist (8 of 8)",
         "arxiv.org/abs/2504.01400",
-        "Measured gain:** +",
+        "Contribution:** +",
     ]
     places = [report.index(text) for text in trail]
     assert places == sorted(places)

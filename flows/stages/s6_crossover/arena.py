@@ -1,8 +1,10 @@
 """Playing rounds through the host, and keeping every result."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 from statistics import fmean
+from typing import NamedTuple
 
 from papergraft.config import Record
 from papergraft.sandbox.episodes.results import Result
@@ -10,6 +12,9 @@ from papergraft.sandbox.guests import Ask
 from papergraft.sandbox.hosts.stage import Service
 
 from .breeding import Genome
+
+IDLE_TASKS = 12  # On which a gene must have made no difference, to count as idle.
+PAIRED = 20  # The most episodes of one trial to compare, as pairs grow with the square.
 
 Turn = tuple[str, int]  # A task id and a trial number.
 
@@ -33,6 +38,15 @@ class PlayedRound(Record):
 
 
 PLAY_ROUND = Service("round", Round, PlayedRound)
+
+
+class _Pair(NamedTuple):
+    """Two harnesses' episodes in one trial of a task."""
+
+    task: str
+    unshared: set[str]  # The genes that only one of them has.
+    sizes_differ: bool
+    rewards_differ: bool
 
 
 class Arena:
@@ -71,7 +85,39 @@ class Arena:
 
     def uses(self, gene: str) -> int:
         """How many episodes have had this gene."""
-        return sum(gene in genome for genome, _, _ in self.played())
+        holders = [by_task for genome, by_task in self.results.items() if gene in genome]
+        return sum(len(trials) for by_task in holders for trials in by_task.values())
+
+    def idle_genes(self) -> dict[str, int]:
+        """The genes whose presence has never mattered, with the number of tasks that show it.
+
+        Harnesses that send the same requests in one trial share the replies. So wherever two
+        rewards differ, a gene that only one of the harnesses has must be to blame.
+        """
+        pairs = list(self._pairs())
+        compared = Counter(gene for pair in pairs for gene in pair.unshared)
+        disputes = [pair.unshared for pair in pairs if pair.rewards_differ]
+        involved = Counter(gene for genes in disputes for gene in genes)
+        blamed = set(involved)
+        for gene in sorted(involved, key=lambda gene: (involved[gene] / compared[gene], gene)):
+            if all(genes & blamed != {gene} for genes in disputes):
+                blamed.remove(gene)
+        # Modules that do the same job would look idle where one only takes another's place.
+        telling = [p for p in pairs if p.sizes_differ and blamed.isdisjoint(p.unshared)]
+        agreed = {(gene, pair.task) for pair in telling for gene in pair.unshared}
+        tasks = Counter(gene for gene, _ in agreed)
+        return {gene: count for gene, count in sorted(tasks.items()) if count >= IDLE_TASKS}
+
+    def _pairs(self) -> Iterator[_Pair]:
+        turns = defaultdict(list)
+        for genome, by_task in self.results.items():
+            for task, trials in by_task.items():
+                for trial, result in trials.items():
+                    if result.reward is not None:
+                        turns[task, trial].append((set(genome), result.reward))
+        for (task, _), episodes in turns.items():
+            for (genes, reward), (others, other_reward) in combinations(episodes[-PAIRED:], 2):
+                yield _Pair(task, genes ^ others, len(genes) != len(others), reward != other_reward)
 
     def crasher(self, suspects: Sequence[str], dropped: set[str]) -> str | None:
         """The suspect that best explains the crashes, if one clearly does."""

@@ -46,6 +46,7 @@ def run_crossover(
         tasks=[task.id for task in context.episodes.split("search")],
         episodes=episodes,
         seed=config.seed + 1000 * (context.store.generation - 1),
+        deterministic=config.deterministic,
         cheaper=config.gate.cheaper,
         max_trade=config.gate.max_trade,
         metrics=config.gate.metrics,

@@ -14,6 +14,7 @@ class Inputs(Record):
     rounds: int
     chain: int = 3  # The most modules in one slot.
     seed: int
+    deterministic: bool = False  # A repeated episode would only give the same result.
     strategy: Literal["adaptive", "published"] = "adaptive"
     trials: int = 3  # The published strategy runs each harness so often on every task.
     cheaper: Cheaper | None = None
@@ -43,11 +44,14 @@ class Search(Record):
     episodes: int = 0
     unscored: int = 0
     settled: bool = False  # It stopped early, as more episodes would not change the choice.
+    enough: int | None = None  # The episodes that it needed, if it had too few to tell.
     declined: Genome | None = None  # The search's choice, if HERA's rule kept the incumbent.
     retained: bool | None = None  # The published strategy's own verdict, which promotes nothing.
 
     def __str__(self) -> str:
         found = "None beat the champion." if self.finalist is None else "One is the finalist."
+        if self.finalist is None and self.enough:
+            found = "That is too few to tell whether any beats the champion."
         if self.declined is not None:
             found = "The best was not adopted: it lowered Abstain or Pair, or raised neither."
         return f"Ran {self.harnesses} harnesses in {self.episodes} episodes. {found}"

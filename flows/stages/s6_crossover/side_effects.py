@@ -12,7 +12,7 @@ from papergraft.sandbox.episodes.results import Result
 
 from .arena import Arena
 from .breeding import Genome
-from .effects import Array
+from .priors import Array
 from .records import Inputs
 
 RIDGE = 1.0
@@ -59,6 +59,14 @@ class SideEffects:
                 # A margin must be ruled out, and not merely met.
                 limit = metric.margin / (most - least) / 2 if metric.margin else HARM_LIMIT
                 self._limits[name] = min(limit, self._limits.get(name, limit))
+
+    def seen_with(self, genome: Genome) -> bool:
+        """Whether any episode with one of its new genes had a side effect."""
+        new = set(genome) - set(self._champion)
+        results = [result for played, _, result in self._arena.played() if new.intersection(played)]
+        reported = {name for result in results for name in result.metrics}
+        metrics = side_effects(reported, self._inputs.metrics).items()
+        return any(_badness(name, metric, r) for name, metric in metrics for r in results)
 
     def trades(self, genome: Genome) -> dict[str, float]:
         """How much worse each guarded metric looks than for the harness that the gate will meet."""

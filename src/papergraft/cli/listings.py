@@ -104,7 +104,9 @@ def closing(done: "Finished", root: Path) -> list[str]:
     """What changed, how sure we are, and what to do next."""
     result, gate = done.result, done.result.decision.gate
     if result.decision.repeats or result.decision.spared:
-        return ["", f"No change. {result.decision}"]
+        return ["", f"No change. {result.decision}", *filter(None, [result.shortfall])]
+    if gate is None and result.shortfall:
+        return ["", f"No change. {result.shortfall}"]
     if gate is None:
         return [
             "",
@@ -117,6 +119,7 @@ def closing(done: "Finished", root: Path) -> list[str]:
             f"No change: the finalist ({changes(result)}) did not pass the gate.",
             describe(gate),
             *reasons(gate),
+            *filter(None, [result.shortfall]),
             "Next: see what it would have changed, in the report."
             if gate.vetoes or gate.gain <= 0
             else "Next: add tasks, and sweep again.",

@@ -2,6 +2,7 @@
 
 import random
 from itertools import cycle
+from statistics import fmean
 
 import pytest
 
@@ -20,12 +21,14 @@ def search(
     episodes=600,
     status=lambda genome: "failed",
     metrics=lambda genome, luck: {},
+    tasks=60,
+    repeats=False,
     **more,
 ):
     plans = []
 
     def result(genome, task, trial):
-        luck = random.Random(f"{seed}{task}/{trial}").random()
+        luck = random.Random(f"{seed}{task}/{0 if repeats else trial}").random()
         reward = float(luck < 0.3 + sum(effects.get(gene, 0) for gene in genome))
         ended = status(genome)
         reward = {"crashed": 0, "unscored": None}.get(ended, reward)
@@ -42,15 +45,16 @@ def search(
 
     def ask(service, request):
         plan = request["plan"]
-        plans.extend({**r, "genome": tuple(r["genome"]), "round": request["number"]} for r in plan)
+        about = {"round": request["number"], "label": request["label"]}
+        plans.extend({**r, "genome": tuple(r["genome"]), **about} for r in plan)
         return {
             "plan": plan,
             "results": [[result(r["genome"], *turn) for turn in r["turns"]] for r in plan],
         }
 
-    tasks = [f"t{n}" for n in range(60)]
+    names = [f"t{n}" for n in range(tasks)]
     return run(
-        Inputs(genes=genes, tasks=tasks, episodes=episodes, rounds=16, seed=seed, **more), ask
+        Inputs(genes=genes, tasks=names, episodes=episodes, rounds=16, seed=seed, **more), ask
     ), plans
 
 
@@ -66,6 +70,37 @@ def test_modules_that_do_nothing_give_no_finalist_but_each_is_tried():
     found, _ = search({}, episodes=100)
     assert found.finalist is None
     assert all(effect.episodes for effect in found.effects.values())
+
+
+def test_a_large_effect_is_not_shrunk_and_the_contributions_add_up_to_the_gain():
+    found = [search({"tools0": 0.47}, seed=seed, episodes=300)[0] for seed in range(6)]
+    assert fmean(each.effects["tools0"].gain for each in found) == pytest.approx(0.47, abs=0.08)
+    both, _ = search({"tools0": 0.25, "workflow1": 0.25})
+    assert sum(both.effects[gene].gain for gene in both.finalist) == pytest.approx(both.gain)
+
+
+def test_a_small_search_finds_the_module_that_the_audit_points_to_and_says_what_it_lacked():
+    genes = [
+        Gene(id=f"g{n}", module=f"g{n}", slot=SLOTS[n % 5], relevance=n == 7) for n in range(24)
+    ]
+    found = [search({"g7": 0.47}, genes, seed, episodes=60)[0] for seed in range(6)]
+    assert sum("g7" in (each.finalist or ()) for each in found) >= 5
+    assert all(each.enough > 300 for each in found if each.finalist is None)
+    assert search({}, episodes=600)[0].enough is None
+
+
+@pytest.mark.parametrize("known", [True, False])
+def test_a_harness_covers_the_tasks_before_it_repeats_one(known):
+    for seed in range(4):
+        found, plans = search(
+            {"tools0": 0.23}, GENES[:2], seed, 100, tasks=30, repeats=True, deterministic=known
+        )
+        assert found.finalist == ("tools0",)
+        plans = [plan for plan in plans if plan["label"].startswith("Round")]
+        for genome in {plan["genome"] for plan in plans}:
+            turns = [turn for plan in plans if plan["genome"] == genome for turn in plan["turns"]]
+            tasks = [task for task, _ in set(map(tuple, turns))]
+            assert len(set(tasks)) == (len(tasks) if known else min(30, len(tasks)))
 
 
 def test_with_no_candidates_nothing_is_run():

@@ -1,3 +1,4 @@
+import json
 from contextlib import closing
 
 import pytest
@@ -6,7 +7,8 @@ from papergraft.errors import InputError
 from papergraft.flows.sweep.inputs import SweepInputs
 from papergraft.flows.sweep.plan import first_plan
 from papergraft.project import Project
-from support.projects import as_json, configure, papergraft, play
+from support.projects import as_json, configure, make_project, papergraft, play
+from support.server import completion
 
 PRICES = {"input_price": 1000, "output_price": 10_000}
 
@@ -52,6 +54,40 @@ def test_the_plan_asks_for_tasks_where_more_trials_would_not_help(project, serve
     settings = {"per_split": 100}
     many = plan(project, server, environment={"use": "depot.py:Depot", "settings": settings})
     assert (many.detectable_gain < 0.1, many.more_tasks) == (True, 0)
+
+
+def test_the_promised_gain_follows_the_noise_that_was_measured(project, server):
+    environment = {"use": "depot.py:Depot", "settings": {"per_split": 22}}
+    unknown = plan(project, server, environment=environment)
+    play(project, tasks=12), play(project, tasks=12, trial=1)
+    known = plan(project, server, environment=environment)
+    # Four tasks of 22, fixed for certain, are too few for the gate.
+    assert (unknown.noise, known.noise) == (None, 0)
+    assert min(unknown.detectable_gain, known.detectable_gain) > 4 / 22
+
+
+@pytest.mark.slow
+def test_the_first_plan_for_one_step_tasks_is_within_a_factor_of_three(tmp_path, server):
+    def billed_by_length(number):
+        read = len(json.dumps(server.requests[number - 1])) // 4
+        return 200, {}, completion({"content": "yes"}, read)
+
+    server.fault = billed_by_length
+    stories = [" ".join(f"word{n}-{word}" for word in range(100)) for n in range(60)]
+    rows = [{"input": story, "expected": ["yes", "no"][n % 2]} for n, story in enumerate(stories)]
+    (tmp_path / "tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    settings = {"candidates": {}, "search": {}, "gate": {}}
+    root = make_project(tmp_path, server.url, environment={"tasks": "tasks.jsonl"}, **settings)
+    guess, swept = as_json("sweep", "--estimate", cwd=root), as_json("sweep", cwd=root)
+    spent = swept["spend"]["input_tokens"] + swept["spend"]["output_tokens"]
+    assert 1 / 3 < guess["tokens"] / spent < 3
+
+
+def test_a_search_that_is_too_small_says_so_with_the_size_that_would_do(project, server):
+    configure(project, server.url, candidates={"library": ["drop_failed_turns", "query_budget"]})
+    server.model = lambda _: {"content": "No."}
+    said = papergraft("sweep", cwd=project).stdout
+    assert "too small to tell" in said and "episodes to about 300" in said
 
 
 @pytest.mark.parametrize("name", ["builtin", "smollm2-360m", "HuggingFaceTB/SmolLM2-1.7B-Instruct"])
