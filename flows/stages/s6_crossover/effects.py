@@ -25,7 +25,7 @@ RELEVANT_PRIOR = 0.25  # For a candidate that addresses every failure in the aud
 BASE_SD = 2.5
 SLOT_SHARE = 0.5  # Of the modules' scale, for what all candidates in one slot have in common.
 EASE_SD, EASE_WEIGHT = 2.5, 5  # A first guess, worth so many tasks.
-WIDE_PAIR_SD = 0.3
+WIDE_PAIR_SD, WIDE_SLOT_SHARE = 0.3, 2.0
 ITERATIONS = 4
 
 
@@ -77,6 +77,7 @@ class Effects:
         self.ease_variance: Array = earlier.ease_variance if earlier else np.ones(tasks)
         self._prior: ModulePrior = earlier._prior if earlier else ModulePrior.first(len(genes))
         self._pair_sd: float = earlier._pair_sd if earlier else 0.1
+        self._slot_share = WIDE_SLOT_SHARE if wide else SLOT_SHARE
         if wide:
             self._prior, self._pair_sd = self._prior.widened(), max(self._pair_sd, WIDE_PAIR_SD)
         self._fit(cells, learns_priors=not wide)
@@ -190,7 +191,7 @@ class Effects:
         self._episodes, self._information = (features, surprises), information
 
     def _precisions(self, pair_sd: float) -> Array:
-        slots = np.full(len(SLOTS), (SLOT_SHARE * self._prior.scale) ** -2)
+        slots = np.full(len(SLOTS), (self._slot_share * self._prior.scale) ** -2)
         pairs = np.full(len(self._first), pair_sd**-2)
         return np.concatenate([[BASE_SD**-2], slots, self._prior.precisions, pairs])
 

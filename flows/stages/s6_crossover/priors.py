@@ -64,8 +64,9 @@ class ModulePrior(NamedTuple):
         )
 
     def widened(self) -> Self:
-        sds = WIDENING * np.maximum(self.sizes, max(self.scale, LEAST_WIDE))
-        return self._replace(precisions=sds**-2, shifts=np.zeros(len(sds)))
+        scale = max(self.scale, LEAST_WIDE)
+        sds = WIDENING * np.maximum(self.sizes, scale)
+        return type(self)(sds**-2, np.zeros(len(sds)), self.sizes, scale)
 
 
 def likeliest_pair_sd(
