@@ -26,8 +26,7 @@ from support.projects import shared_data
 from tasksets import bfcl
 
 TABLE = Path(__file__).with_name("outcomes") / "library_bfcl.csv"
-ROLES = {"examples": "call_examples", "values": "grounded_values", "repair": "call_repair"}
-ROLES |= {"grammar": "schema_grammar"}
+ROLES = {"examples": "call_examples", "repair": "call_repair", "grammar": "schema_grammar"}
 
 
 def main() -> None:
@@ -47,6 +46,8 @@ def main() -> None:
     with closing(project.ledger), closing(Gateway(project, 0)) as gateway:
         jobs = [Job(harnesses[config], task, "record") for task, config in cells]
         results = BatchRunner(project, gateway, 0).run("Recording", jobs)
+    if broken := [result for result in results if result.status not in ("solved", "failed")]:
+        sys.exit(f"{len(broken)} episodes did not finish. The first: {broken[0].error}")
     TABLE.parent.mkdir(exist_ok=True)
     with TABLE.open("w", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
