@@ -80,7 +80,9 @@ class Module:
         ranked = sorted((t for t in offer.tools if t.name in scores), key=lambda t: scores[t.name])
         keep = max(1, self.min_tools, round(self.share * len(ranked)))
         used = {call.name for message in step.messages for call in message.calls}
-        others = [tool if tool.name in used else _brief(tool) for tool in ranked[:-keep]]
+        # The others keep their order, so that requests for the same tools share a cached prompt.
+        lesser = {tool.name for tool in ranked[:-keep]}
+        others = [t if t.name in used else _brief(t) for t in offer.tools if t.name in lesser]
         return replace(offer, tools=(*auxiliary, *others, *ranked[-keep:]))
 
     def act(self, step: Step) -> Proposal:

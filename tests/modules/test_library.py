@@ -138,6 +138,13 @@ def test_retrieval_describes_the_best_tools_and_those_in_use_and_hides_none():
     assert described(agent) == ["renew_loan", "pay_fine"]
 
 
+def test_requests_for_the_same_tool_get_the_same_list_so_that_a_prompt_cache_holds():
+    agent = Agent("tool_retrieval", share=0)
+    agent.step("Renew my loan, I will pay later")
+    agent.step("Renew my loan before the opening hours")
+    assert agent.sent[0]["tools"] == agent.sent[1]["tools"]
+
+
 def test_no_call_is_sent_before_its_tools_description_was_shown():
     agent = Agent("tool_retrieval", says(RENEW), says(text="I should not."), share=0)
     assert agent.step("I would like to pay my fines").text == "I should not."
