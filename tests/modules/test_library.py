@@ -140,8 +140,8 @@ def test_retrieval_describes_the_best_tools_and_those_in_use_and_hides_none():
 
 def test_requests_for_the_same_tool_get_the_same_list_so_that_a_prompt_cache_holds():
     agent = Agent("tool_retrieval", share=0)
-    agent.step("Renew my loan, I will pay later")
-    agent.step("Renew my loan before the opening hours")
+    agent.step("Pay fine, the fine for the loan")
+    agent.step("Pay my fine for the loan")
     assert agent.sent[0]["tools"] == agent.sent[1]["tools"]
 
 

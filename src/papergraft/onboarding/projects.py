@@ -37,7 +37,7 @@ _PAPERS_MODEL = {
 }
 _QUICK = """\
 [search]
-episodes = 440  # Remove this line to size the search by your tasks.
+episodes = 240  # Remove this line to size the search by your tasks.
 
 [gate]
 trials = 1  # At temperature 0, a second trial would repeat the first.
