@@ -62,7 +62,8 @@ def agent(tmp_path, server):
     return make_agent_project(tmp_path / "project", server.url, command, script, lent)
 
 
-def test_an_agents_packages_are_compiled_once_and_not_in_every_episode(agent, tmp_path):
+def test_an_agents_packages_are_compiled_for_all_its_episodes(agent, tmp_path, monkeypatch):
+    monkeypatch.setenv("SWITCH", "1")
     play(agent)
     assert len(list((tmp_path / "venv").rglob("helper.*.pyc"))) == 1
 
