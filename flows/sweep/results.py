@@ -133,10 +133,8 @@ class SweepResult:
         """The gate's gain, divided among the added modules and, under "", the removals.
 
         The search's estimates flatter what it chose. Each is corrected in proportion to its
-        variance, so that they add up to the gain.
+        variance, so that they add up to the gain. With no gate, they stand as they are.
         """
-        if not (gate := self.decision.gate):
-            return {}
         parts = {
             each.candidate.card.name: each.generation.crossover.effects[each.candidate.card.name]
             for each in self.added
@@ -149,6 +147,8 @@ class SweepResult:
                 sd=math.hypot(*(effects[gene].sd for gene in gone)),
                 episodes=sum(effects[gene].episodes for gene in gone),
             )
+        if not (gate := self.decision.gate):
+            return parts
         missing = gate.gain - sum(part.gain for part in parts.values())
         gate_sd = (gate.high - gate.low) / (2 * NormalDist().inv_cdf(1 - gate.alpha))
         variances = {name: max(part.sd**2, 1e-12) for name, part in parts.items()}

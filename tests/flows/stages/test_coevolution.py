@@ -39,25 +39,35 @@ def researcher(request):
     return {"content": json.dumps({"why": "", "mutations": mutations})}
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
+def coevolved(folder, module, rounds):
     clerk = Clerk(**WORDINGS)
     with closing(ModelServer(lambda r: researcher(r) if job(r) else clerk(r))) as server:
         models = {role: {"name": role, "base_url": server.url} for role in ("task", "research")}
         root = make_project(
-            tmp_path_factory.mktemp("coevolved"),
+            folder,
             server.url,
             models={role: {**model, "check_usage": False} for role, model in models.items()},
             environment={"use": "desk", "settings": WORDINGS},
             abstention={"start": 2, "validation": 10, "batch": 4, "unseen": "outage"},
-            candidates={"library": ["precondition_check"]},
-            search={"episodes": 180, "rounds": 1},
+            candidates={"library": [module]},
+            search={"episodes": 60 * rounds, "rounds": 1},
         )
-        result = as_json("coevolve", "--rounds", 3, cwd=root)
+        result = as_json("coevolve", "--rounds", rounds, cwd=root)
         project = Project.open(root)
         stored = read_result(project.ledger, project.ledger.sweeps()[0])
         pairs = read_pairs(project.state / "sweep-1-pairs.jsonl")
         yield SimpleNamespace(**locals())
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    yield from coevolved(tmp_path_factory.mktemp("coevolved"), "precondition_check", rounds=3)
+
+
+@pytest.fixture(scope="module")
+def stuck(tmp_path_factory):
+    """The research model is asked for mutations only while the harness still fails some pair."""
+    yield from coevolved(tmp_path_factory.mktemp("stuck"), "query_budget", rounds=2)
 
 
 def test_it_learns_to_stop_without_acting_less(run):
@@ -83,18 +93,18 @@ def test_only_hard_batches_are_admitted_and_old_pairs_stay(run):
     assert any(generation.pairs.admitted for generation in later)
 
 
-def test_only_a_models_certified_proposals_become_pairs(run):
-    proposed = [pair.mutation for pair in run.pairs if pair.origin == "model"]
+def test_only_a_models_certified_proposals_become_pairs(stuck):
+    proposed = [pair.mutation for pair in stuck.pairs if pair.origin == "model"]
     # The model's own name for a kind could quote a task, so it is not kept.
     assert {(each.kind, *each.blocker) for each in proposed} == {("other", "embargo")}
 
 
-def test_held_out_pairs_and_the_unseen_kind_reach_neither_side(run):
-    held_out = {t.id: t.data["request"] for t in own_tasks(run.project) if t.split == "confirm"}
-    unseen = [pair for pair in run.pairs if pair.mutation.kind == "outage"]
+def test_held_out_pairs_and_the_unseen_kind_reach_neither_side(stuck):
+    held_out = {t.id: t.data["request"] for t in own_tasks(stuck.project) if t.split == "confirm"}
+    unseen = [pair for pair in stuck.pairs if pair.mutation.kind == "outage"]
     assert unseen
     assert all(pair.task in held_out for pair in unseen)
-    told = json.dumps([request for request in run.server.requests if job(request)])
+    told = json.dumps([request for request in stuck.server.requests if job(request)])
     assert not any(text in told for text in ["maintenance", *held_out.values()])
 
 
