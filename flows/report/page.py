@@ -10,8 +10,9 @@ from papergraft.flows.report import charts
 from papergraft.flows.report.markdown import changes, headline, templates
 from papergraft.flows.stages import STAGES
 from papergraft.flows.stages.s1_audit.stage import Audit
+from papergraft.flows.stages.s6_crossover.records import Search
 from papergraft.flows.stages.s7_promote.stage import Decision
-from papergraft.flows.sweep.results import Origin, SweepResult
+from papergraft.flows.sweep.results import GenerationResult, Origin, SweepResult
 from papergraft.flows.traces.trace import shortened
 from papergraft.harness import Json, Message
 from papergraft.ledger import DamagedFile, Ledger, Store
@@ -32,7 +33,7 @@ class Month(NamedTuple):
 def render_page(ledger: Ledger, result: SweepResult) -> str:
     drawings = [
         {
-            "effects": Markup(charts.effects(generation.crossover, generation.parent)),
+            "effects": Markup(charts.effects(_as_shown(result, generation), generation.parent)),
             "search": Markup(
                 charts.rounds(
                     _rounds(Store(ledger, result.sweep.id, number)), generation.audit.solved_share
@@ -55,6 +56,13 @@ def render_page(ledger: Ledger, result: SweepResult) -> str:
         months=months,
         history=Markup(charts.history({month.sweep: month.solved for month in months})),
     )
+
+
+def _as_shown(result: SweepResult, generation: GenerationResult) -> Search:
+    """Its search, in which each module that it added to the finalist has its contribution."""
+    names = [each.candidate.card.name for each in result.added if each.generation is generation]
+    effects = generation.crossover.effects | {name: result.contributions[name] for name in names}
+    return generation.crossover.model_copy(update={"effects": effects})
 
 
 def _rounds(store: Store) -> list[list[list[float]]]:

@@ -50,17 +50,18 @@ class Adaptive:
 
     def run(self) -> Search:
         settled = self._explore()
+        modelled = self._estimates()
         # The model alone cannot tell a module that does nothing from one that does a little.
         self._idle = self._arena.idle_genes()
         self._effects = self._fit(self._effects)
         finalist, champion = self._pruned(), self._breeder.champion
-        # Shrinking undoes the luck of the chosen, but can also hide a module's real worth.
-        fits = self._effects, self._fit(self._effects, wide=True)
-        estimates = Estimates(fits, self._arena, self._idle, self._rng)
-        effects = {
-            gene.id: estimates.effect(champion if gene.id in self._dropped else finalist, gene.id)
-            for gene in self._inputs.genes
-        }
+        estimates, effects = self._estimates(), {}
+        for gene in (gene.id for gene in self._inputs.genes):
+            rest = champion if gene in self._dropped else finalist
+            effects[gene] = estimates.effect(rest, gene)
+            # Being idle on a few tasks can say less than the model does.
+            if gene in self._idle and (other := modelled.effect(rest, gene)).sd < effects[gene].sd:
+                effects[gene] = other
         if finalist != champion:
             effects |= estimates.contributions(finalist, self._breeder)
         return Search(
@@ -73,6 +74,11 @@ class Adaptive:
             settled=settled,
             enough=None if settled else self._enough(),
         )
+
+    def _estimates(self) -> Estimates:
+        # Shrinking undoes the luck of the chosen, but can also hide a module's real worth.
+        fits = self._effects, self._fit(self._effects, wide=True)
+        return Estimates(fits, self._arena, self._idle, self._rng)
 
     def _enough(self) -> int | None:
         """The episodes that would find a useful module, if that is far more than it had."""
