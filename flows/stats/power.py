@@ -103,6 +103,8 @@ def detectable_gain(
 
 
 EPISODES_PER_TASK = 15  # For the search and the gate together.
+# The modules to compare are as many on few tasks, so those get more each, up to this total.
+FEW_TASKS_EACH, FEW_TASKS_TOTAL = 25, 1500
 HARNESSES_PER_TASK = 8  # For the search, if the model is deterministic.
 SEARCH_RANGE = (200, 3000)
 GATE_EPISODES = 300  # For each harness: enough to confirm about ten points.
@@ -125,7 +127,9 @@ def size(
         trials, left = gate.trials or 1, HARNESSES_PER_TASK * search_tasks
     else:
         trials = gate.trials or _useful_trials(confirm_tasks, gate.level(gate.alpha))
-        left = EPISODES_PER_TASK * (search_tasks + confirm_tasks) - 2 * confirm_tasks * trials
+        tasks = search_tasks + confirm_tasks
+        total = max(EPISODES_PER_TASK * tasks, min(FEW_TASKS_EACH * tasks, FEW_TASKS_TOTAL))
+        left = total - 2 * confirm_tasks * trials
     return Size(search.episodes or min(max(left, least), most), trials)
 
 
