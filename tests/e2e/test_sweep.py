@@ -79,7 +79,7 @@ def test_the_report_traces_failure_to_gain_and_holds_no_trace_text(swept):
         "+66.7 points",
         "does not exist (8 of 8)",
         "arxiv.org/abs/2504.01400",
-        "Contribution:** +",
+        "Contribution:** +66.7 ±",
     ]
     places = [report.index(text) for text in trail]
     assert places == sorted(places)
@@ -90,6 +90,10 @@ def test_the_report_traces_failure_to_gain_and_holds_no_trace_text(swept):
 
 def test_the_pull_request_has_every_metric(swept):
     assert "| sent | 0.333 | 1 |" in (swept.root / ".papergraft/sweep-1-pull.md").read_text()
+
+
+def test_the_pull_request_credits_a_lone_module_with_the_whole_gain(swept):
+    assert "| +66.7 ± " in (swept.root / ".papergraft/sweep-1-pull.md").read_text()
 
 
 def test_no_key_is_stored(swept):
