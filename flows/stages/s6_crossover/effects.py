@@ -180,9 +180,8 @@ class Effects:
                 variances = upper.diagonal()[self._genes]
                 self._prior = self._prior.updated(solved[self._genes], variances)
             spread = features @ self._covariance
-            ease_doubt = self.ease_variance + (
-                (self._covariance @ self._offsets) * self._offsets
-            ).sum(0)
+            from_weights = ((self._covariance @ self._offsets) * self._offsets).sum(axis=0)
+            ease_doubt = self.ease_variance + from_weights
             doubt = (spread * features).sum(axis=1)[row] + ease_doubt[task]
             doubt -= 2 * (spread @ self._offsets)[row, task]
             seen = (self._ease**2 + ease_doubt)[weights.any(axis=0)]
