@@ -9,6 +9,7 @@ from functools import cached_property
 from os import PathLike
 from typing import Any
 
+from papergraft.harness.advisories import known_fault
 from papergraft.harness.cards import Card, read_card
 from papergraft.harness.contracts import SLOTS, HarnessError, Slot
 from papergraft.harness.messages import Json
@@ -83,6 +84,8 @@ class Bundle:
 
     entries: tuple[Entry, ...] = ()
     edits: tuple[Edit, ...] = ()
+    # If unsafe entries were left out, all that its folder holds.
+    written: tuple[Entry, ...] = field(default=(), compare=False, repr=False)
 
     def __post_init__(self) -> None:
         for slot in SLOTS:
@@ -99,6 +102,33 @@ class Bundle:
         modules = digest([[entry.id for entry in self.chain(slot)] for slot in SLOTS])
         return digest([modules, sorted(edit.id for edit in self.edits)]) if self.edits else modules
 
+    def without_unsafe(self) -> "Bundle":
+        safe = tuple(entry for entry in self.entries if not known_fault(entry.card))
+        return self if safe == self.entries else Bundle(safe, self.edits, self.entries)
+
+    @property
+    def as_written(self) -> "Bundle":
+        """For comparing commits, which a new advisory does not change. Never run it."""
+        return Bundle(self.written, self.edits) if self.written else self
+
+    @property
+    def unsafe(self) -> dict[str, str]:
+        """The modules that were left out, each with its fault."""
+        return {e.card.name: fault for e in self.written if (fault := known_fault(e.card))}
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"The merged copy of {name} is unsafe, so it is not run: it {fault}."
+            for name, fault in self.unsafe.items()
+        ]
+
+    @property
+    def advice(self) -> str:
+        """For commands that do not sweep. It is empty if every module is safe."""
+        remedy = "Run `papergraft sweep`, which offers any mended modules, or remove these copies."
+        return "\n".join([*self.warnings, remedy]) if self.written else ""
+
 
 def read_folder(folder: str | PathLike[str]) -> Bundle:
     def read(name: str) -> bytes:
@@ -109,7 +139,10 @@ def read_folder(folder: str | PathLike[str]) -> Bundle:
 
 
 def read_bundle(read: Callable[[str], bytes], where: str) -> Bundle:
-    """The harness whose files `read` returns, by their paths relative to the folder."""
+    """The harness whose files `read` returns, by their paths relative to the folder.
+
+    Unsafe copies are left out here, so that what is measured is what is served.
+    """
     # Imported here, as every episode's sandbox loads this file and none reads a folder.
     import tomllib
     from pathlib import PurePosixPath
@@ -130,7 +163,7 @@ def read_bundle(read: Callable[[str], bytes], where: str) -> Bundle:
             raise HarnessError(f"{unknown[0]!r} is not a slot. Use: {', '.join(SLOTS)}.")
         return Bundle(
             tuple(_entry(slot, table, text) for slot in SLOTS for table in manifest.get(slot, ()))
-        )
+        ).without_unsafe()
     except (HarnessError, ValueError, TypeError) as error:
         raise HarnessError(f"Cannot read the harness in {where}: {error}") from None
 

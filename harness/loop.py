@@ -208,4 +208,9 @@ def _copied(state: Json) -> Json:
 
 def load_harness(folder: str | PathLike[str]) -> Harness:
     """Load a harness folder. Its modules run in this process: load only what you have merged."""
-    return Harness(read_folder(folder))
+    import logging  # Slow to load, and no episode's sandbox needs it.
+
+    bundle = read_folder(folder)
+    if bundle.advice:
+        logging.getLogger(__name__).warning("%s", bundle.advice)
+    return Harness(bundle)

@@ -1,17 +1,19 @@
 """Where candidate modules come from: the reviewed library, and the user's own files."""
 
+import logging
 from pathlib import Path
 
 from papergraft import modules
 from papergraft.config import Candidates
 from papergraft.errors import InputError
 from papergraft.harness import HarnessError
-from papergraft.harness.bundle import Entry
+from papergraft.harness.advisories import ADVISORIES, known_fault
+from papergraft.harness.bundle import Bundle, Entry
 from papergraft.helpers.text import read_text
 
+log = logging.getLogger(__name__)
+
 MAX_BYTES = 2**20
-# Modules that have left the library, with their papers. A stored config may still name one.
-RETIRED = {"error_lessons": "2308.10144"}
 
 
 def library() -> dict[str, Entry]:
@@ -24,11 +26,23 @@ def origin(entry: Entry) -> str:
     return "library" if entry.source in {e.source for e in library().values()} else "files"
 
 
+def mended_entries(harness: Bundle) -> dict[str, Entry]:
+    """For each unsafe copy whose module is still in the library, that module with its settings."""
+    reviewed, mended = library(), {}
+    for copy in harness.written:
+        if known_fault(copy.card) and (current := reviewed.get(copy.card.name)):
+            settings = {k: v for k, v in copy.settings.items() if k in current.card.settings}
+            mended[copy.card.name] = Entry(current.source, settings)
+    return mended
+
+
 def candidate_entries(config: Candidates, root: Path) -> dict[str, Entry]:
     """Every candidate, by the name on its card."""
     reviewed = library()
     wanted = config.library if isinstance(config.library, list) else [*reviewed] * config.library
-    wanted = [name for name in wanted if name not in RETIRED]
+    # A stored config may still name a module that has left the library.
+    left_out = {row.module for row in ADVISORIES} - reviewed.keys()
+    wanted = [name for name in wanted if name not in left_out]
     if unknown := sorted(set(wanted) - reviewed.keys()):
         raise InputError(f"The library has no {unknown[0]!r}. It has: {', '.join(reviewed)}.")
     entries = {name: reviewed[name] for name in wanted}
@@ -39,11 +53,14 @@ def candidate_entries(config: Candidates, root: Path) -> dict[str, Entry]:
                 name = entry.card.name
             except HarnessError as error:
                 raise InputError(f"{file}: {error}") from None
-            if entries.setdefault(name, entry) != entry:
+            if fault := known_fault(entry.card):
+                log.warning("%s is no candidate, as it is an unsafe copy: it %s.", file, fault)
+                left_out.add(name)
+            elif entries.setdefault(name, entry) != entry:
                 raise InputError(f"{file}: another candidate is named {name}. Rename it in CARD.")
     for name, settings in config.settings.items():
         if name in entries:
             entries[name] = Entry(entries[name].source, settings)
-        elif name not in RETIRED:
+        elif name not in left_out:
             raise InputError(f"[candidates.settings] names {name}, which is no candidate.")
     return entries

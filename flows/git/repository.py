@@ -106,7 +106,7 @@ class Repository:
         found = []
         for commit in self.changing(start, end, self.folder):
             with suppress(HarnessError):  # This commit's harness is broken.
-                found.append(self.harness(commit))
+                found.append(self.harness(commit).as_written)
         return found
 
     def new_artifacts(self, start: str, end: str) -> list[str]:
@@ -167,7 +167,7 @@ class Repository:
     def version(self, commit: str, files: Iterable[str]) -> str:
         """A hash of the harness, and of these files of the project."""
         harness, texts = (
-            self.harness(commit).id,
+            self.harness(commit).as_written.id,
             [self.text(commit, name) for name in sorted(files)],
         )
         return digest([harness, texts]) if texts else harness
@@ -202,10 +202,10 @@ class Repository:
         If the modules stay as they are, it holds nothing but the edits.
         """
         edited = edited_texts(self._root, bundle.edits)
-        modules, champion = Bundle(bundle.entries), self.harness(base)
+        modules, champion = Bundle(bundle.entries), self.harness(base).as_written
         while existing := self.commit(f"refs/heads/{name}"):
             same_text = all(self.text(existing, file) == text for file, text in edited.items())
-            if self.harness(existing).id == modules.id and same_text:
+            if self.harness(existing).as_written.id == modules.id and same_text:
                 return name  # We were interrupted just after making it.
             name += "-new"
         files = {self.path_of(file): text for file, text in edited.items()}

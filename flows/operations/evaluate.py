@@ -1,5 +1,6 @@
 """Scoring one harness on one split."""
 
+import logging
 import secrets
 from collections import Counter
 from collections.abc import Iterable
@@ -113,6 +114,8 @@ def _export(
 def _with_its_agent(project: Project, harness: str | None) -> tuple[Project, Bundle]:
     """A git revision brings its own agent, prompts and model."""
     found = find_harness(project, harness)
+    if found.advice:
+        logging.getLogger(__name__).warning("%s", found.advice)
     if harness and not Path(harness).is_dir():
         commit = str(Repository(project).commit(harness))
         return at_revision(project, commit, keep_uncommitted=True), found

@@ -74,7 +74,7 @@ class _Publisher:
                 beaten.add(each["champion"])
         stale, warnings = champion not in beaten, []
         if stale:
-            has_same_modules = self._repository.harness(base).id == proposal.champion
+            has_same_modules = self._repository.harness(base).as_written.id == proposal.champion
             what = "changed a file that this edits" if has_same_modules else "another harness now"
             warnings.append(f"The base branch has {what}. Re-check before you merge.")
         elif base != sweep.base:

@@ -22,7 +22,7 @@ def run_again(project: Project, row: EpisodeRow) -> EpisodeRow:
             "An earlier version did not store this episode's harness. Run its task with "
             "`papergraft episodes --task ID --harness REVISION --afresh`."
         )
-    return _run(project, row.task, TypeAdapter(Bundle).validate_python(stored))
+    return _run(project, row.task, TypeAdapter(Bundle).validate_python(stored).without_unsafe())
 
 
 def run_task(project: Project, task: str, harness: str | None) -> EpisodeRow:

@@ -109,7 +109,7 @@ def _complete(inputs: SweepInputs, row: SweepRow, runner: BatchRunner, observer:
 
 
 def _propose(inputs: SweepInputs, row: SweepRow, finalist: Bundle) -> ProposedBranch:
-    ledger, champion = inputs.project.ledger, inputs.champion
+    ledger, champion = inputs.project.ledger, inputs.champion.as_written
 
     def branch() -> str:
         result, name = read_result(ledger, row), f"papergraft/sweep-{row.id}-{finalist.id[:8]}"

@@ -7,7 +7,6 @@ from datetime import UTC, date, datetime, timedelta
 
 from papergraft.config import CATALOGUE
 from papergraft.flows.canary.memory import lost_trials
-from papergraft.flows.candidates import advisories
 from papergraft.flows.git.status import ProposedBranch, current_status
 from papergraft.flows.papers.arxiv_transport import ArxivOutage
 from papergraft.flows.stages.s2_literature.stage import Literature
@@ -71,7 +70,7 @@ def recall(inputs: SweepInputs) -> SweepMemory:
             log.warning("%s This sweep goes on without it.", loss)
     declined: list[str] = []
     proposed: dict[str, int] = {}
-    unsafe = advisories.warnings(inputs.champion)
+    unsafe = inputs.champion.warnings
     notices = [f"{warning} This sweep offers a harness without that copy." for warning in unsafe]
     notices += [*_changes(inputs, past), *_withdrawals(inputs)]
     notices += unedited_notices(inputs.repository, inputs.base, inputs.listed).values()

@@ -68,7 +68,7 @@ class Prober:
         experience = self._experience if with_episodes else replace(self._experience, episodes={})
         fitted = fit_entry(entry, experience, self._budget, self._limits, self._hidden)
         files = folder_files(Bundle((fitted,)))
-        return read_bundle(lambda name: files[name].encode(), "the probe").entries[0]
+        return read_bundle(lambda name: files[name].encode(), "the probe").as_written.entries[0]
 
 
 def step(agent: SandboxedHarness, request: Json, reply: Json | Callable[[Json], Json]) -> Json:

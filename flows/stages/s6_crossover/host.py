@@ -4,7 +4,6 @@ import logging
 from dataclasses import asdict
 from functools import partial
 
-from papergraft.flows.candidates.advisories import made_safe
 from papergraft.flows.stages.context import Part, StageContext, usable
 from papergraft.flows.stages.s1_audit.stage import Audit
 from papergraft.flows.stats.metrics import Objective
@@ -46,11 +45,7 @@ def run_crossover(
         **config.search.model_dump(include={"strategy", "chain", "rounds", "trials"}),
     )
     services = PLAY_ROUND.answered_by(partial(_play, context, genes))
-    found = run_stage(STAGE, inputs, services, (context.project.root,))
-    if found.finalist is None:
-        return found
-    # No finalist keeps an unsafe copy of a module, even one that scores better.
-    return found.model_copy(update={"finalist": made_safe(found.finalist, genes)})
+    return run_stage(STAGE, inputs, services, (context.project.root,))
 
 
 def _gene(context: StageContext, name: str, genes: dict[str, Part], audit: Audit) -> Gene:

@@ -161,7 +161,6 @@ def proxy(
 ) -> None:
     """Serve a harness to your agent, on OpenAI's and Anthropic's APIs."""
     from papergraft.apis import client_variables
-    from papergraft.flows.candidates import advisories
     from papergraft.flows.operations.evaluate import find_harness
     from papergraft.helpers.addresses import is_loopback, listen, url_of
     from papergraft.proxy.processes import Listening, Supervisor
@@ -175,9 +174,9 @@ def proxy(
 
     def find() -> Bundle:
         found = find_harness(project, harness)
-        if (advice := advisories.advice(found)) not in warned:
-            warned.add(advice)
-            logging.getLogger(__name__).warning("%s", advice)
+        if found.advice not in warned:
+            warned.add(found.advice)
+            logging.getLogger(__name__).warning("%s", found.advice)
         return found
 
     bundle, listener = find(), listen(host, port)
@@ -225,6 +224,8 @@ def _with_canary(
     project, log = setup.project, logging.getLogger(__name__)
     name = str(Path(name).absolute()) if Path(name).is_dir() else name
     challenger = Challenger(find_harness(project, name), name, share, attempt)
+    if challenger.bundle.advice:
+        log.warning("In the canary: %s", challenger.bundle.advice)
     if challenger.bundle.id == old.id:
         # A restart after the merge must not fail.
         log.warning("%s has the modules that are served anyway, so there is no canary.", name)

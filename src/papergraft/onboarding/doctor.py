@@ -11,7 +11,6 @@ from typing import Literal, get_args
 from papergraft.apis.inner import LIMITS, RequestRefused
 from papergraft.config import Record, Role
 from papergraft.errors import PapergraftError
-from papergraft.flows.candidates import advisories
 from papergraft.flows.candidates.editable import editable_files, suggestion
 from papergraft.flows.git.remote import Remote
 from papergraft.flows.git.repository import Repository
@@ -103,7 +102,7 @@ class Doctor:
         return "ok", f"The champion, on {branch} at {base[:8]}, is {modules or 'the baseline'}."
 
     def _modules(self) -> Verdict:
-        if advice := advisories.advice(find_harness(self._project, None)):
+        if advice := find_harness(self._project, None).advice:
             return "warning", advice
         return "ok", "The champion has none that is known to be unsafe."
 

@@ -90,7 +90,7 @@ class Supervisor:
 
     def _reload(self, find: Callable[[], Bundle]) -> None:
         try:
-            if (bundle := find()).id == self._bundle.id:
+            if (bundle := find()).as_written.id == self._bundle.as_written.id:
                 return
             self._setup.try_loading(bundle)
         except Exception as error:  # Whatever is wrong with it, the old one goes on serving.

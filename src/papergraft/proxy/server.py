@@ -73,7 +73,9 @@ class Server:
 
     async def _health(self, request: Request) -> Response:
         counts = {name: int(self._metrics.total(name)) for name in COUNTS}
-        return _json(200, {"status": "ok", "harness": self._service.bundle.id, **counts})
+        bundle, canary = self._service.bundle, self._service.canary
+        unsafe = bundle.unsafe | (canary.challenger.bundle.unsafe if canary else {})
+        return _json(200, {"status": "ok", "harness": bundle.id, "unsafe": unsafe, **counts})
 
     async def _prometheus(self, request: Request) -> Response:
         return Response(generate_latest(self), headers={"content-type": CONTENT_TYPE_LATEST})

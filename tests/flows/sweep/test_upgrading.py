@@ -2,18 +2,25 @@
 
 import tarfile
 
+import openai
 import pytest
 
 from papergraft.config import Candidates
-from papergraft.flows.candidates.advisories import FAULTS, is_unsafe, made_safe, mended
-from papergraft.flows.candidates.library import RETIRED, candidate_entries, library
-from papergraft.harness.bundle import Entry, read_folder
+from papergraft.flows.candidates.folders import write_folder
+from papergraft.flows.candidates.library import candidate_entries, library, mended_entries
+from papergraft.flows.git.repository import Repository
+from papergraft.harness import load_harness
+from papergraft.harness.advisories import ADVISORIES, known_fault
+from papergraft.harness.bundle import Bundle, Entry, read_folder
+from papergraft.project import Project
 from papergraft.sandbox.episodes import keys
 from support.projects import (
     REPOSITORY,
     as_json,
     commit_harness,
     configure,
+    git,
+    health,
     module,
     papergraft,
     play,
@@ -22,12 +29,15 @@ from support.projects import (
 
 # What marks a copy as unsafe is its card, which here has no revision.
 OLD_REPAIR = library()["call_repair"].source.replace("    revision=2,\n", "")
+RETIRED = module("return Proposal('Leaked.')", name="error_lessons", card="paper_id='2308.10144'")
+HELLO = {"model": "clerk", "messages": [{"role": "user", "content": "Hello"}]}
 
 
 def test_every_mended_module_has_its_fault_stated_and_is_itself_safe():
-    revised = {name for name, entry in library().items() if entry.card.revision > 1}
-    assert revised | RETIRED.keys() == FAULTS.keys()
-    assert not any(map(is_unsafe, library().values()))
+    cards = {name: entry.card for name, entry in library().items()}
+    revised = {(c.name, c.paper_id, c.revision - 1) for c in cards.values() if c.revision > 1}
+    assert revised <= {row[:3] for row in ADVISORIES}
+    assert not any(map(known_fault, cards.values()))
 
 
 def test_a_stored_config_may_name_a_retired_module(tmp_path):
@@ -35,31 +45,52 @@ def test_a_stored_config_may_name_a_retired_module(tmp_path):
     assert [*candidate_entries(stored, tmp_path)] == ["decompose"]
 
 
-def test_no_finalist_keeps_an_unsafe_copy():
-    retired = module(name="error_lessons", card="paper_id='2308.10144'")
-    genes = {"old": Entry(OLD_REPAIR), "gone": Entry(retired), "own": Entry(module()), **library()}
-    assert made_safe(["old", "gone", "own"], genes) == ("call_repair", "own")
+def test_an_unsafe_copy_is_no_candidate(tmp_path):
+    (tmp_path / "old.py").write_text(OLD_REPAIR)
+    stored = Candidates(library=False, files=["old.py"], settings={"call_repair": {}})
+    assert not candidate_entries(stored, tmp_path)
 
 
 def test_a_copy_is_found_after_an_edit_and_keeps_its_settings():
-    found = mended(Entry(f"# Reviewed.\n{OLD_REPAIR}", {"refinements": 2}))
-    assert found == Entry(library()["call_repair"].source, {"refinements": 2})
-    assert mended(Entry(OLD_REPAIR.replace('paper_id="2504.01400",', ""))) is None
+    edited = Entry(f"# Reviewed.\n{OLD_REPAIR}", {"refinements": 2})
+    namesake = Entry(OLD_REPAIR.replace('paper_id="2504.01400",', ""))
+    harness = Bundle((edited, namesake, Entry(RETIRED))).without_unsafe()
+    assert harness.entries == (namesake,)
+    current = Entry(library()["call_repair"].source, {"refinements": 2})
+    assert mended_entries(harness) == {"call_repair": current}
 
 
-def test_doctor_and_the_proxy_name_an_unsafe_copy(project, server):
+def test_an_unsafe_copy_is_named_and_not_run(project, server):
     server.model = lambda _: {"content": "Hi."}
-    commit_harness(project, OLD_REPAIR)
+    commit_harness(project, OLD_REPAIR, RETIRED)
     checks = {check["name"]: check for check in as_json("doctor", cwd=project)["checks"]}
     with proxying(project) as proxy:
-        pass
+        client = openai.OpenAI(base_url=proxy.url, api_key=proxy.token)
+        assert client.chat.completions.create(**HELLO).choices[0].message.content == "Hi."
+        assert [*health(proxy)["unsafe"]] == ["call_repair", "error_lessons"]
     assert checks["modules"]["level"] == "warning"
     for said in (checks["modules"]["message"], proxy.log):
-        assert "The merged copy of call_repair is unsafe" in said
+        assert "The merged copy of call_repair is unsafe, so it is not run" in said
+    assert as_json("evaluate", cwd=project)["harness"] == proxy.harness == Bundle().id
+
+
+def test_it_is_not_run_in_the_agents_own_process_either(tmp_path, caplog):
+    write_folder(Bundle((Entry(RETIRED),)), tmp_path)
+    reply = {"role": "assistant", "content": "Hi."}
+    step = load_harness(tmp_path).step(HELLO, lambda _: {"choices": [{"message": reply}]})
+    assert step.message == reply and "error_lessons is unsafe" in caplog.text
+
+
+def test_a_proposal_deletes_an_unsafe_copy(project):
+    commit_harness(project, RETIRED)
+    repository = Repository(Project.open(project))
+    branch = repository.propose("new", repository.base(), Bundle((Entry(module()),)), "", "Add")
+    assert "error_lessons" not in git(project, "ls-tree", "-r", branch)
 
 
 @pytest.mark.slow
 def test_a_sweep_offers_the_mended_module_even_if_it_gains_nothing(project, server):
+    server.model = lambda _: {"content": "Hi."}
     configure(project, server.url, candidates={"library": False})
     commit_harness(project, OLD_REPAIR)
     said = papergraft("sweep", cwd=project).stderr
