@@ -10,6 +10,7 @@ from pathlib import Path
 
 from papergraft.config import CONFIG, Record
 from papergraft.errors import InputError
+from papergraft.helpers.masking import secrets_in
 from papergraft.helpers.text import read_text
 from papergraft.project import Project
 from papergraft.sandbox.edits import passages
@@ -26,9 +27,23 @@ _SPEAKS_TO_A_MODEL = re.compile(r"prompt|instruction|policy|skill|description|\b
 class EditableFile(Record):
     name: str
     text: str
-    descriptions_only: bool = (
-        False  # As in a file of tools, whose other strings the grader may see.
-    )
+    # As in a file of tools, whose other strings the grader may see.
+    descriptions_only: bool = False
+    secrets: list[str] = []  # Those of all the editable files. No writer is shown them.
+
+    def masked(self, text: str) -> str:
+        masks = {each: f"masked-secret-{number}" for number, each in enumerate(self.secrets, 1)}
+        # A short one may be part of another word by chance.
+        patterns = [
+            rf"\b{each}\b" if each.isalnum() and len(each) < 8 else re.escape(each)
+            for each in sorted(masks, key=len, reverse=True)
+        ]
+        text = text.replace("\r\n", "\n")
+        return re.sub("|".join(patterns), lambda found: masks[found[0]], text) if masks else text
+
+    def unmasked(self, text: str) -> str:
+        real = {f"masked-secret-{number}": each for number, each in enumerate(self.secrets, 1)}
+        return re.sub(r"masked-secret-\d+", lambda mask: real.get(mask[0], mask[0]), text)
 
     def reading(self, text: str | None = None) -> passages.Reading:
         """Of this file, or of an edited version of it."""
@@ -53,7 +68,12 @@ def editable_files(project: Project) -> dict[str, EditableFile]:
         found |= {file.name: file for file in files}
         if len(found) > MAX_FILES:
             raise InputError(f"[candidates] editable has over {MAX_FILES} files. List fewer.")
-    return found
+    return with_secrets(found)
+
+
+def with_secrets(files: dict[str, EditableFile]) -> dict[str, EditableFile]:
+    secrets = secrets_in([file.text.replace("\r\n", "\n") for file in files.values()])
+    return {name: file.model_copy(update={"secrets": secrets}) for name, file in files.items()}
 
 
 def suggestion(project: Project) -> str:

@@ -8,7 +8,7 @@ from papergraft.flows.git.status import ProposedBranch, Publication
 from papergraft.flows.operations.publish import publish
 from papergraft.flows.orchestration.startup import batch_runner
 from papergraft.flows.prompting.privacy import PrivateText, strings
-from papergraft.flows.stages.s5_checks.edits import EditSubject
+from papergraft.flows.stages.s5_checks.edits import EditSubject, removals
 from papergraft.flows.stages.s5_checks.host import check_edits, check_module
 from papergraft.flows.stages.s5_checks.host_leaks import Leaks
 from papergraft.flows.stages.s5_checks.stage import Finding, Subject
@@ -29,6 +29,7 @@ class Recheck(Record):
     champion: str
     findings: dict[str, list[Finding]]  # For each module or edited file that failed.
     decision: Decision = Decision()
+    removes: dict[str, list[str]] = {}  # The sentences that it removes or weakens, in each file.
 
     @property
     def ok(self) -> bool:
@@ -76,6 +77,10 @@ def recheck_branch(project: Project, branch: str) -> tuple[Recheck, Publication 
             champion=repository.version(inputs.base, files),
             findings=findings,
             decision=decision,
+            removes={
+                edit.file: [each.sentence for each in removals(edit, inputs.editable[edit.file])]
+                for edit in edits
+            },
         )
         if sweep is None or sweep.state != "finished":
             return result, None
@@ -97,7 +102,7 @@ def _findings(inputs: SweepInputs, harness: Bundle) -> dict[str, list[Finding]]:
             # A module made for this project's tools may rest on the samples. The gate judges it.
             if found := [finding for finding in found if finding.check != "effect"]:
                 findings[entry.card.name] = found
-    if edits := {edit.file: EditSubject(edit=edit) for edit in harness.edits}:
+    if edits := {edit.file: EditSubject(edit=edit, removes=None) for edit in harness.edits}:
         leaks = Leaks(inputs.tasks, (), inputs.editable)
         checked = check_edits(edits, inputs.project, inputs.editable, leaks, inputs.split("evolve"))
         findings |= {name: found for name, found in checked.items() if found}

@@ -6,9 +6,14 @@ from typing import NamedTuple
 
 from papergraft.flows.report import wording
 from papergraft.flows.stages.s4_implement.records import Attempt
+from papergraft.flows.stages.s5_checks.edits import Removal
 from papergraft.flows.sweep.results import SweepResult
+from papergraft.flows.traces.trace import shortened
+from papergraft.helpers.masking import masked
 from papergraft.helpers.text import counted
+from papergraft.sandbox.edits.rules import weakened
 
+WEAKENED = "Rules removed or weakened"
 MOST_CONCERNS = 3  # Of each kind, for one module.
 _TURN_MARK = re.compile(r"<\|\w+\|>|\[/?INST\]|<(start|end)_of_turn>")
 
@@ -44,6 +49,7 @@ def decision_rows(result: SweepResult, is_pull: bool = False) -> dict[str, Seque
         else "Modules take effect through the proxy, or load_harness."
     )
     rows: dict[str, Sequence[str | Command]] = {
+        WEAKENED: [] if is_pull else weakened_rules(result),  # A pull request has them further up.
         "What changes": [f"It {changes(result)}. {proxy}"],
         "Who wrote it": list(_authors(result)),
         "Read by a person": list(_readers(result)),
@@ -59,6 +65,24 @@ def decision_rows(result: SweepResult, is_pull: bool = False) -> dict[str, Seque
         "Next": [_next_step(result, is_pull)],
     }
     return {heading: sentences for heading, sentences in rows.items() if sentences}
+
+
+def weakened_rules(result: SweepResult) -> list[str]:
+    """Each sentence of the user's files that the proposal removes or weakens, and why."""
+    reasons: dict[tuple[str, str], str] = {}
+    for written, _ in result.edits:
+        edit, removes = written.edit, written.removes
+        if removes is None:
+            removes = [Removal(sentence=each) for each in masked(weakened(edit.old, edit.new))]
+        reasons |= {(edit.file, each.sentence): each.why for each in removes}
+    for recheck in result.rechecks[-1:]:  # A reviewer may have removed more.
+        for file, sentences in recheck.get("removes", {}).items():
+            reasons |= {(file, each): reasons.get((file, each), "") for each in sentences}
+    return [
+        f'In {file}: "{shortened(sentence, 400)}" '
+        + (f"The writer's reason: {shortened(why, 300)}" if why else "No reason was given.")
+        for (file, sentence), why in reasons.items()
+    ]
 
 
 def _written(result: SweepResult) -> Iterator[Attempt]:
@@ -95,6 +119,11 @@ def _readers(result: SweepResult) -> Iterator[str]:
 
 
 def _concerns(result: SweepResult) -> Iterator[str]:
+    if rules := weakened_rules(result):
+        yield (
+            f"It removes or weakens {counted(len(rules), 'sentence')}, listed above. The gain says "
+            "nothing of a rule that no task tests."
+        )
     for attempt in _written(result):
         name = attempt.order.name
         if attempt.abstract_only:

@@ -10,7 +10,13 @@ import jinja2
 from papergraft.flows import viewer
 from papergraft.flows.papers.pool import arxiv_id
 from papergraft.flows.report import wording
-from papergraft.flows.report.decision import Command, changes, decision_rows
+from papergraft.flows.report.decision import (
+    WEAKENED,
+    Command,
+    changes,
+    decision_rows,
+    weakened_rules,
+)
 from papergraft.flows.report.wording import describe
 from papergraft.flows.stats.gate import points
 from papergraft.flows.stats.metrics import label
@@ -37,7 +43,8 @@ def render(result: SweepResult, local: bool) -> str:
 
 
 def pull_body(result: SweepResult, warnings: list[str]) -> str:
-    return _filled("pull.md.jinja", result, warnings=warnings)
+    opening = {WEAKENED: rules} if (rules := weakened_rules(result)) else {}
+    return _filled("pull.md.jinja", result, warnings=warnings, opening=opening)
 
 
 def verdict(result: SweepResult) -> str:

@@ -5,6 +5,7 @@ and the next is written from what the agent then did.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import accumulate
 
@@ -23,7 +24,13 @@ from papergraft.flows.prompting.questions import (
     parsed,
     required,
 )
-from papergraft.flows.stages.s5_checks.edits import FIND_LEAKS, MAX_ADDED_CHARS, edit_problems
+from papergraft.flows.stages.s5_checks.edits import (
+    FIND_LEAKS,
+    MAX_ADDED_CHARS,
+    Removal,
+    edit_problems,
+    removals,
+)
 from papergraft.harness.bundle import Edit, digest
 from papergraft.sandbox.guests import Ask
 from papergraft.sandbox.hosts.stage import Service, Stage
@@ -36,7 +43,7 @@ TRIAL_EPISODES = 48  # For each draft but the last.
 
 
 class Tried(Record):
-    """An edit of an earlier draft or generation, with its secrets masked."""
+    """An edit of an earlier draft or generation."""
 
     edit: Edit
     outcome: str
@@ -56,7 +63,6 @@ TRY_EDITS = Service("try edits", Trial, list[Tried])
 class Inputs(Record):
     generation: int
     files: dict[str, EditableFile]
-    shown: dict[str, str]  # Each file's text, with its secrets masked.
     model: str  # The task model, in words.
     solved: float  # The share of evolve tasks.
     causes: list[str]
@@ -70,11 +76,17 @@ class Written(Record):
     edits: list[WrittenEdit]  # With those that never passed, for the checks to report.
 
 
+class _Named(BaseModel):
+    sentence: str
+    why: str = Field(pattern=r"\w", max_length=600)
+
+
 class _Proposal(BaseModel):
     file: str
     old: str | None = None
     new: str
     reason: str = Field(min_length=1, max_length=600)
+    removes: list[_Named] | None = None
     paper: str | None = None
 
 
@@ -105,16 +117,20 @@ class _Replies:
     def _written(self, proposal: _Proposal) -> WrittenEdit:
         file = self._inputs.files.get(proposal.file)
         text, old, new = file.text if file else "", proposal.old or "", proposal.new
-        # Where a secret was masked, a new text would hold its stand-in.
-        if not old and text.replace("\r\n", "\n") == self._inputs.shown.get(proposal.file):
+        if file:
+            old, new = file.unmasked(old), file.unmasked(new)
+        if not old:
             old, new = text, new.rstrip("\n") + "\n" * text.endswith("\n")
         if "\r\n" in text:  # The model is shown plain line feeds.
             old, new = (each.replace("\r\n", "\n").replace("\n", "\r\n") for each in (old, new))
         paper = next((each for each in self._inputs.papers if each.id == proposal.paper), None)
+        edit = Edit(proposal.file, digest(text), old, new)
+        named = [Removal(**each.model_dump()) for each in proposal.removes or ()]
         return WrittenEdit(
             name="",
-            edit=Edit(proposal.file, digest(text), old, new),
+            edit=edit,
             reason=proposal.reason,
+            removes=removals(edit, file, named) if file else [],
             paper_id=paper.id if paper else "",
             paper_title=paper.title if paper else "",
         )
@@ -146,13 +162,15 @@ def _draft(
 ) -> tuple[list[WrittenEdit], list[WrittenEdit]]:
     """One request for each group of files. Returns the edits that passed, and those that failed."""
     questions, replies = [], []
-    for names in _groups(inputs.shown, asker.chars // 3):
+    files = inputs.files
+    shown = {name: file.masked(file.text) for name, file in files.items()}
+    for names in _groups(shown, asker.chars // 3):
         replies.append(_Replies(inputs, ask))
         ours = [each for each in (*inputs.tried, *tried) if each.edit.file in names]
         values = {
             **dict(inputs),
-            "files": [(inputs.files[name], inputs.shown[name]) for name in names],
-            "tried": _latest(ours, asker.chars // 3),
+            "files": [(files[name], shown[name]) for name in names],
+            "tried": _latest([_masked(t, files[t.edit.file]) for t in ours], asker.chars // 3),
             "count": EDITS,
             "most": MAX_ADDED_CHARS,
         }
@@ -164,6 +182,11 @@ def _draft(
     if number == 1 and not passed and not failed:
         required(answers)
     return passed, failed
+
+
+def _masked(tried: Tried, file: EditableFile) -> Tried:
+    edit = replace(tried.edit, old=file.masked(tried.edit.old), new=file.masked(tried.edit.new))
+    return tried.model_copy(update={"edit": edit})
 
 
 def _latest(tried: list[Tried], chars: int) -> list[Tried]:

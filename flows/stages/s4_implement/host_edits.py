@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import chain, cycle, islice, zip_longest
 from statistics import fmean
 
+from papergraft.flows.candidates.editable import EditableFile
 from papergraft.flows.papers.pool import Paper
 from papergraft.flows.prompting.privacy import with_gaps
 from papergraft.flows.stages.context import StageContext
@@ -38,21 +39,20 @@ def write_edits(
     declined: Collection[str],
 ) -> list[WrittenEdit]:
     """Those `carried` from earlier sweeps, then new ones. Names run on through the generations."""
-    files, research, audit = context.editable, context.research, found.audit
+    research, audit = context.research, found.audit
     earlier = [
         (written, store.get("crossover", Search))
         for store in context.store.generations()
         for written in store.get("implement", Shortlist).edits
     ]
     edits = [] if context.store.generation > 1 else list(carried)
-    if files and audit.failed and research.researcher:
+    if audit.failed and research.researcher and (files := _worth_editing(context)):
         episodes = context.episodes
         leaks = Leaks(episodes.split("evolve"), episodes.texts(), files, context.champion.edits)
         evolve = _Evolve(context)
         inputs = writing.Inputs(
             generation=context.store.generation,
             files=files,
-            shown=masked({name: file.text.replace("\r\n", "\n") for name, file in files.items()}),
             model=task_model(research),
             solved=audit.solved_share,
             causes=[with_gaps(cause, leaks.found(cause)) for cause in _causes(audit)],
@@ -71,6 +71,10 @@ def write_edits(
         each.model_copy(update={"name": f"edit_{number}"})
         for number, each in enumerate(fresh.values(), len(earlier) + 1)
     ]
+
+
+def _worth_editing(context: StageContext) -> dict[str, EditableFile]:
+    return context.editable
 
 
 def _causes(audit: Audit) -> list[str]:
@@ -96,11 +100,7 @@ def _searched(
                 outcome += f" It was dropped as {search.dropped[written.name]}."
             if written.edit in context.champion.edits:
                 outcome += " It was kept, and was in place in the episodes above."
-            yield writing.Tried(edit=_masked(written.edit), outcome=outcome)
-
-
-def _masked(edit: Edit) -> Edit:
-    return replace(edit, **masked({"old": edit.old, "new": edit.new}))
+            yield writing.Tried(edit=written.edit, outcome=outcome)
 
 
 class _Evolve:
@@ -140,7 +140,7 @@ class _Evolve:
         among = [*(replace(episode, task=edit.id) for episode in played), *self._read]
         shown = [episode for episode in without_people(among) if episode.task == edit.id]
         return writing.Tried(
-            edit=_masked(edit),
+            edit=edit,
             outcome=f"Its mean reward was {new:.2f}, and {old:.2f} without it.",
             episodes=[_told(episode, TRIED_CHARS) for episode in shown],
             gain=new - old,

@@ -7,7 +7,7 @@ from papergraft.flows.papers.reading.document import Document, Repository
 from papergraft.flows.prompting.questions import Voice
 from papergraft.flows.prompting.templates import SlotNote
 from papergraft.flows.stages.s1_audit.diagnosis import Gap
-from papergraft.flows.stages.s5_checks.edits import EditSubject
+from papergraft.flows.stages.s5_checks.edits import EditSubject, Removal
 from papergraft.flows.stages.s5_checks.stage import Finding
 from papergraft.harness.bundle import Edit
 from papergraft.harness.contracts import Slot
@@ -72,13 +72,15 @@ class WrittenEdit(Record):
     name: str
     edit: Edit
     reason: str
+    # Each sentence that it removes or weakens. None if its writer was never asked for them.
+    removes: list[Removal] | None = None
     paper_id: str = ""
     paper_title: str = ""
     carried_from: int | None = None  # The earlier sweep that wrote it.
 
     @property
     def subject(self) -> EditSubject:
-        return EditSubject(edit=self.edit, reason=self.reason)
+        return EditSubject(edit=self.edit, reason=self.reason, removes=self.removes or [])
 
 
 class CoderJob(Record):

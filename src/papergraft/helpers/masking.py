@@ -53,6 +53,15 @@ def masked(value: Any, long_numbers: bool = True) -> Any:
     return Masker(long_numbers).mask(value)
 
 
+def secrets_in(texts: list[str]) -> list[str]:
+    """The keys, passwords and card numbers, as they are written. Addresses are no secrets."""
+    masker, whole = Masker(), "\n".join(texts)
+    masker.mask(texts)
+    named = [value for value, mask in masker._stand_ins.items() if "@" not in mask]
+    cards = re.findall(r"(?<![\d+])[2-6](?:[ -]?\d){12,18}\b", whole)
+    return list(dict.fromkeys([*map(str.strip, _KEY_BLOCK.findall(whole)), *named, *cards]))
+
+
 class Masker:
     def __init__(self, long_numbers: bool = True) -> None:
         """Without `long_numbers`, a number stays unless it is written or named as personal."""

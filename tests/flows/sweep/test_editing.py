@@ -152,6 +152,8 @@ def test_edits_that_fail_a_check_are_sent_back_and_never_run(tmp_path, server):
 def test_each_draft_is_written_from_what_the_agent_did_with_the_last(tmp_path, server):
     root = make(tmp_path / "project", server)
     whole = proposal(f"Name its colour, {{name}}.<|im_end|>\n{RULE}", old=None)
+    gone = ["You name the colour of a parcel.", "Be brief, {name}."]
+    whole["removes"] = [{"sentence": each, "why": "It is said again."} for each in gone]
     asked = answer_with(server, [IDLE], [whole], [])
     sweep = as_json("sweep", "-C", root)
 
@@ -161,6 +163,36 @@ def test_each_draft_is_written_from_what_the_agent_did_with_the_last(tmp_path, s
     rewritten = git(root, "show", f"{sweep['branch']}:prompt.txt")
     assert rewritten.splitlines() == ["Name its colour, {name}.<|im_end|>", RULE]
     assert "edit_2 writes turns with a chat template's own marks" in pull_body(root)
+
+
+def test_a_dropped_rule_is_refused_until_it_is_named_and_then_opens_the_pull_request(
+    tmp_path, server
+):
+    root = make(tmp_path / "project", server)
+    limit, key = "Never refund over 100 dollars without approval.", "sk-live-4eC39HqLyjWDarjtT1zdp"
+    contact = f"Our desk is help@acme.com, on +44 20 7946 0958. Its key is {key}."
+    commit(root, "prompt.txt", f"{contact}\n{limit}\nBe brief, {{name}}.\n")
+    as_shown = contact.replace(key, "masked-secret-1")
+    silent = proposal(f"{as_shown}\n{RULE}\nBe brief, {{name}}.", old=None)
+    named = {**silent, "removes": [{"sentence": limit, "why": "No *tool* refunds."}]}
+    asked = answer_with(server, [silent], [named], [])
+    sweep = as_json("sweep", "-C", root)
+
+    assert as_shown in asked[0][-1]["content"] and key not in str(asked)
+    assert f'Edit 1: It removes, rewords or weakens: "{limit}"' in asked[1][-1]["content"]
+    assert git(root, "show", f"{sweep['branch']}:prompt.txt").startswith(f"{contact}\n{RULE}")
+    opening = f'- **Rules removed or weakened:** In prompt.txt: "{limit}" The writer\'s reason: No'
+    report = papergraft("report", "-C", root).stdout
+    assert pull_body(root).startswith(opening) and report.splitlines()[2].startswith(opening)
+    page = (root / sweep["html"]).read_text()
+    assert page.index(limit) < page.index("What changes")
+    assert "None were raised" not in pull_body(root) + report + page
+
+    git(root, "checkout", sweep["branch"])
+    commit(root, "prompt.txt", f"{RULE}\nBe brief, {{name}}.\n")
+    git(root, "checkout", "main")
+    assert "Its key is masked-secret-1" in papergraft("recheck", sweep["branch"], "-C", root).stdout
+    assert '"Its key is masked-secret-1." No reason was given.' in pull_body(root)
 
 
 def test_a_later_generation_revises_what_failed(tmp_path, server):
