@@ -5,6 +5,7 @@ import secrets
 import threading
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -77,16 +78,16 @@ class AgentProcess:
 
     def advice(self, task: str) -> str:
         """For an agent that failed before it called its model."""
-        command = self._config.command
-        if "{input}" in command and (
-            len(task.encode(errors="replace")) > MAX_ARGUMENT or "\0" in task
-        ):
+        is_unfit = len(task.encode(errors="replace")) > MAX_ARGUMENT or "\0" in task
+        if "{input}" in self._config.command and is_unfit:
             return "This input cannot be an argument. Remove {input}, and read standard input."
-        if "{input}" in command and task.startswith("-") and "--" not in command:
-            return (
-                'This input looks like an option. Put "--" before {input}, or read standard input.'
-            )
+        if self._is_option(task):
+            return 'Put "--" before {input}, or read standard input.'
         return "It sees only the files in its command, and those in [agent] files and mounts."
+
+    def _is_option(self, task: str) -> bool:
+        unguarded = takewhile(lambda word: word != "--", self._config.command)
+        return task.startswith("-") and "{input}" in unguarded
 
     def run(
         self,
@@ -101,6 +102,8 @@ class AgentProcess:
         The `edited` files are mounted over its own.
         Returns its exit `status`, `answer`, `errors` and `files`.
         """
+        if self._is_option(given["input"]):
+            raise GuestFault("the agent would have taken this input for an option")
         job = {**self._job, **given, "token": secrets.token_urlsafe()}
 
         def step(sent: Any) -> tuple[int, Json] | None:

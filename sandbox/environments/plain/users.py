@@ -1,12 +1,13 @@
 """The user in a conversation: a task's scripted turns, and then a model that follows its brief."""
 
+import re
 from pathlib import Path
 
 from papergraft.harness import Json, Message
 from papergraft.harness.messages import without_thinking
 from papergraft.sandbox.environments.host_calls import ask_model
 
-STOP = "###STOP###"
+_STOP = re.compile(r"[*`\"]{0,3}#{2,3} ?STOP ?#{2,3}[*`\"]{0,3}", re.I)
 INSTRUCTIONS = Path(__file__).with_name("user.md").read_text("utf-8")
 
 
@@ -32,4 +33,8 @@ class User:
         said = without_thinking(Message.from_json(response["choices"][0]["message"]).text).strip()
         if not said:
             raise ValueError("the simulated user said nothing. Raise max_tokens in its request")
-        return None if STOP in said else said
+        if not _STOP.search(said):
+            return said
+        # Words beside the mark may be the consent that the agent asked for, so it hears them.
+        self._brief, last_words = None, _STOP.sub("", said).strip()
+        return last_words if any(map(str.isalnum, last_words)) else None

@@ -104,7 +104,9 @@ def test_an_agent_that_cannot_converse_is_never_scored_on_one_turn(tmp_path, ser
 
 
 @pytest.mark.parametrize(
-    ("text", "advice"), [("-3+4=?", '"--"'), ("x" * 150_000, "standard input")]
+    ("text", "advice"),
+    [("-3+4=?", '"--"'), ("--help", '"--"'), ("x" * 150_000, "standard input")],
+    ids=["a sum", "help", "long"],
 )
 def test_an_input_that_is_no_argument_gets_the_right_advice(tmp_path, server, text, advice):
     script = (
@@ -119,6 +121,19 @@ def test_an_input_that_is_no_argument_gets_the_right_advice(tmp_path, server, te
         True,
         False,
     )
+
+
+@pytest.mark.parametrize(
+    ("words", "status"),
+    [(["{input}"], "unscored"), (["{input}", "--"], "unscored"), (["--", "{input}"], "solved")],
+)
+def test_an_input_is_never_run_as_an_option(tmp_path, server, words, status):
+    script = "post({'model': 'clerk', 'messages': [{'role': 'user', 'content': 'x'}]})\nprint(1)"
+    command = {"command": [sys.executable, "agent.py", *words]}
+    rows = [{"input": "--force", "expected": "1"}]
+    server.model = echo
+    [(result, _)] = play(with_tasks(tmp_path, server.url, rows, script, command))
+    assert (result.status, bool(server.requests)) == (status, status == "solved")
 
 
 def sending(request):
@@ -149,15 +164,17 @@ def test_recorded_results_are_replayed_in_order_and_never_invented(tmp_path, ser
         {"id": "a", "input": "send_parcel:1 send_parcel:1", "expected": "sent gone"},
         {
             "id": "b",
-            "input": "send_parcel:2 fly:2",
+            "input": "send_parcel:222 fly:2",
             "expected": "late Error: there is no tool named fly.",
         },
-        {"id": "c", "input": "send_parcel:1", "expected": "recordings disagree"},
+        {"id": "c", "input": "send_parcel:1", "expected": "another user's"},
         {"id": "d", "input": "send_parcel:3", "expected": "never recorded"},
     ]
     root = with_tasks(tmp_path, server.url, rows, tools="tools.json", recorded="log.jsonl")
     (root / "tools.json").write_text(json.dumps([SEND.to_json()]))
-    (root / "log.jsonl").write_text(recorded("a", (1, "sent"), (1.0, "gone"), (2, "late")))
+    (root / "log.jsonl").write_text(
+        recorded("a", (1, "sent"), (1.0, "gone")) + recorded("e", (222, "late"))
+    )
     results = [result for result, _ in play(root, tasks=4)]
     assert [result.status for result in results] == ["solved", "solved", "unscored", "unscored"]
     assert [result.is_unrecorded for result in results] == [False, False, True, True]
@@ -202,3 +219,19 @@ def test_a_capable_model_plays_the_user_from_a_drafted_brief(monkeypatch):
     monkeypatch.setattr(users, "ask_model", lambda role, request: next(replies))
     asked, finished = map(simulated, HEARD.values())
     assert (re.findall(r"\d+", asked), finished) == (["4417"], None)
+
+
+@pytest.mark.parametrize(
+    ("said", "heard"),
+    [
+        ("Yes, go ahead. ###STOP###", "Yes, go ahead."),
+        ("###STOP###\nYes.", "Yes."),
+        ("Yes.\n**### stop ###**", "Yes."),
+        ('"###STOP###".', None),
+    ],
+)
+def test_words_beside_the_stop_mark_are_the_users_last_turn(monkeypatch, said, heard):
+    replies = [completion({"content": said})]
+    monkeypatch.setattr(users, "ask_model", lambda role, request: replies.pop())
+    person = users.User({"input": "Cancel it.", "user_brief": "Agree."})
+    assert [person.reply("Shall I?"), person.reply("Cancelled.")] == [heard, None]
