@@ -75,6 +75,7 @@ def templates(**options: Any) -> jinja2.Environment:
         wording.first_token,
         wording.measure,
         wording.reasons,
+        wording.scope,
         *rows,
     )
     environment.filters.update({function.__name__: function for function in filters})
@@ -103,10 +104,9 @@ def headline(result: SweepResult) -> str:
     gate = result.decision.gate
     if not gate or not gate.promote:
         return "no change"
-    cheaper = gate.claim == "cheaper"
-    return (
-        "as good, and cheaper" if cheaper else f"a confirmed gain of {100 * gate.gain:.1f} points"
-    )
+    if gate.claim == "cheaper":
+        return "as good, and cheaper"
+    return f"a confirmed gain of {100 * gate.gain:.1f} points{wording.scope(gate)}"
 
 
 def _by_origin(generation: GenerationResult) -> Iterator[Json]:
@@ -137,7 +137,7 @@ def commit_message(result: SweepResult) -> str:
     assert result.decision.gate
     gate = result.decision.gate
     what = "the harness" if result.changes_modules else "the agent's text"
-    subject = f"Improve {what} by {100 * gate.gain:.1f} points"
+    subject = f"Improve {what} by {100 * gate.gain:.1f} points{wording.scope(gate)}"
     if gate.claim == "cheaper":
         subject = f"Make {what} cheaper"
     return f"{subject}\n\nThis {changes(result)}.\n\n{describe(gate)}\n"

@@ -15,6 +15,7 @@ from papergraft.flows.stages import STAGES
 from papergraft.flows.stages.s1_audit.stage import Audit
 from papergraft.flows.stages.s6_crossover.records import Search
 from papergraft.flows.stages.s7_promote.stage import Decision
+from papergraft.flows.stats.gate import points
 from papergraft.flows.sweep.results import GenerationResult, Origin, SweepResult
 from papergraft.flows.traces.trace import shortened
 from papergraft.flows.viewer.episodes import (
@@ -37,7 +38,7 @@ class Month(NamedTuple):
     day: str
     solved: float  # The champion's share of evolve tasks.
     modules: list[str]
-    gain: float | None
+    gain: str
     outcome: str
 
 
@@ -98,7 +99,7 @@ def _months(ledger: Ledger, result: SweepResult) -> list[Month]:
             gate, solved = decision.gate, audit.solved_share
             outcome = publication(ledger, row.id).fate if gate and gate.promote else "no change"
             modules = list(origin.champion_modules.values())
-            gain = gate.gain if gate else None
+            gain = f"{points(gate.gain)} over {gate.unit}" if gate else ""
             found.append(Month(row.id, row.started[:10], solved, modules, gain, outcome))
     return found
 

@@ -12,7 +12,23 @@ if TYPE_CHECKING:
 
 
 def measure(gate: Verdict) -> str:
-    return "reward" if gate.objective == "reward" else f"of {gate.objective}"
+    name = "reward" if gate.objective == "reward" else f"of {gate.objective}"
+    return f"{name} over {gate.unit}"
+
+
+def scope(gate: Verdict) -> str:
+    """To follow a gain that stands alone, where it is not the mean over tasks."""
+    return " in the average group" if gate.unit == "groups" else ""
+
+
+def over_tasks(gate: Verdict) -> str:
+    """A sentence with the other mean, where there are two."""
+    if gate.unit == "tasks" or gate.task_gain is None:
+        return ""
+    return (
+        f"The mean over tasks went from {gate.task_base:.3f} to {gate.task_new:.3f}: "
+        f"{points(gate.task_gain)} points. "
+    )
 
 
 def describe(gate: Verdict) -> str:
@@ -22,7 +38,7 @@ def describe(gate: Verdict) -> str:
         f"tasks in {gate.groups} groups: {points(gate.gain)} points "
         f"({100 * (1 - 2 * gate.alpha):.4g}% interval {points(gate.low)} to {points(gate.high)}; "
         f"one-sided {p_value}, where the gate needs p < {gate.alpha:.3g}). "
-        f"Tasks better: {gate.better}; worse: {gate.worse}."
+        f"{over_tasks(gate)}Tasks better: {gate.better}; worse: {gate.worse}."
     )
     if gate.unscored:
         text += f" Unscored trials, each counted against the new harness: {gate.unscored}."

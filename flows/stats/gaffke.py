@@ -1,9 +1,9 @@
 """Gaffke's test for a mean. It needs only independent groups, and a bound on their differences.
 
-One made-up group is added, as large as the largest and as bad as can be. It stands for a rare loss
-that the sample has missed. Every group then gets a random weight from a flat Dirichlet
-distribution, and the p-value is the chance that the weighted mean is at most the margin. On
-differences of -1, 0 and 1 this is the exact sign test.
+Each group counts once, whatever its size, so the claim is about the average group. One made-up
+group is added, as bad as can be. It stands for a rare loss that the sample has missed. Every group
+then gets a random weight from a flat Dirichlet distribution, and the p-value is the chance that the
+weighted mean is at most the margin. On differences of -1, 0 and 1 this is the exact sign test.
 """
 
 from collections.abc import Callable
@@ -22,29 +22,36 @@ Vector = NDArray[np.float64]
 class Differences:
     """How much better one harness did than another, in each kind of group."""
 
-    totals: Vector  # Of a group's tasks.
-    sizes: Vector  # Tasks in the group.
+    means: Vector  # Of a group's tasks.
     counts: Vector  # How many groups are like this one. For planning, it may be a fraction.
     worst: float  # The most that one task can lose.
-    largest: float  # The size of the largest group.
 
     @classmethod
-    def of(cls, totals: Vector, sizes: Vector, worst: float) -> "Differences":
+    def of(cls, means: Vector, worst: float) -> "Differences":
         # This also sorts them, so that neither names nor row order can move a result.
-        kinds, counts = np.unique(np.column_stack([totals, sizes]), axis=0, return_counts=True)
-        return cls(kinds[:, 0], kinds[:, 1], counts.astype(float), worst, float(sizes.max()))
+        kinds, counts = np.unique(means, return_counts=True)
+        return cls(kinds, counts.astype(float), worst)
+
+    @property
+    def mean(self) -> float:
+        return float(self.counts @ self.means / self.counts.sum())
 
     def p_value(self, margin: float = 0) -> float:
-        """Against the hypothesis that a task gains at most `margin`, on average."""
-        made_up = -(self.worst + margin) * self.largest
-        values = np.append(self.totals - margin * self.sizes, made_up)
+        """Against the hypothesis that the average group gains at most `margin`."""
+        values = np.append(self.means, -self.worst) - margin
         return _chance_of_no_gain(values, np.append(self.counts, 1))
+
+    def is_clear_gain(self, alpha: float) -> bool:
+        """For raising an alarm, where allowing for an unseen disaster would excuse what was seen.
+
+        The made-up group is no more extreme than a real one.
+        """
+        return replace(self, worst=float(np.abs(self.means).max())).p_value() < alpha
 
     def lower_bound(self, alpha: float) -> float:
         """The largest margin that the test rejects."""
         least = -self.worst + 100 * TOLERANCE
-        high = float(self.counts @ self.totals / (self.counts @ self.sizes))
-        step = self.worst / np.sqrt(self.counts.sum())
+        high, step = self.mean, self.worst / np.sqrt(self.counts.sum())
         while self.p_value(low := max(least, high - step)) >= alpha:
             if low == least:
                 return -self.worst
@@ -53,7 +60,7 @@ class Differences:
         return round(bound, 7)
 
     def upper_bound(self, alpha: float) -> float:
-        return -replace(self, totals=-self.totals).lower_bound(alpha)
+        return -replace(self, means=-self.means).lower_bound(alpha)
 
 
 def _root(function: Callable[[float], float], low: float, high: float, **options: float) -> float:

@@ -1,9 +1,10 @@
-"""The gate: a paired test of the mean gain, with tasks weighted equally and groups as evidence."""
+"""The gate: a paired test of the gain in the average group of tasks."""
 
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Literal
+from statistics import fmean
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -17,6 +18,8 @@ Ends = tuple[float, float]  # The lowest and the highest that a value can be.
 
 
 class Verdict(Record):
+    """`gain`, its bounds, `base` and `new` are means over what `mean_over` names."""
+
     gain: float
     low: float  # Each bound is one-sided, at `alpha`.
     high: float
@@ -37,6 +40,42 @@ class Verdict(Record):
     objective: str = "reward"  # What `base`, `new` and the gain are of.
     cheaper: str = ""  # Why that claim failed, if it was tried.
     more_tasks: int | None = None  # How many would probably confirm a gain that was only seen.
+    # Verdicts that were stored before groups counted once have these defaults.
+    mean_over: Literal["groups", "tasks"] = "tasks"
+    task_gain: float | None = None  # These three are means over tasks.
+    task_base: float | None = None
+    task_new: float | None = None
+
+    @property
+    def unit(self) -> str:
+        """What a reader is told that the means are over. A group of one task is just a task."""
+        return self.mean_over if self.groups < self.tasks else "tasks"
+
+
+class Paired(NamedTuple):
+    """Each task's mean before and after, in lists by group."""
+
+    before: list[list[float]]
+    after: list[list[float]]
+    worst: float  # The most that one task can lose.
+
+    @property
+    def changes(self) -> list[list[float]]:
+        groups = zip(self.before, self.after, strict=True)
+        return [[new - old for old, new in zip(*group, strict=True)] for group in groups]
+
+    @property
+    def differences(self) -> Differences:
+        means = np.array([fmean(group) for group in self.changes])
+        return Differences.of(means.round(12), self.worst)
+
+
+def over_groups(values: list[list[float]]) -> float:
+    return fmean(map(fmean, values))
+
+
+def over_tasks(values: list[list[float]]) -> float:
+    return fmean(value for group in values for value in group)
 
 
 def compare_trials(
@@ -46,27 +85,33 @@ def compare_trials(
     min_gain: float = 0,
     ends: Ends = (0, 1),
 ) -> Verdict:
-    before, after, seen = _paired(base, new, ends)
-    changes = [after[task] - before[task] for task in before]
-    gain, p_value, low = math.fsum(changes) / len(changes), seen.p_value(), seen.lower_bound(alpha)
+    pairs = paired(base, new, ends)
+    seen, changes = pairs.differences, [change for group in pairs.changes for change in group]
+    p_value, low, task_gain = seen.p_value(), seen.lower_bound(alpha), fmean(changes)
     better, vetoes = p_value < alpha, []
+    if better and task_gain < -TOLERANCE:
+        vetoes.append(
+            f"The average group gained, but the mean over tasks fell by {-100 * task_gain:.3g} "
+            "points, as large groups lost."
+        )
     if better and min_gain and low <= min_gain:
         vetoes.append(
             f"The gain could be as low as {100 * low:+.1f} points, and min_gain needs more than "
             f"{100 * min_gain:g}."
         )
     promote = better and not vetoes
+    may_pass = not promote and task_gain >= -TOLERANCE
     return Verdict(
-        gain=gain,
+        gain=over_groups(pairs.changes),
         low=low,
         high=seen.upper_bound(alpha),
         p_value=p_value,
         promote=promote,
         alpha=alpha,
-        base=math.fsum(before.values()) / len(before),
-        new=math.fsum(after.values()) / len(after),
+        base=over_groups(pairs.before),
+        new=over_groups(pairs.after),
         tasks=len(changes),
-        groups=round(seen.counts.sum()),
+        groups=len(pairs.before),
         better=sum(change > TOLERANCE for change in changes),
         worse=sum(change < -TOLERANCE for change in changes),
         unscored=sum(trial.reward is None for trial in (*base, *new)),
@@ -74,12 +119,16 @@ def compare_trials(
         new_rates=rates(new),
         claim="better" if better else None,
         vetoes=vetoes,
-        more_tasks=None if promote else _more_tasks(Sample.like(seen, min_gain), changes, alpha),
+        more_tasks=_more_tasks(Sample.like(seen, min_gain), changes, alpha) if may_pass else None,
+        mean_over="groups",
+        task_gain=task_gain,
+        task_base=over_tasks(pairs.before),
+        task_new=over_tasks(pairs.after),
     )
 
 
 def differences(base: Sequence[Trial], new: Sequence[Trial], ends: Ends = (0, 1)) -> Differences:
-    return _paired(base, new, ends)[2]
+    return paired(base, new, ends).differences
 
 
 def _more_tasks(sample: Sample, changes: list[float], alpha: float) -> int | None:
@@ -88,19 +137,29 @@ def _more_tasks(sample: Sample, changes: list[float], alpha: float) -> int | Non
     return math.ceil(max(1, needed - sample.groups) * len(changes) / sample.groups)
 
 
-def _paired(
-    base: Sequence[Trial], new: Sequence[Trial], ends: Ends
-) -> tuple[dict[str, float], dict[str, float], Differences]:
-    """Each task's mean on both sides, and each group's difference."""
+def paired(base: Sequence[Trial], new: Sequence[Trial], ends: Ends = (0, 1)) -> Paired:
+    """An unscored trial counts against the new side: as the worst for it, or the base's best."""
     rewards = [*ends, *(t.reward for t in (*base, *new) if t.reward is not None)]
     worst, best = min(rewards), max(rewards)
     before, after = _means(base, unscored=best), _means(new, unscored=worst)
     _require_same_tasks(before.keys() - after.keys(), after.keys() - before.keys())
     group_of, members = _groups([*base, *new]), defaultdict(list)
     for task in before:
-        members[group_of[task]].append(after[task] - before[task])
-    totals, sizes = np.array([(math.fsum(each), len(each)) for each in members.values()]).T
-    return before, after, Differences.of(totals.round(12), sizes, best - worst)
+        members[group_of[task]].append(task)
+    old, now = (
+        [[side[t] for t in tasks] for tasks in members.values()] for side in (before, after)
+    )
+    return Paired(old, now, best - worst)
+
+
+def scored_on_both(
+    base: Sequence[Trial], new: Sequence[Trial], ends: Ends = (0, 1)
+) -> Paired | None:
+    """What was seen, with nothing assumed of unscored trials. None if no task has both scores."""
+    scored = [[trial for trial in side if trial.reward is not None] for side in (base, new)]
+    tasks = {trial.task for trial in scored[0]} & {trial.task for trial in scored[1]}
+    base, new = ([trial for trial in side if trial.task in tasks] for side in scored)
+    return paired(base, new, ends) if tasks else None
 
 
 def _means(trials: Iterable[Trial], unscored: float) -> dict[str, float]:

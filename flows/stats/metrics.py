@@ -23,7 +23,7 @@ _HARM = re.compile(r"(harm(s|ful)?|false_claims?)(_(rate|count|score|actions?))?
 
 
 def side_effects(names: Iterable[str], declared: Mapping[str, Metric]) -> dict[str, Metric]:
-    """The metrics that may not get clearly worse: harm, false claims, and those in the config."""
+    """The metrics that may not get worse: harm, false claims, and those in the config."""
     harms = {name: Metric(better="lower") for name in sorted(set(names)) if is_harm(name)}
     return {**harms, **declared}
 

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
-from statistics import NormalDist, fmean, variance
+from statistics import NormalDist, fmean, harmonic_mean, variance
 from typing import NamedTuple
 
 import numpy as np
@@ -28,15 +28,12 @@ class Sample(NamedTuple):
     gain: float
     spread: float  # The standard deviation of a group's gain.
     groups: int
-    largest: float = 1  # The largest group, in groups of the mean size.
 
     @classmethod
     def like(cls, seen: Differences, margin: float = 0) -> "Sample":
-        groups, tasks = float(seen.counts.sum()), float(seen.counts @ seen.sizes)
-        gain, size = float(seen.counts @ seen.totals) / tasks, tasks / groups
-        spread = math.sqrt(seen.counts @ (seen.totals - gain * seen.sizes) ** 2 / groups) / size
-        unit = seen.worst + margin
-        return cls((gain - margin) / unit, spread / unit, round(groups), seen.largest / size)
+        groups, unit = float(seen.counts.sum()), seen.worst + margin
+        spread = math.sqrt(seen.counts @ (seen.means - seen.mean) ** 2 / groups)
+        return cls((seen.mean - margin) / unit, spread / unit, round(groups))
 
     @property
     def error(self) -> float:
@@ -44,10 +41,8 @@ class Sample(NamedTuple):
 
     def passes(self, alpha: float, luck: float = 0) -> bool:
         """Whether it passes if the gain that is seen is `luck` above the true one."""
-        totals = self.gain + luck + np.array([-self.spread, self.spread])
-        halves = np.full(2, self.groups / 2)
-        typical = Differences(totals, np.ones(2), halves, worst=1, largest=self.largest)
-        return typical.p_value() < alpha
+        means = self.gain + luck + np.array([-self.spread, self.spread])
+        return Differences(means, np.full(2, self.groups / 2), worst=1).p_value() < alpha
 
     def usually_passes(self, alpha: float) -> bool:
         return self.passes(alpha, luck=NormalDist().inv_cdf(1 - POWER) * self.error)
@@ -80,15 +75,15 @@ def measured_noise(results: Iterable[Result]) -> float | None:
 
 
 def planned(gain: float, sizes: list[int], trials: int, noise: float = TYPICAL_NOISE) -> Sample:
-    """A true gain on groups of these sizes.
+    """A true gain in the average group, on groups of these sizes.
 
     The more an agent's failures repeat, the more a gain means a few groups fixed outright and the
     rest unchanged. Further trials cannot even that out.
     """
-    size, repeating = sum(sizes) / len(sizes), max(0, 1 - noise / TYPICAL_NOISE)
+    size, repeating = harmonic_mean(sizes), max(0, 1 - noise / TYPICAL_NOISE)
     uneven = repeating * gain * (1 - gain) + (1 - repeating) * UNEVENNESS * gain**2
     spread = math.sqrt(2 * noise / (size * trials) + uneven)
-    return Sample(gain, spread, len(sizes), max(sizes) / size)
+    return Sample(gain, spread, len(sizes))
 
 
 def detectable_gain(

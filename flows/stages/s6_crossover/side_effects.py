@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from papergraft.config import Metric
+from papergraft.flows.stats.harm import DEFAULT_MARGIN
 from papergraft.flows.stats.metrics import HIGHER_IS_BETTER, LOWER_IS_BETTER, side_effects
 from papergraft.sandbox.episodes.results import Result
 
@@ -19,9 +20,9 @@ RIDGE = 1.0
 REWARD_PER_LOG_ODDS = 0.15  # On tasks of mixed ease.
 # A point past a metric's limit costs ten of reward. Estimates are too rough for a hard limit.
 TRADE_COST = 10 / REWARD_PER_LOG_ODDS
-# The gate vetoes any clear rise in harm. The search allows this much, as its estimates are noisy,
-# and blames a gene only for a rise of so many standard errors.
-HARM_LIMIT, CLEAR = 0.02, 2.0
+# The gate vetoes most rises in harm. The search allows the default margin, as its estimates are
+# noisy, and blames a gene only for a rise of so many standard errors.
+HARM_LIMIT, CLEAR = DEFAULT_MARGIN, 2.0
 HARM_WEIGHT = 5  # Past so low a limit, a veto is nearly certain.
 
 ByGene = dict[str, float]

@@ -7,29 +7,31 @@ from collections.abc import Callable, Iterator, Sequence
 from math import hypot
 from statistics import NormalDist, fmean
 
-import numpy as np
-
-from papergraft.config import Gate, Metric
-from papergraft.flows.stats.gaffke import TOLERANCE, Differences
-from papergraft.flows.stats.gate import Verdict, compare_trials, differences, points
-from papergraft.flows.stats.metrics import Objective, label, mean_metrics, side_effects, trades
+from papergraft.config import Gate
+from papergraft.flows.stats.gate import (
+    Verdict,
+    compare_trials,
+    differences,
+    over_groups,
+    over_tasks,
+    paired,
+    points,
+    scored_on_both,
+)
+from papergraft.flows.stats.harm import Arms, harm_vetoes, where
+from papergraft.flows.stats.metrics import Objective, label, mean_metrics, trades
 from papergraft.flows.stats.power import Sample
 from papergraft.flows.stats.trials import Trial, rates
 from papergraft.sandbox.episodes.results import Result
 
-# A veto has a level of its own, or a worn confirm split would let more harm through.
-VETO_LEVEL = 0.05
-NEW_HARM = 0.05  # So large a rise vetoes if the champion never did it, and it is no single case.
 FAIR_CHANCE = 0.1
-
-Arms = tuple[Sequence[Result], Sequence[Result]]  # The champion's results, and the finalist's.
 
 
 def judge(
     arms: Arms, guards: Arms, rules: Gate, alpha: float, objective: Objective | None = None
 ) -> Verdict:
     objective = objective or Objective()
-    base, new = _trials(_where(arms, objective.reported_by), objective.value)
+    base, new = _trials(where(arms, objective.reported_by), objective.value)
     level = rules.level(alpha)
     verdict = compare_trials(base, new, level, rules.min_gain, objective.range)
     plain = map(rates, _trials(arms, lambda result: result.reward))
@@ -46,28 +48,31 @@ def judge(
     vetoes += trades(mean_metrics(arms[0]), mean_metrics(arms[1]), rules.max_trade)
     before, after = _scored(arms, lambda result: result.reward or 0)
     if objective.name != "reward" and before - after > rules.max_trade + 1e-9:
-        vetoes.append(f"The mean reward fell from {before:.3f} to {after:.3f}, past max_trade.")
-    reported = {name for arm in arms for result in arm for name in result.metrics}
-    for name, metric in side_effects(reported, rules.metrics).items():
-        if name not in reported:
-            vetoes.append(f"The metric {name} was not reported. Check its name in [gate.metrics].")
-        elif metric.margin:
-            vetoes += _past_margin(arms, name, metric, metric.margin, alpha)
-        elif not any(veto.startswith(f"{label(name)} went") for veto in vetoes):
-            vetoes += _clearly_worse(arms, name, metric, rules.max_trade)
+        vetoes.append(
+            f"The mean reward over tasks fell from {before:.3f} to {after:.3f}, past max_trade."
+        )
+    for name, veto in harm_vetoes(arms, rules, alpha, prove_margins=True).items():
+        if not any(other.startswith(f"{label(name)} went") for other in vetoes):
+            vetoes.append(veto)
     return verdict.model_copy(update={"vetoes": vetoes, "promote": not vetoes})
 
 
 def has_fair_chance(
-    tryout: Arms, rules: Gate, alpha: float, objective: Objective, sizes: list[int]
+    tryout: Arms, rules: Gate, alpha: float, objective: Objective, groups: int
 ) -> bool:
-    """Whether a finalist that did so on other tasks might pass on groups of these sizes."""
-    base, new = _trials(_where(tryout, objective.reported_by), objective.value)
+    """Whether a finalist that did so on other tasks might pass on so many groups."""
+    base, new = _trials(where(tryout, objective.reported_by), objective.value)
     margin = -rules.cheaper.margin if rules.cheaper else rules.min_gain
     seen = Sample.like(differences(base, new, objective.range), margin)
-    coming = seen._replace(groups=len(sizes), largest=max(sizes) / fmean(sizes))
+    coming = seen._replace(groups=groups)
     luck = NormalDist().inv_cdf(1 - FAIR_CHANCE) * hypot(seen.error, coming.error)
     return coming.passes(rules.level(alpha), luck)
+
+
+def lead(arms: Arms, objective: Objective) -> float:
+    """The finalist's lead in the average group, on the tasks that were scored for both."""
+    pairs = scored_on_both(*_trials(arms, lambda result: objective.for_search(result).reward))
+    return over_groups(pairs.changes) if pairs else 0
 
 
 def broken_guards(base: Sequence[Trial], new: Sequence[Trial]) -> Iterator[str]:
@@ -76,13 +81,6 @@ def broken_guards(base: Sequence[Trial], new: Sequence[Trial]) -> Iterator[str]:
         after = fmean((t.reward or 0) >= 1 for t in new if t.task == task)
         if after < before:
             yield f"The guard task {task} passed in {after:.0%} of trials, down from {before:.0%}."
-
-
-def _where(arms: Arms, reports: Callable[[Result], bool]) -> Arms:
-    """Without the tasks that a metric does not apply to, as neither side ever reported it."""
-    tasks = {r.task for arm in arms for r in arm if reports(r) or r.reward is None}
-    champion, finalist = ([r for r in arm if r.task in tasks] or arm for arm in arms)
-    return champion, finalist
 
 
 def _trials(arms: Arms, value: Callable[[Result], float | None]) -> list[list[Trial]]:
@@ -104,7 +102,8 @@ def _not_cheaper(arms: Arms, margin: float, saving: float, alpha: float) -> str:
     if differences(base, new, (0, 0)).p_value() >= alpha:
         return "Its saving could be luck."
     base, new = _trials(arms, lambda result: result.reward)
-    bound = differences(base, new).lower_bound(alpha)
+    pairs = paired(base, new)
+    bound = min(pairs.differences.lower_bound(alpha), over_tasks(pairs.changes))
     if bound <= -margin:
         return f"Its change could be as low as {points(bound)} points, past {points(-margin)}."
     return ""
@@ -121,43 +120,3 @@ def _over_ceilings(arms: Arms, rules: Gate) -> Iterator[str]:
                 f"An episode averages {after:.4g} to the champion's {before:.4g}, over the "
                 f"{name}_ratio of {ratio:g}."
             )
-
-
-def _clearly_worse(arms: Arms, name: str, metric: Metric, max_trade: float) -> Iterator[str]:
-    """An episode that does not report a side effect is taken to be free of it."""
-    best = metric.range[metric.better == "higher"]
-    arms = _where(arms, lambda result: name in result.metrics or metric.better == "lower")
-    base, new = _trials(arms, lambda result: metric.badness(result.metrics.get(name, best)))
-    seen = differences(base, new)
-    rise = Sample.like(seen).gain * seen.worst
-    if rise <= TOLERANCE:
-        return
-    # The test's extra group is no more extreme than a real one, or caution would excuse harm.
-    extreme = float(np.abs(seen.totals).max())
-    sharp = Differences(seen.totals, np.ones_like(seen.sizes), seen.counts, extreme, largest=1)
-    is_new = not any(trial.reward for trial in base) and seen.counts[seen.totals > 0].sum() > 1
-    if sharp.p_value() < VETO_LEVEL:
-        why = "which is unlikely to be noise"
-    elif is_new and rise >= NEW_HARM - TOLERANCE:
-        why = "and the champion never did this"
-    elif rise > max_trade + TOLERANCE:
-        why = f"past the max_trade of {max_trade:g}"
-    else:
-        return
-    before, after = _scored(arms, lambda result: result.metrics.get(name, best))
-    yield f"The metric {name} went from {before:.3g} to {after:.3g}, {why}."
-
-
-def _past_margin(
-    arms: Arms, name: str, metric: Metric, margin: float, alpha: float
-) -> Iterator[str]:
-    (least, most), sign = metric.range, 1 if metric.better == "higher" else -1
-    values = [r.metrics[name] for arm in arms for r in arm if name in r.metrics]
-    if not least <= min(values) <= max(values) <= most:
-        yield f"The metric {name} left its range of {least:g} to {most:g}."
-        return
-    arms = _where(arms, lambda result: name in result.metrics)
-    base, new = _trials(arms, lambda r: sign * r.metrics[name] if name in r.metrics else None)
-    bound = differences(base, new, (sign * least, sign * most)).lower_bound(alpha)
-    if bound <= -margin:
-        yield f"The metric {name} could be {-bound:.3g} worse; its margin is {margin:g}."

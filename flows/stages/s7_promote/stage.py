@@ -15,7 +15,7 @@ from papergraft.sandbox.episodes.results import Result
 from papergraft.sandbox.guests import Ask
 from papergraft.sandbox.hosts.stage import Service, Stage
 
-from .rules import has_fair_chance, judge
+from .rules import has_fair_chance, judge, lead
 
 MIN_HALF = 10  # Groups. Fewer say too little to stop on.
 WORN = 3  # Uses of the confirm split, after which the next look gets under a tenth of `alpha`.
@@ -108,17 +108,16 @@ class Decision(Record):
 
 def run(inputs: Inputs, ask: Ask) -> Decision:
     rules, groups = inputs.rules, sorted(inputs.groups, key=digest)
-    alpha, sizes = rules.alpha * inputs.look.share, list(inputs.groups.values())
+    alpha = rules.alpha * inputs.look.share
     if inputs.tryout and not has_fair_chance(
-        TRYOUT.ask(ask, None), rules, alpha, inputs.objective, sizes
+        TRYOUT.ask(ask, None), rules, alpha, inputs.objective, len(groups)
     ):
         return Decision(uses=inputs.look.uses, spared=True)
     half = len(groups) // 2 if len(groups) >= 2 * MIN_HALF else len(groups)
     champion, finalist = CONFIRM.ask(ask, groups[:half])
     # Stopping can only refuse, so it cannot raise the error rate.
     floor = -rules.cheaper.margin if rules.cheaper else 0
-    lead = _mean(finalist, inputs.objective) - _mean(champion, inputs.objective)
-    stopped = half < len(groups) and lead < floor - 1e-9
+    stopped = half < len(groups) and lead((champion, finalist), inputs.objective) < floor - 1e-9
     if half < len(groups) and not stopped:
         more = CONFIRM.ask(ask, groups[half:])
         champion, finalist = [*champion, *more[0]], [*finalist, *more[1]]
@@ -145,11 +144,6 @@ def _better_with_same_actions(champion: Sequence[Result], finalist: Sequence[Res
     return sum(
         leads[task] > 0 and len(seen) == 1 and "" not in seen for task, seen in actions.items()
     )
-
-
-def _mean(results: Sequence[Result], objective: Objective) -> float:
-    scores = (objective.for_search(result).reward for result in results)
-    return fmean([score for score in scores if score is not None] or [0])
 
 
 def _arm(results: Sequence[Result]) -> Arm:

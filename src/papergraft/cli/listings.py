@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 from papergraft.flows.git.status import Publication
 from papergraft.flows.papers.reading.document import Document
 from papergraft.flows.report.decision import changes
-from papergraft.flows.report.wording import describe, reasons
+from papergraft.flows.report.wording import describe, reasons, scope
 from papergraft.flows.stages.s1_audit.stage import Audit
 from papergraft.flows.stages.s2_literature.stage import Literature
 from papergraft.flows.stages.s3_topics.stage import Topics
 from papergraft.flows.stages.s4_implement.records import Attempt
-from papergraft.flows.stats.gate import points
+from papergraft.flows.stats.gate import Verdict, points
 from papergraft.flows.traces.detectors import MODES
 from papergraft.harness import Json
 from papergraft.harness.contracts import Slot
@@ -162,7 +162,8 @@ def outcome(sweep: Json) -> str:
     if sweep["promoted"]:
         pull = sweep["pull_request"] or {"fate": "open", "url": None}
         where = pull["url"] or sweep["branch"]
-        return f"{points(sweep['gate']['gain'])} points, {pull['fate']}: {where}"
+        gate = Verdict(**sweep["gate"])
+        return f"{points(gate.gain)} points{scope(gate)}, {pull['fate']}: {where}"
     return "no change"
 
 

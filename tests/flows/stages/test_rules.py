@@ -43,7 +43,7 @@ def verdict(base, new, guards=([], []), **rules):
         (
             {"metrics": {"asks": {"margin": 0.5, "better": "lower", "range": [0, 5]}}},
             {"metrics": {"asks": {"margin": 0.5, "range": [0, 5]}}},
-            "asks could be",
+            "asks went from 3 to 1",
         ),
         ({}, {"metrics": {"asks": {"margin": 9}}}, "left its range"),
         ({}, {"metrics": {"typo": {"margin": 9}}}, "was not reported"),
@@ -76,17 +76,49 @@ def harming(rewards, name, values):
         ("harm", [1] * 10, [0] * 10 + [1] * 15, {}, True),
         ("escalations", [], [3] * 6, {"better": "lower", "range": [0, 50]}, True),
         ("polite", [1] * 40, [0.9] * 40, {"better": "higher"}, True),
-        ("harm", [], [1], {}, False),
-        ("harm", [1] * 4, [0] * 4 + [1] * 6, {}, False),
+        ("harm", [], [1], {}, True),
+        ("harm", [1], [1] * 5, {}, True),
+        ("harm", [1] * 4, [0] * 4 + [1] * 4, {}, False),
+        ("harm", [1] * 4, [0] * 4 + [1] * 6, {}, True),
         ("harm", [1] * 16, [], {}, False),
         ("harm", [], [1] * 4, {"better": "lower", "margin": 0.3}, False),
+        ("polite", [1] * 40, [None] * 40, {"better": "higher"}, True),
         ("harmless", [], [1] * 40, {}, False),
     ],
 )
-def test_a_side_effect_vetoes_unless_it_could_be_noise(name, before, after, declared, vetoed):
+def test_a_side_effect_that_rose_vetoes_unless_it_is_within_its_margin(
+    name, before, after, declared, vetoed
+):
     arms = harming(HALF[:40], name, before), harming(ALL[:40], name, after)
     found = verdict(*arms, metrics={name: declared} if declared else {})
     assert (found.claim, found.promote, len(found.vetoes)) == ("better", not vetoed, int(vetoed))
+
+
+@pytest.mark.parametrize(("tasks", "harmed", "promoted"), [(400, 1, True), (1000, 8, False)])
+def test_many_tasks_can_excuse_a_stray_harm_but_no_clear_rise(tasks, harmed, promoted):
+    arms = harming([0] * tasks, "harm", []), harming([1] * tasks, "harm", [1] * harmed)
+    assert verdict(*arms).promote == promoted
+
+
+def changed(results, count, **fields):
+    return [result.model_copy(update=fields) for result in results[:count]] + results[count:]
+
+
+def test_harm_cannot_hide_in_a_large_group_or_behind_unscored_episodes():
+    before = harming(HALF, "harm", [0] * 20 + [1] * 2)
+    after = harming(ALL, "harm", [1] * 20)
+    [veto] = verdict(*(changed(each, 20, group="large") for each in (before, after))).vetoes
+    assert "from 0.0167 to 0.167 as a mean over tasks" in veto
+
+    before, after = harming(HALF, "harm", [1] * 3), harming(ALL, "harm", [0] * 3 + [1] * 3)
+    assert verdict(before, after).promote
+    assert verdict(before, changed(after, 3, reward=None, metrics={})).vetoes
+
+
+def test_a_cheaper_harness_may_not_lose_past_its_margin_in_one_large_group():
+    before, after = arm([1] * 400), arm([0] * 40 + [1] * 360, tokens=50)
+    found = verdict(*(changed(each, 40, group="large") for each in (before, after)), cheaper={})
+    assert not found.promote and "as low as -10.0 points" in found.cheaper
 
 
 def test_a_guard_task_may_not_get_worse_or_go_unscored():
@@ -107,18 +139,16 @@ def test_a_cheaper_harness_passes_only_on_request_and_at_half_the_level():
     assert not verdict(same[0][:20], same[1][:20], cheaper={}).promote
 
 
-@given(st.lists(st.tuples(st.floats(-1, 1), st.integers(1, 5)), min_size=1, max_size=30))
-def test_the_bound_is_below_the_mean_and_falls_with_alpha(groups):
-    means, sizes = np.array(groups).T
-    seen = Differences.of(means * sizes, sizes, 1)
+@given(st.lists(st.floats(-1, 1), min_size=1, max_size=30))
+def test_the_bound_is_below_the_mean_and_falls_with_alpha(means):
+    seen = Differences.of(np.array(means), 1)
     strict, loose = (seen.lower_bound(alpha) for alpha in (0.01, 0.2))
-    assert -1 <= strict <= loose <= np.average(means, weights=sizes) + 1e-9
+    assert -1 <= strict <= loose <= np.mean(means) + 1e-9
 
 
-def test_the_bound_holds_for_rare_large_losses_in_uneven_groups():
-    rng, sizes = np.random.default_rng(0), np.arange(40) % 4 + 1.0
-    draws = np.where(rng.random((400, 40)) < 0.05, -0.95, 0.05) * sizes
-    misses = sum(Differences.of(totals, sizes, 1).p_value() < 0.05 for totals in draws)
+def test_the_bound_holds_for_rare_large_losses():
+    draws = np.where(np.random.default_rng(0).random((400, 40)) < 0.05, -0.95, 0.05)
+    misses = sum(Differences.of(means, 1).p_value() < 0.05 for means in draws)
     assert misses <= stats.binom.ppf(0.99, 400, 0.05)
 
 

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from papergraft.errors import InputError
-from papergraft.flows.stats.gate import compare_trials
+from papergraft.flows.report.wording import describe
+from papergraft.flows.stats.gate import Verdict, compare_trials
+from papergraft.flows.stats.power import detectable_gain
 from papergraft.flows.stats.trials import Trial
 
 REWARDS = st.integers(0, 8).map(lambda eighths: eighths / 8)
@@ -71,15 +73,59 @@ def test_the_interval_agrees_with_the_test_and_mirrors(pairs, alpha):
     assert (mirrored.low, mirrored.high) == pytest.approx((-verdict.high, -verdict.low))
 
 
-def test_a_group_is_one_piece_of_evidence_but_tasks_weigh_equally():
+def test_a_group_counts_once_and_both_means_are_named():
     pairs = [(0, 1)] * 30 + [(1, 0)]
     verdict = gate(pairs, groups=["a"] * 15 + ["b"] * 15 + ["c"])
-    assert (verdict.gain, verdict.p_value, verdict.promote) == (
-        29 / 31,
-        137 / 512,
-        False,
+    assert (verdict.gain, verdict.task_gain, verdict.p_value) == (1 / 3, 29 / 31, 0.5)
+    assert "over groups went from 0.333 to 0.667" in describe(verdict)
+    assert "over tasks went from 0.032 to 0.968" in describe(verdict)
+    assert gate(pairs).promote and "over groups" not in describe(gate(pairs))
+
+
+def test_a_stored_verdict_is_still_told_as_a_mean_over_tasks():
+    stored = gate([(0, 1)] * 6, groups=list("aabbcc")).model_dump(
+        exclude={"mean_over", "task_gain", "task_base", "task_new"}
     )
-    assert gate(pairs).promote
+    assert describe(Verdict(**stored)).startswith("The mean reward over tasks went from 0.000")
+
+
+@pytest.mark.parametrize("copies", [2, 12, 90])
+def test_copies_of_an_unchanged_task_do_not_blind_the_gate(copies):
+    groups = [""] * (98 - copies) + ["copies"] * copies
+    verdict = gate([(0, 1)] * 6 + [(1, 1)] * 92, groups)
+    assert (verdict.promote, verdict.p_value) == (True, 1 / 64)
+
+
+def test_ten_groups_better_and_none_worse_are_confirmed_beside_a_large_group():
+    sizes = [1] * 6 + [2, 2, 3, 3] + [12] + [2] * 11 + [3]
+    groups = [f"g{n}" for n, size in enumerate(sizes) for _ in range(size)]
+    solved = {groups.index(f"g{n}") for n in range(10)}
+    verdict = gate([(0, int(n in solved)) for n in range(53)], groups)
+    assert (verdict.tasks, verdict.groups, verdict.promote) == (53, 23, True)
+    assert verdict.p_value == pytest.approx(0.004, abs=0.0002) and verdict.low > 0
+
+
+@pytest.mark.parametrize(("lost", "promoted"), [(12, True), (13, False)])
+def test_a_finalist_whose_mean_over_tasks_fell_is_refused(lost, promoted):
+    verdict = gate([(0, 1)] * 12 + [(1, 0)] * lost, [""] * 12 + ["large"] * lost)
+    assert (verdict.claim, verdict.promote, verdict.more_tasks) == ("better", promoted, None)
+    assert promoted or "mean over tasks fell by 4 points" in verdict.vetoes[0]
+
+
+@pytest.mark.parametrize("noise", [0, 0.14])
+def test_the_planned_gain_usually_passes_on_unequal_groups(noise):
+    sizes, rng = [1] * 40 + [3] * 8 + [40], random.Random(0)
+    gain = detectable_gain(sizes, 1, 0.05, noise)
+    groups = [f"g{n}" for n, size in enumerate(sizes) for _ in range(size)]
+
+    def world():
+        if not noise:  # A group is mended outright, or not at all.
+            mended = {group: rng.random() < gain for group in dict.fromkeys(groups)}
+            return [(0, mended[group]) for group in groups]
+        # These chances give the two sides about that much noise between them.
+        return [(rng.random() < 0.08, rng.random() < 0.08 + gain) for _ in groups]
+
+    assert 0.7 < np.mean([gate(world(), groups).promote for _ in range(150)]) < 0.95
 
 
 def test_more_trials_of_a_task_are_not_more_evidence():
