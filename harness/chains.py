@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import CodeType, ModuleType
 from typing import Any
 
@@ -55,11 +55,15 @@ def build_chain(entries: tuple[Entry, ...]) -> Any:
     return inner
 
 
-def _watched(module: str, name: str, method: Callable[[Step], Any]) -> Callable[[Step], Any]:
+def _watched(
+    module: str, name: str, method: Callable[[Step], Any], position: int = 0
+) -> Callable[[Step], Any]:
     def watched(step: Step) -> Any:
-        if (changes := step._loop.changes) is None:
-            return method(step)
-        return changes.watch(module, name, step, lambda: method(step))
+        run = partial(
+            step._loop.acting.watch, module, not position, name, step, lambda: method(step)
+        )
+        changes = step._loop.changes
+        return run() if changes is None else changes.watch(module, name, step, run)
 
     return watched
 
@@ -95,9 +99,8 @@ class _Link:
         for name in METHODS[entry.card.slot]:
             if not callable(getattr(module, name, None)):
                 raise HarnessError(f"{self._name} needs the method Module.{name}(step).")
-            setattr(
-                self, name, _watched(self._name, name, self._guard(name, getattr(module, name)))
-            )
+            guarded = self._guard(name, getattr(module, name))
+            setattr(self, name, _watched(self._name, name, guarded, position))
 
     def _guard(self, name: str, method: Callable[[Step], Any]) -> Callable[[Step], Any]:
         def guarded(step: Step) -> Any:

@@ -91,6 +91,7 @@ class _Loop(Protocol):
     terms: Terms
     written: list[Call]
     changes: Any  # Where modules' changes are noted, if they are.
+    acting: Any  # Where it is noted which modules act.
 
     def ask(self, messages: Sequence[Message], offer: Offer, sampling: Json) -> Proposal: ...
     def consult(self, messages: Sequence[Message]) -> str: ...

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 
+from papergraft.harness.acting import Acting
 from papergraft.harness.bundle import Bundle, read_folder
 from papergraft.harness.chains import build_chain
 from papergraft.harness.changes import Changes
@@ -45,6 +46,7 @@ class StepResult:
     message: Json
     state: Json
     kind: Kind
+    acted: tuple[str, ...] = ()  # The modules that changed the request or reply, or made a call.
 
 
 class Harness:
@@ -69,24 +71,25 @@ class Harness:
         if proposal is None or (continuity and continuity.forbids(proposal.calls)):
             loop.calls_left = max(1, loop.calls_left)
             proposal = loop.run(Harness(Bundle()))
-        return StepResult(loop.sent(proposal), loop.next_state(continuity), proposal.kind)
+        message = loop.sent(proposal)
+        return StepResult(message, loop.next_state(continuity), proposal.kind, loop.acted(message))
 
     def final_request(
         self, request: Json, model: Model, state: Json, profile: Profile
-    ) -> tuple[Json | None, Json]:
-        """For a harness with no tools or workflow module: the step's last call, and the next state.
+    ) -> tuple[Json | None, Json, tuple[str, ...]]:
+        """With no tools or workflow module: the step's last call, the next state, and who acted.
 
         The call is None, and nothing has been run, if the loop may have to take its reply back.
         """
         loop = _Loop(request, model, _copied(state), profile)
         continuity = Continuity(loop.states, loop.messages) if self._needs_state else None
         if continuity and continuity.is_watching:
-            return None, state
+            return None, state, ()
         step = loop.begin(Harness(Bundle()) if continuity and continuity.lost else self)
         final, _, is_all_shown = loop.encode(step.prompt, step.offer, {})
         if not is_all_shown:
             raise HarnessError(_MISSED_ATTACHMENT)
-        return final, loop.next_state(continuity)
+        return final, loop.next_state(continuity), loop.acted(None)
 
 
 class _Loop:
@@ -99,6 +102,9 @@ class _Loop:
         self.terms, self.originals = Terms.of(request), Originals(self.messages, self.tools)
         self.calls_left, self._dialect = profile.max_calls, DIALECTS[profile.dialect]
         self.written: list[Call] = []  # By the model, or passed on by a module.
+        self.acting = Acting()
+        self._requests: list[Json] = []
+        self._last_answer: Json | None = None  # As the model wrote it.
         self._offered: set[str] = set()
         self._replies: list[Message] = []  # Those that were asked for on the caller's terms.
         self._attachments = [part for message in self.messages for part in message.attachments]
@@ -112,6 +118,11 @@ class _Loop:
     def next_state(self, continuity: Continuity | None) -> Json:
         state = {key: value for key, value in self.states.items() if value}
         return _copied(continuity.marked(state) if continuity else state)
+
+    def acted(self, message: Json | None) -> tuple[str, ...]:
+        """None has, if the caller's own request was sent once and its reply is passed on."""
+        is_untouched = self._requests == [self.request] and message in (None, self._last_answer)
+        return () if is_untouched else tuple(sorted(self.acting.modules))
 
     def run(self, harness: Harness) -> Proposal:
         step = self.begin(harness)
@@ -158,6 +169,8 @@ class _Loop:
         if self.changes:
             self.changes.asked(messages)
         request = DIALECTS["text"].encode({"model": CORRECTOR}, messages, Offer(), self.profile)
+        self._requests.append(request)
+        self.acting.asked(messages, None, {})
         return Message.from_json(self.model(request)["choices"][0]["message"]).text
 
     def _count(self) -> None:
@@ -181,13 +194,15 @@ class _Loop:
         parts = [part for message in shown for part in message.attachments]
         # The model and every other field stay the caller's.
         request = self._dialect.encode({**self.request, **sampling}, shown, offer, self.profile)
+        self._requests.append(request)
         return request, offer, all(part in parts for part in self._attachments)
 
     def ask(self, messages: Sequence[Message], offer: Offer, sampling: Json) -> Proposal:
+        self.acting.asked(messages, offer, sampling)
         request, offer, is_all_shown = self.encode(messages, offer, sampling)
-        reply = self._dialect.decode(
-            self.model(request)["choices"][0]["message"], offer, self.terms
-        )
+        answer = self._last_answer = self.model(request)["choices"][0]["message"]
+        reply = self._dialect.decode(answer, offer, self.terms)
+        self.acting.answered(reply)
         if self.changes:
             self.changes.asked(messages, reply)
         self.originals.add_reply(reply.message)

@@ -31,6 +31,7 @@ class Stepper(Protocol):
     """A harness, wherever it runs."""
 
     state: Any
+    acted: tuple[str, ...]  # The modules that acted on the last step.
 
     def step(self, request: Json, model: Model) -> Json: ...
 
@@ -43,17 +44,20 @@ class InProcess:
     def __init__(self, bundle: Bundle, profile: Profile) -> None:
         self._bundle, self._profile = bundle, profile
         self.state: Any = {}
+        self.acted: tuple[str, ...] = ()
 
     def build(self) -> Harness:
         return Harness(self._bundle)
 
     def step(self, request: Json, model: Model) -> Json:
         result = self.build().step(request, model, self.state, self._profile)
-        self.state = result.state
+        self.state, self.acted = result.state, result.acted
         return result.message
 
     def final_request(self, request: Json, model: Model) -> Json | None:
-        final, self.state = self.build().final_request(request, model, self.state, self._profile)
+        final, self.state, self.acted = self.build().final_request(
+            request, model, self.state, self._profile
+        )
         return final
 
 

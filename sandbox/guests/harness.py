@@ -29,6 +29,7 @@ class Guest:
             "message": result.message,
             "state": result.state,
             "changes": changes and changes.notes,
+            "acted": result.acted,
         }
 
     def final_request(self, body: Json) -> Any:

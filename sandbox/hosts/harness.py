@@ -53,10 +53,13 @@ class SandboxedHarness:
         self.seconds = 0.0  # Spent in modules.
         self.notes_changes = False
         self.changes: list[Change] = []  # In the last step.
+        self.acted: tuple[str, ...] = ()  # The modules that acted on the last step.
+        self._names: list[str] = []
 
     def load(self, bundle: Bundle) -> None:
         """Build the modules afresh."""
         entries = [entry.for_sandbox() for entry in bundle.entries]
+        self._names = sorted({entry.card.name for entry in bundle.entries})
         body = {"entries": entries, "profile": asdict(self._profile)}
         self._box.call("load", body, self._limits.step_seconds)
 
@@ -68,8 +71,14 @@ class SandboxedHarness:
         """The next assistant message. Raises GuestFault if the harness misbehaves."""
         guard = _Guard(request, model, self._profile)
         match self._call("step", guard):
-            case {"message": {"role": "assistant"} as message, "state": state, "changes": notes}:
+            case {
+                "message": {"role": "assistant"} as message,
+                "state": state,
+                "changes": notes,
+                "acted": [*acted],
+            }:
                 self.state, self.changes = state, _changes(notes or [])
+                self.acted = tuple(name for name in self._names if name in acted)
                 reply = readable(message)
                 guard.known.remove_others({"messages": [reply]})
                 return reply
@@ -79,10 +88,13 @@ class SandboxedHarness:
         """The step's last call, for us to make. None if the step must be taken as a whole."""
         guard = _Guard(request, model, self._profile)
         match self._call("final_request", guard):
-            case [None, _]:
+            case [None, *_]:
                 return None
-            case [asked, state] if (final := guard.checked(asked)).get("model") != CORRECTOR:
+            case [asked, state, [*acted]] if (final := guard.checked(asked)).get(
+                "model"
+            ) != CORRECTOR:
                 self.state = state
+                self.acted = tuple(name for name in self._names if name in acted)
                 return final
         raise GuestFault("it did not return a request for the task model")
 

@@ -149,3 +149,44 @@ def test_the_harness_needs_only_the_standard_library():
     command = [sys.executable, "-S", "-c", "import papergraft.harness as h; print(h.Harness)"]
     done = subprocess.run(command, cwd=REPOSITORY / "src", capture_output=True, text=True)
     assert "Harness" in done.stdout, done.stderr
+
+
+ASIDE = "step.ask([Message('user', 'Well?')])\n"
+
+
+@pytest.mark.parametrize(
+    ("slot", "body", "acts"),
+    [
+        ("workflow", "step.state['seen'] = 1\nreturn self.inner.decide(step)", False),
+        ("workflow", "return step.ask()", False),
+        ("workflow", "return step.ask(temperature=1)", True),
+        ("workflow", "return Proposal('Hi')", True),
+        ("workflow", "self.inner.decide(step)\nreturn self.inner.decide(step)", True),
+        ("workflow", "return replace(self.inner.decide(step), text='Bye')", True),
+        ("workflow", "return self.inner.decide(replace(step, prompt=step.prompt[::-1]))", True),
+        ("workflow", "p = step.ask()\np.calls[0].arguments['x'] = 1.0\nreturn p", True),
+        ("memory", "return []", False),
+        ("memory", f"{ASIDE}return []", True),
+        ("memory", "return [Evidence('A note')]", True),
+        (
+            "context",
+            "return list(self.inner.compose(replace(step, messages=[*step.messages])))",
+            False,
+        ),
+        ("context", "return self.inner.compose(step)[::-1]", True),
+    ],
+)
+def test_the_loop_sees_which_modules_act(slot, body, acts):
+    noter = module("return [Skill('s', 'Be kind.')]", name="noter", slot="skills")
+    method = {"workflow": "decide", "memory": "recall", "context": "compose"}[slot]
+    outer = module(f"return self.inner.{method}(step)", name="outer", slot=slot)
+    call = {"id": "a", "type": "function", "function": {"name": "f", "arguments": '{"x": 1}'}}
+    request = {**HELLO, "tools": [{"type": "function", "function": {"name": "f"}}]}
+    sources = noter, module(body, slot=slot), outer
+    result, _ = step(*sources, request=request, reply={"tool_calls": [call]})
+    assert result.acted == (("noter", "probe") if acts else ("noter",))
+
+
+def test_what_never_reaches_the_model_is_no_act():
+    result, sent = step(module("return [Evidence(score=1)]", slot="memory"))
+    assert (sent, result.acted) == ([HELLO], ())

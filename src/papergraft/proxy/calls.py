@@ -8,6 +8,7 @@ from papergraft.apis.inner import new_id
 from papergraft.apis.writing_streams import WRITERS
 from papergraft.gateway.hosted import Exchange
 from papergraft.harness import Json
+from papergraft.harness.bundle import Entry
 from papergraft.proxy.canary import Assignment
 
 _TO_PROVIDER = ("traceparent", "tracestate", "x-request-id", "x-client-request-id")
@@ -36,6 +37,7 @@ class Call:
         self.exchange = Exchange(headers=passed, outlasts_limits=False)
         self._writer = WRITERS[api.NAME](body) if self.streams else None
         self._last_events: list[bytes] = []
+        self.idle: list[Entry] = []  # The modules that left its step alone.
         # What a canary needs to know of it.
         self.assigned: Assignment | None = None
         self.step: tuple[Json, Json] | None = None  # The request, and the reply.

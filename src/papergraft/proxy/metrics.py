@@ -2,7 +2,8 @@
 
 import threading
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from ctypes import c_char
 from itertools import accumulate
 from multiprocessing import RawArray
 
@@ -10,6 +11,7 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 
 from papergraft.apis import APIS
+from papergraft.harness.bundle import Bundle
 from papergraft.proxy.canary_store import Side, Trial
 
 COUNTS = {
@@ -27,6 +29,12 @@ COUNTS = {
     "failed_reloads": "Times that a harness could not be fetched or loaded.",
     "restarts": "Processes that died and were replaced.",
 }
+MODULE_COUNTS = {
+    "steps": "Steps that a harness with this module took.",
+    "acted": "Steps on which it changed the request or the reply, or called a model.",
+    "unknown_agent": "Steps that it left alone, of an agent that it was not fitted on.",
+}
+MOST_MODULES = 200  # Over all reloads. Any more are served, but not counted.
 DURATIONS = {
     "request_seconds": "From a request's arrival to the end of its reply.",
     "first_event_seconds": "From a request's arrival to the first event of its stream.",
@@ -36,6 +44,7 @@ STATUSES = ("2xx", "4xx", "5xx")
 _NAMES = [
     *COUNTS,
     "in_flight",
+    *(f"module {number} {name}" for number in range(MOST_MODULES) for name in MODULE_COUNTS),
     *(f"{api} {status}" for api in APIS for status in STATUSES),
     *(f"{name} {part}" for name in DURATIONS for part in ("sum", *range(len(BOUNDS) + 1))),
 ]
@@ -48,6 +57,27 @@ class Metrics:
     def __init__(self, rows: int) -> None:
         self._values, self._lock = RawArray("d", rows * len(_NAMES)), threading.Lock()
         self.row = 0
+        # The modules' names, each on a line, in the order of their columns.
+        self._modules = RawArray(c_char, 64 * MOST_MODULES)
+
+    def register(self, bundle: Bundle) -> None:
+        """Give each module its columns. Only the parent process does this."""
+        names = dict.fromkeys([*self._module_names(), *(e.card.name for e in bundle.entries)])
+        self._modules.value = "\n".join([*names][:MOST_MODULES]).encode()
+
+    def _module_names(self) -> list[str]:
+        return list(self._modules.value.decode().split())
+
+    def add_for(self, modules: Collection[str], name: str) -> None:
+        for number, module in enumerate(self._module_names()):
+            if module in modules:
+                self.add(f"module {number} {name}")
+
+    def by_module(self) -> dict[str, dict[str, int]]:
+        return {
+            module: {name: int(self.total(f"module {number} {name}")) for name in MODULE_COUNTS}
+            for number, module in enumerate(self._module_names())
+        }
 
     def take_row(self, row: int) -> None:
         """A process that replaces another keeps its counts, but none of its requests."""
@@ -68,6 +98,11 @@ class Metrics:
     def families(self, harness: str) -> Iterator[Metric]:
         for name, meaning in COUNTS.items():
             yield CounterMetricFamily(f"papergraft_{name}", meaning, self.total(name))
+        for name, meaning in MODULE_COUNTS.items():
+            family = CounterMetricFamily(f"papergraft_module_{name}", meaning, labels=["module"])
+            for module, totals in self.by_module().items():
+                family.add_metric([module], totals[name])
+            yield family
         yield GaugeMetricFamily("papergraft_in_flight", "Open requests.", self.total("in_flight"))
         serving = GaugeMetricFamily("papergraft_harness_info", "Its hash.", labels=["harness"])
         serving.add_metric([harness], 1)

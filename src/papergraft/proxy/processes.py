@@ -51,6 +51,9 @@ class Supervisor:
         self._watch = watch
         self._setup, self._listening, self._bundle = setup, listening, bundle
         self._metrics = Metrics(listening.processes + 1)
+        self._metrics.register(bundle)
+        if setup.challenger:
+            self._metrics.register(setup.challenger.bundle)
         self._children: dict[int, tuple[multiprocessing.process.BaseProcess, Connection]] = {}
         self._folder, self._last_problem = "", ""
         self._is_reload_due = self._is_stopping = False
@@ -100,6 +103,7 @@ class Supervisor:
             self._last_problem = str(error)
             return
         self._bundle, self._last_problem = bundle, ""
+        self._metrics.register(bundle)
         for _, pipe in self._children.values():
             with suppress(OSError):  # It has died, and its successor starts with this harness.
                 pipe.send(bundle)

@@ -75,7 +75,8 @@ class Server:
         counts = {name: int(self._metrics.total(name)) for name in COUNTS}
         bundle, canary = self._service.bundle, self._service.canary
         unsafe = bundle.unsafe | (canary.challenger.bundle.unsafe if canary else {})
-        return _json(200, {"status": "ok", "harness": bundle.id, "unsafe": unsafe, **counts})
+        about = {"harness": bundle.id, "unsafe": unsafe, "modules": self._metrics.by_module()}
+        return _json(200, {"status": "ok", **about, **counts})
 
     async def _prometheus(self, request: Request) -> Response:
         return Response(generate_latest(self), headers={"content-type": CONTENT_TYPE_LATEST})
@@ -197,7 +198,9 @@ class Server:
         except Exception as error:
             log.warning("A request failed inside the proxy: %.300r", error)
             put((500, call.api.error(500, "The proxy failed. Its log says why.")))
-        self._service.refresh(call)  # After the reply, so that the caller does not wait for it.
+        # After the reply, so that the caller does not wait for these.
+        self._service.refresh(call)
+        self._service.note_unknown_agent(call)
 
 
 async def _with_keep_alives(

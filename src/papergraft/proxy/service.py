@@ -1,5 +1,6 @@
 """Answering one request in production, where a failing module must not fail the caller."""
 
+import json
 import logging
 import threading
 import time
@@ -16,8 +17,8 @@ from papergraft.gateway.gateway import open_endpoint
 from papergraft.gateway.hosted import HostedModel
 from papergraft.gateway.local import LocalModel
 from papergraft.gateway.meter import charged
-from papergraft.harness import Abstention, Json, Message
-from papergraft.harness.bundle import Bundle
+from papergraft.harness import Abstention, Json, Message, Tool, agent_key
+from papergraft.harness.bundle import Bundle, Entry
 from papergraft.project import Project
 from papergraft.proxy.calls import Call
 from papergraft.proxy.canary import ID_HEADER, Canary, Challenger
@@ -80,6 +81,8 @@ class ProxyService:
         self._config, self._profile = setup.project.config, setup.project.config.profile
         self.traffic = Traffic(self._config.models.task, self._profile)
         self._sandboxes = _ThreadsSandbox(), _ThreadsSandbox()  # For the old side, and the new.
+        self._warned: set[str] = set()  # The entries that have met an agent they do not know.
+        self._artifacts: dict[str, str] = {}  # Each entry's, as text.
         self.canary = setup.challenger and Canary(setup.project, setup.challenger)
 
     def answer(self, call: Call) -> tuple[int, Json]:
@@ -135,6 +138,30 @@ class ProxyService:
                 sandbox.used = False
             except GuestFault:
                 sandbox.close()
+
+    def note_unknown_agent(self, call: Call) -> None:
+        """A fitted module files what it knows under its agent's key, and ignores other agents."""
+        fitted = [entry for entry in call.idle if entry.artifact and "agent_key" in entry.source]
+        if not fitted or not call.step:
+            return
+        request = call.step[0]
+        tools = list(map(Tool.from_json, request.get("tools") or ()))
+        key = agent_key(list(map(Message.from_json, request["messages"])), tools)
+        for entry in fitted:
+            if entry.id not in self._artifacts:
+                self._artifacts[entry.id] = json.dumps(entry.artifact)
+            if key not in self._artifacts[entry.id]:
+                self._metrics.add_for([entry.card.name], "unknown_agent")
+                self._warn_once(entry)
+
+    def _warn_once(self, entry: Entry) -> None:
+        if entry.id not in self._warned:
+            self._warned.add(entry.id)
+            log.warning(
+                "%s does nothing for this agent, as it was fitted on another prompt or other "
+                "tools. If they have changed, run `papergraft sweep` to fit it again.",
+                entry.card.name,
+            )
 
     def _model(self, call: Call) -> Model:
         def asking(role: Role) -> Model:
@@ -206,7 +233,11 @@ class ProxyService:
             try:
                 harness = self._harness(bundle, self._sandbox(call))
                 harness.state = state
-                return self._run(harness, bundle, call, request, model), harness.state
+                response = self._run(harness, bundle, call, request, model)
+                self._metrics.add_for([entry.card.name for entry in bundle.entries], "steps")
+                self._metrics.add_for(harness.acted, "acted")
+                call.idle = [e for e in bundle.entries if e.card.name not in harness.acted]
+                return response, harness.state
             except Exception as fault:  # Also a refusal, as the modules may have caused it.
                 self._sandbox(call).close()
                 if isinstance(fault, Interrupted | ModelOutage) or call.exchange.heard:
