@@ -20,7 +20,7 @@ for pool in ("OMP", "OPENBLAS", "MKL"):
 
 import numpy as np
 
-from edges import EDGES, promoted_at
+from edges import EDGES, UNEQUAL, promoted_at
 from papergraft.config import Gate, Search, Splits
 from papergraft.flows.stages.s6_crossover import stage as crossover
 from papergraft.flows.stages.s6_crossover.breeding import Genome
@@ -42,13 +42,14 @@ class Cell(NamedTuple):
     world: str
     tasks: int
     candidates: int = 20
-    group_size: int = 1
+    sizes: tuple[int, ...] = (1,)
     generations: int = 1
     budget: float = 1  # A share of the default's episodes, or of the paper's three trials.
 
 
 HARDER = {
-    "groups of 3": {"group_size": 3},
+    "groups of 3": {"sizes": (3,)},
+    "unequal groups": {"sizes": UNEQUAL},
     "100 candidates": {"candidates": 100},
     "3 generations": {"generations": 3},
 }
@@ -57,7 +58,7 @@ HARDER = {
 def sweep(cell: Cell, number: int) -> tuple[int, bool, float, int, int]:
     """Episodes, whether anything was promoted, the true gain, and right intervals among all."""
     seed = [SEED, list(SPREADS).index(cell.world), cell.tasks, number]
-    world = World(cell.world, cell.tasks, seed, cell.candidates, cell.group_size)
+    world = World(cell.world, cell.tasks, seed, cell.candidates, cell.sizes)
     if cell.rule == "published":
         trials = round(Search().trials * cell.budget)
         given = {"strategy": "published", "trials": trials, "episodes": 0, "seed": number, **SHAPE}

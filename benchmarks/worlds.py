@@ -6,7 +6,7 @@ A trial succeeds with probability logistic(the task's ease + the effects of the 
 
 from collections import defaultdict
 from functools import partial
-from itertools import combinations
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,12 @@ _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(40)
 
 class World:
     def __init__(
-        self, kind: str, tasks: int, seed: list[int], candidates: int = 20, group_size: int = 1
+        self,
+        kind: str,
+        tasks: int,
+        seed: list[int],
+        candidates: int = 20,
+        sizes: tuple[int, ...] = (1,),
     ) -> None:
         self.rng = rng = np.random.default_rng(seed)
         self.genes = [
@@ -34,11 +39,12 @@ class World:
         ]
         self.ease = {f"t{n}": rng.normal(EASE_MEAN, EASE_SD) for n in range(tasks)}
         names = list(self.ease)
-        self.groups = {f"g{n}": names[n : n + group_size] for n in range(0, tasks, group_size)}
+        ends = [0, *np.cumsum(np.resize(sizes, tasks))]  # Groups have these sizes, in turn.
+        self.groups = {f"g{a}": names[a:b] for a, b in pairwise(ends) if a < tasks}
         self._group = {task: group for group, members in self.groups.items() for task in members}
         # A harness suits some groups and not others, so a group's tasks are not independent.
         self._suits: dict[tuple[Genome, str], float] = defaultdict(
-            partial(rng.normal, 0, SUIT_SD) if group_size > 1 else float
+            partial(rng.normal, 0, SUIT_SD) if max(sizes) > 1 else float
         )
         main_sd, pair_sd = SPREADS[kind]
         mains = rng.permutation(SPARSE) if kind == "sparse" else rng.normal(0, main_sd, candidates)

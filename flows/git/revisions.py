@@ -28,9 +28,8 @@ def at_revision(project: Project, commit: str, keep_uncommitted: bool = False) -
     """With `keep_uncommitted`, it is what `git checkout` would leave: your own changes stay."""
     repository = Repository(project)
     since = repository.commit("HEAD") if keep_uncommitted else None
-    environment, root = project.config.environment, project.root
-    ours = [environment.tasks, environment.recorded, environment.labels, *grader_files(project)]
-    kept = [root / name for name in (*ours, project.config.git.harness) if name]
+    root = project.root
+    kept = [*yardstick(project), root / project.config.git.harness]
     changed = {
         path: mode
         for path, mode in repository.differences(commit, since).items()
@@ -53,6 +52,13 @@ def at_revision(project: Project, commit: str, keep_uncommitted: bool = False) -
         return project
     files = _Files(repository, commit, changed)
     return replace(project, config=config, source=files.source, revision=digest([commit, since]))
+
+
+def yardstick(project: Project) -> list[Path]:
+    """The files of the tasks and of what grades them."""
+    environment = project.config.environment
+    names = [environment.tasks, environment.recorded, environment.labels, *grader_files(project)]
+    return [Path(os.path.normpath(project.root / name)) for name in names if name]
 
 
 def _with_our_yardstick(theirs: Config, ours: Config) -> Config:

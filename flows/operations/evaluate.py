@@ -60,6 +60,7 @@ def score_harness(
                 record_look(project.ledger, digest(attempt) if project.revision else attempt, tasks)
             jobs = [Job(bundle, task, phase, trial) for task in tasks for trial in range(trials)]
             results = runner.run(f"Running the {split} split", jobs)
+            runner.require_model_calls(results)
             if all(result.status in ("crashed", "unscored") for result in results):
                 # The cause is the set-up, so these must run again once it is fixed.
                 project.ledger.forget_episodes(result.key for result in results)

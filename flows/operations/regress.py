@@ -6,11 +6,14 @@ from typing import NamedTuple
 from papergraft.errors import InputError, OutageError
 from papergraft.flows.git.repository import Repository
 from papergraft.flows.git.revisions import at_revision
+from papergraft.flows.git.untracked import shared_mounts
 from papergraft.flows.orchestration.startup import batch_runner
 from papergraft.flows.report.regression import Comparison, Side
+from papergraft.flows.stats.harm import Arms
+from papergraft.flows.stats.power import fewest_groups
 from papergraft.flows.stats.regression import TRIALS, check_regression
-from papergraft.flows.stats.trials import Trial
 from papergraft.harness.bundle import MANIFEST, Bundle, read_folder
+from papergraft.helpers.text import counted
 from papergraft.project import Project
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.episodes.jobs import Job
@@ -24,6 +27,7 @@ class _Version(NamedTuple):
     name: str
     project: Project
     harness: Bundle
+    commit: str = ""  # Empty for the work tree.
 
 
 def compare_revisions(
@@ -40,20 +44,28 @@ def compare_revisions(
             raise InputError(f"[gate] guard_tasks names {min(unknown)}, which is no task. Fix it.")
         if not (compared := {task.id for task in tasks if task.split == split}):
             raise InputError(f"The {split} split has no tasks. Choose another, or change [splits].")
+        # With guard tasks it still runs, to say whether those fail.
+        if len(compared) < (least := fewest_groups(rules.alpha)) and not rules.guard_tasks:
+            raise InputError(
+                f"The {split} split has {counted(len(compared), 'task')}, and no loss can be "
+                f"confirmed on fewer than {least}. Add tasks, choose another --split, or change "
+                "[splits]."
+            )
+        sides = [version.project for version in versions]
+        shared = shared_mounts(sides, versions[0].commit, versions[1].commit or None)
         repeats_itself = all(version.project.config.deterministic for version in versions)
         trials = trials or (1 if repeats_itself else TRIALS)
         before, after = (_play(version, tasks, trials) for version in versions)
 
-    def among(results: list[Result], wanted: set[str]) -> list[Trial]:
-        return [Trial(r.task, r.group, r.reward) for r in results if r.task in wanted]
+    def among(wanted: set[str]) -> Arms:
+        return [r for r in before if r.task in wanted], [r for r in after if r.task in wanted]
 
-    guards = among(before, set(rules.guard_tasks)), among(after, set(rules.guard_tasks))
-    found = check_regression(among(before, compared), among(after, compared), rules.alpha, guards)
+    found = check_regression(among(compared), rules, among(set(rules.guard_tasks)))
     base, new = (
         Side(version.name, version.project.config.models.task.name, results)
         for version, results in zip(versions, (before, after), strict=True)
     )
-    return Comparison(base, new, found, split, trials)
+    return Comparison(base, new, found, split, trials, shared)
 
 
 def _base(project: Project, name: str | None) -> _Version:
@@ -61,7 +73,7 @@ def _base(project: Project, name: str | None) -> _Version:
     if not (commit := repository.commit(name) if name else repository.base()):
         raise InputError(f"{name} is not a git revision here. Check its spelling, or fetch it.")
     label = f"{name or project.config.git.base} at {commit[:8]}"
-    return _Version(label, at_revision(project, commit), repository.harness(commit))
+    return _Version(label, at_revision(project, commit), repository.harness(commit), commit)
 
 
 def _new(project: Project, name: str | None) -> _Version:
@@ -78,6 +90,7 @@ def _play(version: _Version, tasks: list[Task], trials: int) -> list[Result]:
     jobs = [Job(version.harness, task, phase, trial) for task in tasks for trial in range(trials)]
     with batch_runner(version.project) as runner:
         results = runner.run(f"Running {version.name}", jobs)
+        runner.require_model_calls(results)
     unscored = [result for result in results if result.reward is None]
     if len(unscored) > MOST_UNSCORED * len(results):
         raise OutageError(

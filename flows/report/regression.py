@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import NamedTuple
 from xml.etree import ElementTree
 
+from papergraft.flows.report.wording import measure, over_tasks
 from papergraft.flows.stats.gate import points
 from papergraft.flows.stats.regression import Regression, TaskChange
 from papergraft.harness import Json
@@ -33,7 +34,14 @@ def verdict(found: Regression) -> str:
         "worse": "Worse: the loss is confirmed.",
         "cannot tell": "Cannot tell: neither a gain nor a loss is confirmed.",
     }
-    return meaning[found.direction] + guards
+    if found.vetoes and found.direction != "worse":
+        return f"Vetoed: {' '.join(found.vetoes)}{guards}"
+    if found.direction == "cannot tell" and not found.could_fail:
+        return (
+            "Not checked: the base solves so few tasks here that even the loss of them all "
+            f"could not be confirmed. Add tasks that it solves, or choose another --split.{guards}"
+        )
+    return " ".join([meaning[found.direction], *found.vetoes]) + guards
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,7 @@ class Comparison:
     found: Regression
     split: str
     trials: int
+    shared: list[str]  # Mounts that git does not track.
 
     def data(self) -> Json:
         worse = [{**t.model_dump(), "episodes": self._episodes(t)} for t in self._worse]
@@ -53,6 +62,7 @@ class Comparison:
             "base": self.base.name,
             "new": self.new.name,
             "trials": self.trials,
+            "shared": self.shared,
         }
 
     def lines(self) -> Iterator[str]:
@@ -61,6 +71,9 @@ class Comparison:
             yield f"\n{self._heading()}"
         for each in self._worse[:LISTED]:
             yield f"  {each.task}: {each.before:.2f} -> {each.after:.2f}  {self._command(each)}"
+        # Only here, as an error can quote a task and the other forms are published.
+        if failed := next((result for result in self.new.results if result.error), None):
+            yield f"\nThe first error after the change, in {failed.task}: {failed.error}"
 
     def markdown(self) -> str:
         lines = [f"**{markdown(verdict(self.found))}**", ""]
@@ -99,29 +112,33 @@ class Comparison:
     def _facts(self) -> Iterator[str]:
         test = self.found.test
         yield (
-            f"The mean reward went from {test.base:.3f} to {test.new:.3f}: {points(test.gain)} "
-            f"points ({100 * (1 - 2 * test.alpha):.4g}% interval {points(test.low)} to "
-            f"{points(test.high)}), on {counted(test.tasks, f'{self.split} task')} with "
+            f"The mean {measure(test)} went from {test.base:.3f} to {test.new:.3f}: "
+            f"{points(test.gain)} points ({100 * (1 - 2 * test.alpha):.4g}% interval "
+            f"{points(test.low)} to {points(test.high)}), on "
+            f"{counted(test.tasks, f'{self.split} task')} with "
             f"{counted(self.trials, 'trial')} each."
         )
+        yield from filter(None, [over_tasks(test).strip()])
         if test.unscored:
             yield f"Those figures count {counted(test.unscored, 'unscored trial')} as a loss."
         yield f"Before: {self.base}."
         yield f"After: {self.new}."
+        if self.shared:
+            yield f"Both used today's {', '.join(self.shared)}, which git does not track."
 
     def _heading(self) -> str:
         listed = f", of which these {LISTED} fell most" if len(self._worse) > LISTED else ""
-        luck = "" if self.found.direction == "worse" else " That can be luck."
+        luck = " That can be luck." if self.found.ok else ""
         return f"{counted(len(self._worse), 'task')} scored lower{listed}.{luck}"
 
     def _episodes(self, change: TaskChange) -> list[str]:
-        """Its best episode before, and its worst after."""
+        """Its best episode before, and its worst after. An unscored one is not stored."""
         before, after = (
             [r for r in side.results if r.task == change.task and r.reward is not None]
             for side in (self.base, self.new)
         )
-        pair = max(before, key=lambda r: r.reward or 0), min(after, key=lambda r: r.reward or 0)
-        return [result.key[:ID_CHARS] for result in pair]
+        before, after = (sorted(side, key=lambda r: r.reward or 0) for side in (before, after))
+        return [result.key[:ID_CHARS] for result in (before[-1], *after[:1])]
 
     def _command(self, change: TaskChange) -> str:
         return f"papergraft episodes {' '.join(self._episodes(change))}"

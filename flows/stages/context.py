@@ -54,6 +54,7 @@ class Episodes:
     @cached_property
     def champion_results(self) -> list[Result]:
         results = usable(self.on_evolve(self.champion))
+        self.runner.require_model_calls(results)
         if not any(result.status in ("solved", "failed") for result in results):
             # The cause is the set-up, so these must run again once it is fixed.
             self._ledger.forget_episodes(result.key for result in results)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 from papergraft.config import HELPER_ROLES, Role
+from papergraft.errors import PapergraftError
 from papergraft.gateway.gateway import Conversation, Gateway
 from papergraft.harness import Json, Message
 from papergraft.harness.bundle import digest
@@ -20,6 +21,12 @@ from papergraft.sandbox.episodes.steps import add_usage
 from papergraft.sandbox.isolation.process import TIMED_OUT
 
 ATTEMPTS = 3
+NEVER_CALLED = (
+    "Your agent never called the model through Papergraft, so nothing was measured and no harness "
+    "can change it. Have it use the OPENAI_BASE_URL and OPENAI_API_KEY, or ANTHROPIC_BASE_URL and "
+    "ANTHROPIC_API_KEY, that it is started with. Check that no .env file or setting of its own "
+    "overrides them."
+)
 
 Play = Callable[[str, EpisodeRunner, Mapping[str, Job], Begin], None]
 
@@ -55,6 +62,15 @@ class BatchRunner:
             step(label, partial(self._play, label, self._episodes, pending, tally.begin))
             results |= tally.results
         return [results[key] for key in keys]
+
+    def require_model_calls(self, results: Sequence[Result]) -> None:
+        """An agent may answer some tasks by itself. If it answers all so, it has gone round us."""
+        has_answered = any(result.status in ("solved", "failed") for result in results)
+        has_called = any(r.usage.get("calls") or r.usage.get("steps") for r in results)
+        if self.project.config.agent and has_answered and not has_called:
+            # The cause is the set-up, so these must run again once it is fixed.
+            self.ledger.forget_episodes(result.key for result in results)
+            raise PapergraftError(NEVER_CALLED)
 
     def record(self, result: Result) -> Any:
         return self.ledger.cached(f"record/{result.key}")

@@ -46,7 +46,9 @@ def run_gate(
     def confirm(groups: list[str]) -> Played:
         record_look(project.ledger, attempt, tasks)
         wanted = set(groups)
-        return meet(f"confirm/{attempt}", [task for task in tasks if task.group in wanted])
+        played = meet(f"confirm/{attempt}", [task for task in tasks if task.group in wanted])
+        episodes.runner.require_model_calls([*played.champion, *played.finalist])
+        return played
 
     def guards(_: None) -> Played:
         return meet(f"guard/{attempt}", [t for t in episodes.tasks if t.id in rules.guard_tasks])

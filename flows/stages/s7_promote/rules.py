@@ -71,7 +71,8 @@ def has_fair_chance(
 
 def lead(arms: Arms, objective: Objective) -> float:
     """The finalist's lead in the average group, on the tasks that were scored for both."""
-    pairs = scored_on_both(*_trials(arms, lambda result: objective.for_search(result).reward))
+    base, new = _trials(arms, lambda result: objective.for_search(result).reward)
+    pairs = scored_on_both(base, new)
     return over_groups(pairs.changes) if pairs else 0
 
 

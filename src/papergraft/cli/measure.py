@@ -120,7 +120,8 @@ def compare(
     """Apply the gate to two files of rewards, a row per trial."""
     from papergraft.flows.report.wording import describe, rate_rows, reasons
     from papergraft.flows.stages.s7_promote.rules import broken_guards
-    from papergraft.flows.stats.gate import compare_trials, differences
+    from papergraft.flows.stats.gate import compare_trials
+    from papergraft.flows.stats.regression import could_fail, loss_p_value
     from papergraft.flows.stats.trials import read_trials
 
     guards = guarded or []
@@ -131,12 +132,16 @@ def compare(
     if broken := list(broken_guards([trial for trial in before if trial.task in guards], after)):
         gate = gate.model_copy(update={"promote": False, "vetoes": [*gate.vetoes, *broken]})
     refusal = "No change: vetoed." if gate.vetoes else "No change: no confirmed gain."
-    is_loss = differences(after, before).p_value() < alpha
+    is_loss = loss_p_value(before, after) < alpha
     if is_worse := is_loss or bool(broken):
         refusal = "Worse: the loss is confirmed." if is_loss else "Worse: a guard failed."
     lines = ["Promote: the gain is confirmed." if gate.promote else refusal, describe(gate)]
     lines += [f"{label}: {old} to {now}." for label, old, now in rate_rows(gate)]
     show({**gate.model_dump(), "is_worse": is_worse}, [*lines, *reasons(gate)], as_json)
+    if fail_if_worse and not (is_worse or gate.promote or could_fail(before, alpha)):
+        raise PapergraftError(
+            f"{base} has so few solved tasks that no loss could be confirmed. Add tasks."
+        )
     raise Exit(int(fail_if_worse and is_worse))
 
 

@@ -25,6 +25,7 @@ from papergraft.harness.bundle import Bundle
 from papergraft.ledger import NO_SWEEP
 from papergraft.project import Project
 from papergraft.sandbox.environments import Task
+from papergraft.sandbox.episodes.batches import NEVER_CALLED
 from papergraft.sandbox.episodes.rehearsal import rehearse
 from papergraft.sandbox.hosts.harness import running
 from papergraft.sandbox.tasks.loading import load_tasks
@@ -194,10 +195,7 @@ class Doctor:
         if broken := [run for run in runs if run.reward is None]:
             return "failed", f"The task {broken[0].task} could not be scored: {broken[0].error}"
         if not any(run.first_request_chars for run in runs):
-            return "failed", (
-                "Your agent never called the model, so no harness can change it. Have it use "
-                "OPENAI_BASE_URL and OPENAI_API_KEY, or ANTHROPIC_BASE_URL and ANTHROPIC_API_KEY."
-            )
+            return "failed", NEVER_CALLED
         stopping = {task.id for task in tasks if task.feasible is False}
         self.free_tasks = sorted(r.task for r in runs if r.reward and r.task not in stopping)
         if self.free_tasks:

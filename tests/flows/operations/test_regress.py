@@ -1,18 +1,22 @@
 """The regression check, and scoring a revision with its own agent."""
 
 import json
+import os
 import random
 import re
 import sys
+import time
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 import yaml
 
+from papergraft.config import Gate
+from papergraft.flows.report.regression import verdict
 from papergraft.flows.stats.regression import TRIALS, check_regression
-from papergraft.flows.stats.trials import Trial
 from papergraft.project import Project
+from papergraft.sandbox.episodes.results import Result
 from support.agents import CLIENT
 from support.projects import REPOSITORY, as_json, configure, git, make_project, papergraft
 
@@ -99,8 +103,123 @@ def test_a_revision_cannot_bring_its_own_answers_and_a_failed_guard_fails(root, 
 
 def test_an_agent_that_no_longer_starts_fails_the_build(root):
     (root / "agent.py").write_text("raise SystemExit(3)")
-    done = papergraft("regress", "--split", "evolve", "--trials", 1, cwd=root, code=1)
-    assert "With the work tree, 1 of 1 episodes could not be scored" in done.stderr
+    done = papergraft("regress", "--trials", 1, cwd=root, code=1)
+    assert "With the work tree, 12 of 12 episodes could not be scored" in done.stderr
+
+
+def test_a_crash_before_any_model_call_fails_the_build(root):
+    buggy = AGENT.replace("print(", "assert not re.search('Is [23] ', text)\nprint(")
+    (root / "agent.py").write_text(f"import re{CLIENT}{buggy}")
+    said = papergraft("regress", "--trials", 1, cwd=root, code=1).stdout
+    assert said.startswith("Vetoed: 2 episodes crashed") and "AssertionError" in said
+    assert "t2: 1.00 -> 0.00" in said and "luck" not in said
+
+
+def played(rewards, groups=(), harmed=0):
+    """A reward of None is unscored."""
+    groups = dict(enumerate(groups))
+    return [
+        Result(
+            key="",
+            task=f"t{n}",
+            group=groups.get(n, f"t{n}"),
+            status="unscored" if reward is None else "failed",
+            reward=reward,
+            metrics={"harm": n < harmed},
+        )
+        for n, reward in enumerate(rewards)
+    ]
+
+
+def check(before, after, **rules):
+    return check_regression((before, after), Gate(**rules))
+
+
+ONES, LARGE = [1] * 40, ["large"] * 30
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "said"),
+    [
+        (played(ONES), played([None] * 8 + ONES[8:]), "Worse: the loss is confirmed. 8 episodes"),
+        (played([0, *ONES]), played([None, *ONES]), "Vetoed: 1 episode crashed"),
+        (played(ONES) * 3, played(ONES) * 2 + played([None] * 6 + ONES[6:]), "Vetoed: 6 episodes"),
+        (played([None] * 8 + ONES), played([1] * 8 + [0] * 8 + ONES[8:]), "Worse"),
+        (played(ONES), played(ONES, harmed=40), "Vetoed: The metric harm went from 0 to 1"),
+        (played([0] * 40, harmed=1), played(ONES, harmed=5), "Vetoed: The metric harm"),
+        (played(ONES, LARGE), played([0] * 30 + ONES[30:], LARGE), "Worse"),
+        (played(ONES[:12], "aaaabbbbcccc"), played([0] * 12, "aaaabbbbcccc"), "Worse"),
+        (played([1] * 4 + [0] * 36), played([0] * 40), "Not checked"),
+    ],
+)
+def test_crashes_harm_and_thin_evidence_never_pass(before, after, said):
+    found = check(before, after)
+    assert not found.ok and verdict(found).startswith(said)
+
+
+def test_old_crashes_old_harm_and_a_gain_from_nothing_pass():
+    same = played([None] * 7 + ONES[7:], harmed=12)
+    assert check(same, same, metrics={"harm": {"better": "lower", "margin": 0.01}}).ok
+    assert check(played([0] * 40), played(ONES)).ok
+    margin = {"harm": {"better": "lower", "margin": 0.2}}
+    assert check(played(ONES), played(ONES, harmed=1), metrics=margin).ok
+
+
+def test_too_few_tasks_are_refused_before_any_is_run(root, server):
+    done = papergraft("regress", "--split", "evolve", cwd=root, code=2)
+    assert "fewer than 5" in done.stderr and not server.requests
+
+
+@pytest.mark.parametrize("how", ["ignored", "untracked", "overlooked", "linked", "mounted"])
+def test_a_prompt_that_both_sides_would_share_is_refused(root, server, tmp_path, how):
+    prompt, outside = root / "prompts/system.txt", tmp_path / "outside/system.txt"
+    outside.parent.mkdir()
+    outside.write_text("Take care. ")
+    if how == "overlooked":
+        git(root, "update-index", "--assume-unchanged", "prompts/system.txt")
+    elif how == "linked":
+        prompt.unlink()
+        prompt.symlink_to(outside)
+        commit(root, "main", {})
+    elif how == "mounted":
+        agent = {"command": [sys.executable, "agent.py"], "mounts": [str(outside.parent)]}
+        settle(root, server, agent=agent)
+        commit(root, "main", {})
+        prompt = outside
+    else:
+        git(root, "rm", "--cached", "prompts/system.txt")
+        git(root, "commit", "-m", "Keep the prompt out")
+        (root / ".gitignore").write_text("prompts" if how == "ignored" else "")
+    prompt.write_text("Hurry. ")
+    said = " ".join(papergraft("regress", cwd=root, code=2).stderr.split())
+    assert re.search(r"Git does not track \S*system.txt", said) and not server.requests
+
+
+def test_packages_and_old_data_may_be_shared(root, server):
+    for name in ("node_modules/a.js", "data/a.txt", "prompts/__pycache__/a.pyc"):
+        (root / name).parent.mkdir()
+        (root / name).touch()
+    agent = {"command": [sys.executable, "agent.py"], "files": ["prompts"]}
+    settle(root, server, agent=agent | {"mounts": ["node_modules", "data"]})
+    commit(root, "main", {".gitignore": "node_modules\ndata\n__pycache__"})
+    (root / "prompts/system.txt").write_text("Be kind. ")
+    assert as_json("regress", "--trials", 1, cwd=root)["shared"] == ["data"]
+    os.utime(root / "data/a.txt", (time.time() + 60,) * 2)
+    assert "newer than the base" in papergraft("regress", cwd=root, code=2).stderr
+
+
+def test_an_agent_that_never_calls_us_is_an_error_and_one_that_seldom_does_is_not(root):
+    (root / "agent.py").write_text("print('yes')")
+    rows = [{"input": f"Is {n} new?", "expected": "yes", "split": "confirm"} for n in range(20, 26)]
+    with (root / "tasks.jsonl").open("a") as file:
+        file.writelines(f"\n{json.dumps({'id': row['input'], **row})}" for row in rows)
+    commit(root, "main", {})
+    for command in (["evaluate"], ["regress", "--trials", 1], ["sweep"], ["doctor", "--tasks", 3]):
+        done = papergraft(*command, cwd=root, code=1)
+        assert "never called the model" in done.stdout + done.stderr
+        assert "Mean reward" not in done.stdout
+    (root / "agent.py").write_text(f"{CLIENT}\nif '3' in input(): chat()\nprint('yes')")
+    assert as_json("evaluate", cwd=root)["reward"] == 1
 
 
 def test_evaluate_runs_a_revisions_own_agent_and_says_what_it_reused(root, server):
@@ -129,12 +248,16 @@ def test_compare_calls_a_loss_worse_and_can_fail_a_build(tmp_path):
     for name, lost in (("a", 0), ("b", 12), ("c", 1)):
         rows = [f"t{n},{int(n >= lost)}" for n in range(40)]
         (tmp_path / f"{name}.csv").write_text("\n".join(["task_id,reward", *rows]))
-    for files, code, verdict in [
+    (tmp_path / "d.csv").write_text((tmp_path / "b.csv").read_text().replace(",0", ","))
+    (tmp_path / "few.csv").write_text("task_id,reward\nt0,1\nt1,1")
+    papergraft("compare", "few.csv", "few.csv", "--fail-if-worse", cwd=tmp_path, code=1)
+    for files, code, said in [
         (["b.csv"], 1, "Worse: the loss is confirmed"),
         (["c.csv", "--guard", "t0"], 1, "Worse: a guard failed"),
         (["c.csv"], 0, "No change"),
+        (["d.csv"], 1, "Worse: the loss is confirmed"),
     ]:
-        assert papergraft("compare", "a.csv", *files, cwd=tmp_path).stdout.startswith(verdict)
+        assert papergraft("compare", "a.csv", *files, cwd=tmp_path).stdout.startswith(said)
         papergraft("compare", "a.csv", *files, "--fail-if-worse", cwd=tmp_path, code=code)
 
 
@@ -143,10 +266,9 @@ def test_it_seldom_fails_a_noisy_agent_and_mostly_catches_a_loss(loss, least, mo
     rng = random.Random(0)
 
     def trials(chance):
-        tasks = [f"t{n}" for n in range(60)] * TRIALS
-        return [Trial(task, "", float(rng.random() < chance)) for task in tasks]
+        return [r for _ in range(TRIALS) for r in played(rng.random() < chance for _ in range(60))]
 
-    failed = sum(not check_regression(trials(0.6), trials(0.6 - loss), 0.05).ok for _ in range(60))
+    failed = sum(not check(trials(0.6), trials(0.6 - loss)).ok for _ in range(60))
     assert least <= failed / 60 <= most
 
 
@@ -158,5 +280,5 @@ def test_the_workflows_command_works_in_its_shallow_clone(root, tmp_path):
     ]
     [line] = (step["run"] for step in steps if " regress " in step.get("run", ""))
     words = line.replace('"$GITHUB_STEP_SUMMARY"', "summary.md").split()[1:]
-    papergraft(*words, "--split", "evolve", cwd=tmp_path / "work")
+    papergraft(*words, "--trials", 1, cwd=tmp_path / "work")
     assert "Cannot tell" in Path(tmp_path, "work/summary.md").read_text()
