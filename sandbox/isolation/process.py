@@ -3,6 +3,7 @@
 import json
 import os
 import selectors
+import signal
 import socket
 import subprocess
 import sys
@@ -25,6 +26,9 @@ TIMED_OUT = "it ran for more than"
 
 # Sandboxes that all start at once are all late, and then keep in step. Taking turns spreads them.
 _STARTING = threading.Semaphore(CORES)
+
+# Only we hold its input, so that ends when we do.
+_WATCH = ("/bin/sh", "-c", "read -r line; kill -s KILL 0")
 
 Services = Mapping[str, Callable[[Any], Any]]
 
@@ -67,20 +71,7 @@ class Sandbox:
         with theirs, open(os.memfd_create("seccomp"), "w+b", buffering=0) as rules:
             rules.write(seccomp_filter(self._spec.reviewed, self._spec.programs))
             rules.seek(0)
-            # An empty environment, as bubblewrap's own would be visible from inside. A new
-            # session, so that Ctrl-C does not look like the guest's crash.
-            launch = partial(
-                subprocess.Popen,
-                self._spec.command(theirs.fileno(), rules.fileno()),
-                env={},
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-                pass_fds=(theirs.fileno(), rules.fileno()),
-                start_new_session=True,
-            )
-            launcher = _launcher(os.getpid())
-            self._process = launcher.submit(launch).result() if self._spec.long_lived else launch()
+            self._launch(theirs.fileno(), rules.fileno())
         assert self._process.stdout
         self._pipe = self._process.stdout
         os.set_blocking(self._pipe.fileno(), False)
@@ -101,8 +92,39 @@ class Sandbox:
                 raise SetupError(f"The sandbox did not start: {error}\n{remedy}") from None
             raise
 
+    def _launch(self, channel: int, rules: int) -> None:
+        """Start bubblewrap, in the process group of a watcher that kills the group if we die.
+
+        Its --die-with-parent is not enough. If it is killed as it starts, the child that it has
+        just made waits for it for ever. The group also keeps Ctrl-C from looking like a crash.
+        """
+        command = self._spec.command(channel, rules)
+        self._watcher = subprocess.Popen(_WATCH, env={}, stdin=subprocess.PIPE, process_group=0)
+        # An empty environment, as bubblewrap's own would be visible from inside.
+        launch = partial(
+            subprocess.Popen,
+            command,
+            env={},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            pass_fds=(channel, rules),
+            process_group=self._watcher.pid,
+        )
+        launcher = _launcher(os.getpid())
+        try:
+            self._process = launcher.submit(launch).result() if self._spec.long_lived else launch()
+        except BaseException:
+            self._kill_group()
+            raise
+
+    def _kill_group(self) -> None:
+        if self._watcher.returncode is None:  # Once it is waited for, its id may be another's.
+            os.killpg(self._watcher.pid, signal.SIGKILL)
+            self._watcher.communicate()
+
     def __exit__(self, *_: object) -> None:
-        self._process.kill()
+        self._kill_group()
         self._process.wait()
         self._pipe.close()
         self._channel.close()
