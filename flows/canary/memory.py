@@ -1,9 +1,11 @@
 """What a sweep takes from production: rewarded conversations, and harnesses that lost there."""
 
+import re
 from collections.abc import Iterable
 
 from papergraft.flows.traces.trace import Trace
 from papergraft.harness.bundle import Bundle
+from papergraft.helpers.masking import masked
 from papergraft.project import Project
 from papergraft.proxy.canary_store import CanaryStore, Trial
 from papergraft.sandbox.environments import Task
@@ -35,4 +37,7 @@ def production_traces(project: Project, champion: Bundle, tasks: Iterable[Task])
 
 
 def _asking(text: object) -> str:
+    """The same before and after masking, whose stand-ins are numbered as they are met."""
+    if isinstance(text, str):
+        text = re.sub(r"(masked-|person)\d+", r"\1", masked(text))
     return substance(Task("", {"input": text}))

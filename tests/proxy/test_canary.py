@@ -65,7 +65,7 @@ def test_a_conversation_keeps_its_side_on_every_api_replica_restart_and_share(pr
         for number, talk in enumerate(talks):
             talk.say(first, f"open {number}").say(second, "more")
         ids = [talk.id for talk in talks]
-        body = {"model": "clerk", "messages": talks[0].history[:3], "stream": True}
+        body = {"model": "clerk", "messages": talks[0].history[:5], "stream": True}
         streamed = requests.post(f"{first.url}/chat/completions", json=body, headers=KEY)
         assert streamed.headers[ID_HEADER] == ids[0]
     with serving(project, *options, "--share", "0.99") as third:

@@ -217,29 +217,44 @@ def proxy(
 def _with_canary(
     setup: Setup, old: Bundle, name: str, share: float, attempt: int
 ) -> tuple[Setup, Callable[[], None] | None]:
-    from papergraft.flows.canary.standing import headline
+    from papergraft.flows.canary.standing import headline, read_standing
     from papergraft.flows.operations.evaluate import find_harness
     from papergraft.flows.operations.watch_canary import CanaryWatcher
     from papergraft.proxy.canary import Challenger
     from papergraft.proxy.canary_store import CanaryStore
 
     project, log = setup.project, logging.getLogger(__name__)
-    name = str(Path(name).absolute()) if Path(name).is_dir() else name
-    challenger = Challenger(find_harness(project, name), name, share, attempt)
-    if challenger.bundle.advice:
-        log.warning("In the canary: %s", challenger.bundle.advice)
-    if challenger.bundle.id == old.id:
-        # A restart after the merge must not fail.
+    folder = str(Path(name).absolute())
+    name = folder if Path(name).is_dir() else name
+    with CanaryStore.of(project) as store:
+        known = store.trials() if store else []
+    # A restart must not fail because the branch has since been merged or deleted.
+    try:
+        new = find_harness(project, name)
+    except PapergraftError as error:
+        if not any(trial.about.name in (name, folder) for trial in known):
+            raise
+        log.warning("There is no canary, as its harness is gone: %s", error)
+        return setup, None
+    if new.advice:
+        log.warning("In the canary: %s", new.advice)
+    challenger = Challenger.of(known, old, new, name, share, attempt)
+    if challenger.is_merged_into(old):
         log.warning("%s has the modules that are served anyway, so there is no canary.", name)
+        if new.id != old.id:
+            log.warning("To try it against the later changes, raise --attempt.")
         return setup, None
     with closing(CanaryStore(project.state)) as store:
-        challenger.begin_trial(store, old)
-        log.info("Canary %s: %s", name, headline(store.trials()[-1]))
+        challenger = replace(challenger, canary=challenger.begin_trial(store, old).canary)
+        # It may have lost by rewards that came while no proxy was watching.
+        trial = read_standing(store, challenger.canary, project.config.gate)
+        log.info("Canary %s: %s", name, headline(trial))
     if project.config.canary.keep:
         log.info(
-            "Recent conversations are kept in %s. [canary] keep = 0 keeps none.", project.state
+            "Recent conversations are kept, masked, in %s. [canary] keep = 0 keeps none.",
+            project.state,
         )
-    return replace(setup, challenger=challenger), CanaryWatcher(project).run
+    return replace(setup, challenger=challenger), CanaryWatcher(project, challenger.canary).run
 
 
 def require_published(publication: Publication | None) -> None:

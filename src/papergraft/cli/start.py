@@ -210,13 +210,12 @@ def status(
         f"Spent in all: {spend.calls:,} model calls, {spend.input_tokens:,} input and "
         f"{spend.output_tokens:,} output tokens, costing {spend.cost:.2f}."
     )
-    canary, said = _canary_status(project, plot)
-    show({"sweeps": sweeps, "spend": asdict(spend), "canary": canary}, lines + said, as_json)
+    canaries, said = _canary_status(project, plot)
+    data = {"sweeps": sweeps, "spend": asdict(spend), "canaries": canaries}
+    show({**data, "canary": canaries[-1] if canaries else None}, lines + said, as_json)
 
 
-def _canary_status(
-    project: "Project", plot: Path | None
-) -> tuple[dict[str, Any] | None, list[str]]:
+def _canary_status(project: "Project", plot: Path | None) -> tuple[list[dict[str, Any]], list[str]]:
     from papergraft.proxy.canary_store import CanaryStore
 
     with CanaryStore.of(project) as store:
@@ -225,20 +224,28 @@ def _canary_status(
                 raise InputError(
                     "There is no canary to draw. Start one with `papergraft proxy --canary`."
                 )
-            return None, []
-        from papergraft.flows.canary.standing import judge_groups, lines
+            return [], []
+        from papergraft.flows.canary.standing import lines, read_standing
 
-        trial = store.trials()[-1]
-        store.set_standing(trial.id, *judge_groups(store.groups(trial.id), project.config.gate))
-        trial, readings = store.trials()[-1], store.readings(trial.id)
-    said = ["", *lines(trial)]
+        canaries, said = [], []
+        for each in (ids := store.canaries()):
+            trial, is_running = (
+                read_standing(store, each, project.config.gate),
+                store.is_running(each),
+            )
+            data = {"name": trial.about.name, "share": trial.share, "running": is_running}
+            canaries.append(
+                {**data, "rolled_back": trial.lost or None, **trial.standing.model_dump()}
+            )
+            headline, *details = lines(trial, is_running)
+            said += ["", headline, *(details if is_running or each == ids[-1] else ())]
+        readings = store.readings(ids[-1])
     if plot:
         from papergraft.flows.report.charts import canary
 
         plot.write_text(canary(readings or [(0, 0, -1, 1)]), "utf-8")
         said.append(f"Wrote {plot}")
-    data = {"name": trial.about.name, "share": trial.share, "rolled_back": trial.lost or None}
-    return {**data, **trial.standing.model_dump()}, said
+    return canaries, said
 
 
 def report(

@@ -1,27 +1,29 @@
 """Splitting conversations between the harness that is served and a new one."""
 
-import json
 import logging
+import secrets
 import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 from papergraft.apis.inner import RequestRefused
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, digest
 from papergraft.project import Project
-from papergraft.proxy.canary_store import About, CanaryStore, Usage
+from papergraft.proxy.canary_store import About, CanaryStore, Trial, Usage
+from papergraft.proxy.canary_tables import stored_id
+from papergraft.proxy.canary_texts import TextKeeper
 from papergraft.sandbox.episodes.conversations import Place
 
 log = logging.getLogger(__name__)
 
 ID_HEADER, SIDE_HEADER = "x-papergraft-conversation", "x-papergraft-side"
-ID_CHARS, TEXT_BYTES = 200, 2**20
-WRITE_SECONDS = 0.5
+ID_CHARS = 200
+VOUCH_SECONDS = 1
 
 
 @dataclass(frozen=True)
@@ -29,27 +31,46 @@ class Challenger:
     """The new harness, and how it is to be tried."""
 
     bundle: Bundle
-    name: str
+    about: About
     share: float
     attempt: int
+    canary: int = 0  # Its id in the store, once it has begun.
 
-    def begin_trial(self, store: CanaryStore, old: Bundle) -> int:
+    @classmethod
+    def of(
+        cls, known: Sequence[Trial], old: Bundle, new: Bundle, name: str, share: float, attempt: int
+    ) -> "Challenger":
+        """What it changes is settled when it first starts, as the champion may move on."""
+        for trial in known:
+            if (trial.new, trial.attempt) == (new.id, attempt) and trial.about.has_change:
+                return cls(new, trial.about.model_copy(update={"name": name}), share, attempt)
         held = {entry.source for entry in old.entries}
-        added = {e.card.name: digest(e.source) for e in self.bundle.entries if e.source not in held}
-        about = About(name=self.name, added=added)
-        return store.begin_trial(old.id, self.bundle.id, self.attempt, about, self.share)
+        added = {e.card.name: digest(e.source) for e in new.entries if e.source not in held}
+        before, after = ({entry.id for entry in each.entries} for each in (old, new))
+        put_in, taken_out = sorted(after - before), sorted(before - after)
+        about = About(name=name, added=added, put_in=put_in, taken_out=taken_out)
+        return cls(new, about, share, attempt)
+
+    def is_merged_into(self, served: Bundle) -> bool:
+        """Also if other changes were merged with it, or after it."""
+        held, about = {entry.id for entry in served.entries}, self.about
+        has_it = held.issuperset(about.put_in) and held.isdisjoint(about.taken_out)
+        return served.id == self.bundle.id or (about.has_change and has_it)
+
+    def begin_trial(self, store: CanaryStore, old: Bundle) -> Trial:
+        return store.begin_trial(old.id, self.bundle.id, self.attempt, self.about, self.share)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Assignment:
+    """Of one request."""
+
     trial: int
-    conversation: str
+    conversation: str  # As it is stored.
     is_new: bool
     place: Place
-
-    @property
-    def headers(self) -> dict[str, str]:
-        return {ID_HEADER: self.conversation, SIDE_HEADER: "new" if self.is_new else "old"}
+    headers: dict[str, str]
+    has_left: threading.Event = field(repr=False)  # Its caller has hung up.
 
 
 def chance(*words: object) -> float:
@@ -68,68 +89,106 @@ class Canary:
     """One for each process. If its database fails, requests are still answered."""
 
     def __init__(self, project: Project, challenger: Challenger) -> None:
-        self.challenger, self._keeps_texts = challenger, project.config.canary.keep > 0
+        self.challenger = challenger
         self._quick = CanaryStore(project.state, is_durable=False)
         self.store = CanaryStore(project.state)
-        self._trials: dict[str, int] = {}
-        self._unwritten: dict[tuple[int, str], Json] = {}
-        threading.Thread(target=self._keep_writing, daemon=True).start()
+        self._texts = TextKeeper(project.state) if project.config.canary.keep else None
+        self._trial: Trial | None = None
+        self._open: set[Assignment] = set()
+        self._has_seen_repeat = False
+        threading.Thread(target=self._keep_vouching, daemon=True).start()
 
-    def trial(self, old: Bundle) -> int:
-        if old.id not in self._trials:
-            self._trials[old.id] = self.challenger.begin_trial(self.store, old)
-        return self._trials[old.id]
+    def close(self) -> None:
+        if self._texts:
+            self._texts.close()
 
-    def assign(self, old: Bundle, request: Json, named: str | None) -> Assignment | None:
+    def trial(self, old: Bundle) -> Trial:
+        if (trial := self._trial) is None or trial.old != old.id:
+            trial = self._trial = self.challenger.begin_trial(self.store, old)
+        return trial
+
+    def assign(
+        self, old: Bundle, request: Json, named: str | None, has_left: threading.Event
+    ) -> Assignment | None:
         """None once the new harness has been merged, and so is the one that is served."""
-        challenger, store = self.challenger, self._quick
-        if old.id == challenger.bundle.id:
+        challenger, store, canary = self.challenger, self._quick, self.challenger.canary
+        if challenger.is_merged_into(old):
             return None
-        place = Place("", request["messages"])
+        place, named = Place("", request["messages"]), named and conversation_id(named)
+        marks = place.marks_before if place.continues else ()
         with _outlasting():
-            trial = self.trial(old)
-            known = store.conversation_after(place.marks_before) if place.continues else None
-            name = conversation_id(named) if named else known or place.opening[:32]
-            share = 0 if store.is_lost(trial) else challenger.share
-            if not share and not known and not (named and place.continues):
-                store.send_back(trial, name)  # A new conversation that has an old one's id.
-            draw = chance(old.id, challenger.bundle.id, challenger.attempt, name)
-            return Assignment(trial, name, store.join(trial, name, draw < share, share), place)
+            current = self.trial(old).id
+            with store.together():
+                is_lost = store.is_lost(current)
+                known = store.conversation_after(canary, marks) if is_lost or not named else None
+                name = stored_id(named) if named else known or self._new_name(place)
+                trial = store.trial_of(canary, name) or current
+                if is_lost:
+                    store.send_back(trial, name, goes_on=bool(known))
+                share = 0 if is_lost else challenger.share
+                draw = chance(old.id, challenger.bundle.id, challenger.attempt, named or name)
+                is_new = store.open_request(trial, name, draw < share, share)
+            headers = {ID_HEADER: named or name, SIDE_HEADER: "new" if is_new else "old"}
+            self._open.add(assigned := Assignment(trial, name, is_new, place, headers, has_left))
+            return assigned
         return None
 
-    def note_step(self, assigned: Assignment, reply: Json | None, usage: Usage) -> None:
+    def _new_name(self, place: Place) -> str:
+        """Conversations that open alike are still different ones."""
+        if not self._quick.trial_of(self.challenger.canary, name := place.opening[:32]):
+            return name
+        if not self._has_seen_repeat:
+            self._has_seen_repeat = True
+            log.warning(
+                "Conversations without an id open alike, and can swap ids until they differ. "
+                "Send %s, or reward each by the id in its last reply.",
+                ID_HEADER,
+            )
+        return secrets.token_hex(16)
+
+    def note_step(self, assigned: Assignment, step: tuple[Json, Json] | None, usage: Usage) -> None:
         """Before the reply ends, so that any replica can place the next request."""
-        keys: Sequence[str] = assigned.place.marks_after(reply) if reply else ()
+        trial, name = assigned.trial, assigned.conversation
+        self._open.discard(assigned)
+        keys: Sequence[str] = assigned.place.marks_after(step[1]) if step else ()
         with _outlasting():
-            self._quick.add_step(assigned.trial, assigned.conversation, keys, usage)
-
-    def keep_text(self, assigned: Assignment, request: Json, reply: Json) -> None:
-        """It is written later, so that no caller waits for it. A crash may lose it."""
-        if self._keeps_texts:
+            self._quick.add_step(self.challenger.canary, trial, name, keys, usage)
+        if step and self._texts:
+            request, reply = step
             text = {"messages": [*request["messages"], reply], "tools": request.get("tools") or []}
-            self._unwritten[assigned.trial, assigned.conversation] = text
+            self._texts.keep(trial, name, text)
 
-    def write_texts(self) -> None:
-        for key in list(self._unwritten):
-            if (text := self._unwritten.pop(key, None)) and len(
-                data := json.dumps(text)
-            ) <= TEXT_BYTES:
-                with _outlasting():
-                    self._quick.set_text(*key, data)
-
-    def _keep_writing(self) -> None:
+    def _keep_vouching(self) -> None:
+        """So a request counts as failed even if its module never returns, or its process dies."""
         while True:
-            time.sleep(WRITE_SECONDS)
-            self.write_texts()
+            time.sleep(VOUCH_SECONDS)
+            if requests := [
+                (a.has_left.is_set(), a.trial, a.conversation) for a in self._open.copy()
+            ]:
+                with _outlasting():
+                    self._quick.vouch(requests)
 
     def reward(self, old: Bundle, body: Any) -> Json:
         """Raises RequestRefused, or sqlite3.Error if it could not be stored."""
-        reward = body.get("reward") if isinstance(body, dict) else None
-        if not isinstance(reward, int | float) or not 0 <= reward <= 1:
-            raise RequestRefused('Send {"id": ..., "reward": ...}, with a reward from 0 to 1.')
-        name = conversation_id(body.get("id"))
-        is_merged = old.id == self.challenger.bundle.id
-        return self.store.add_reward(0 if is_merged else self.trial(old), name, float(reward))
+        is_merged = self.challenger.is_merged_into(old)
+        trial = self.store.latest(self.challenger.canary) if is_merged else self.trial(old)
+        return _add_reward(self.store, trial, body)
+
+
+def pass_on_reward(project: Project, body: Any) -> Json:
+    """For a proxy with no canary. Another replica may run one, or this one may have until now."""
+    if CanaryStore.exists(project):
+        with closing(CanaryStore(project.state)) as store:
+            return _add_reward(store, None, body)
+    return {"reward": None, "is_known": False}
+
+
+def _add_reward(store: CanaryStore, trial: Trial | None, body: Any) -> Json:
+    reward = body.get("reward") if isinstance(body, dict) else None
+    if not isinstance(reward, int | float) or not 0 <= reward <= 1:
+        raise RequestRefused('Send {"id": ..., "reward": ...}, with a reward from 0 to 1.')
+    name = conversation_id(body.get("id"))
+    return {"id": name, **store.add_reward(trial, stored_id(name), float(reward))}
 
 
 @contextmanager

@@ -1,11 +1,12 @@
 """The canary's database, which every process and replica of the proxy shares."""
 
+import fcntl
 import json
 import sqlite3
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -13,34 +14,28 @@ from papergraft.config import Record
 from papergraft.errors import InputError
 from papergraft.harness import Json
 from papergraft.project import Project
+from papergraft.proxy.canary_tables import FORMAT, STEP_USES, upgrade
 
-FILE, FORMAT = "canary.sqlite", 1
+FILE = "canary.sqlite"
 MOST_STEP_KEYS = 3_000_000  # Three for each step. A conversation older than that counts as new.
-_TABLES = f"""
-    BEGIN IMMEDIATE;
-    CREATE TABLE IF NOT EXISTS trials (
-        id INTEGER PRIMARY KEY, old TEXT, new TEXT, attempt INTEGER, about TEXT, share REAL,
-        used REAL, lost TEXT DEFAULT '', standing TEXT DEFAULT '{{}}', UNIQUE (old, new, attempt));
-    CREATE TABLE IF NOT EXISTS conversations (
-        trial INTEGER, id TEXT, is_new INTEGER, share REAL, is_served_new INTEGER,
-        steps INTEGER DEFAULT 0, erred INTEGER DEFAULT 0, fell_back INTEGER DEFAULT 0,
-        tokens REAL DEFAULT 0, cost REAL DEFAULT 0, seconds REAL DEFAULT 0, used REAL,
-        PRIMARY KEY (id, trial));
-    CREATE TABLE IF NOT EXISTS steps (key TEXT UNIQUE, conversation TEXT);
-    CREATE TABLE IF NOT EXISTS rewards (
-        trial INTEGER, id TEXT, reward REAL, PRIMARY KEY (trial, id));
-    CREATE TABLE IF NOT EXISTS texts (trial INTEGER, id TEXT, text TEXT, UNIQUE (trial, id));
-    CREATE TABLE IF NOT EXISTS readings (
-        trial INTEGER, count INTEGER, gain REAL, low REAL, high REAL);
-    PRAGMA user_version = {FORMAT};
-    COMMIT;
-"""
-_JOINED = "conversations LEFT JOIN rewards USING (trial, id)"
+# A process vouches for its open requests every second. After so long, it has died with them.
+ABANDONED_SECONDS = 15
+_OF_CANARY = "trial IN (SELECT id FROM trials WHERE canary = ?)"
 
 
 class About(Record):
     name: str  # As it was typed.
     added: dict[str, str]  # The modules that only the new harness has, and their sources' hashes.
+    # The ids of the entries that it puts in and takes out. A rebase leaves these as they are.
+    put_in: list[str] = []
+    taken_out: list[str] = []
+
+    @property
+    def has_change(self) -> bool:
+        return bool(self.put_in or self.taken_out)
+
+    def is_same_change(self, other: "About") -> bool:
+        return self.has_change and (self.put_in, self.taken_out) == (other.put_in, other.taken_out)
 
 
 class Side(Record):
@@ -57,16 +52,20 @@ class Side(Record):
 
 class Standing(Record):
     verdict: Literal["undecided", "better", "worse"] = "undecided"
-    gain: float = 0
-    low: float = -1
-    high: float = 1
+    # These are None until both sides have a reward.
+    gain: float | None = None
+    low: float | None = None
+    high: float | None = None
     old: Side = Side()
     new: Side = Side()
     notes: list[str] = []
 
 
 class Trial(NamedTuple):
+    """A canary against one champion. All its trials share `lost` and `standing`."""
+
     id: int
+    canary: int
     old: str
     new: str
     attempt: int
@@ -77,8 +76,9 @@ class Trial(NamedTuple):
 
 
 class Group(NamedTuple):
-    """The conversations on one side at one share. All but the first two are sums."""
+    """The conversations on a side of a trial at one share. All but the first three are sums."""
 
+    trial: int
     share: float
     is_new: int
     conversations: int
@@ -109,26 +109,42 @@ class CanaryStore:
     def __init__(self, folder: Path, is_durable: bool = True) -> None:
         """Any write outlasts a crash of the process. A durable one outlasts a power cut too."""
         self._db = sqlite3.connect(folder / FILE, 30, isolation_level=None, check_same_thread=False)
-        self._lock = threading.RLock()
+        self._folder, self._lock = folder, threading.RLock()
+        self._run("PRAGMA secure_delete = ON")
         [(version,)] = self._run("PRAGMA user_version")
         if version > FORMAT:
             raise InputError(
                 f"{folder / FILE} has format {version}. Upgrade Papergraft to read it."
             )
-        if not version:
-            self._db.executescript(f"PRAGMA journal_mode = WAL; {_TABLES}")
+        if version < FORMAT:
+            upgrade(self._db, version)
         self._run(f"PRAGMA synchronous = {'FULL' if is_durable else 'NORMAL'}")
+
+    @staticmethod
+    def exists(project: Project) -> bool:
+        """It makes no folder, as a proxy with no canary may be unable to write."""
+        return (project.root / ".papergraft" / FILE).exists()
 
     @classmethod
     @contextmanager
-    def of(cls, project: Project) -> Iterator["CanaryStore | None"]:
-        """None if the project has had no canary."""
-        store = cls(project.state) if (project.state / FILE).exists() else None
-        try:
+    def of(cls, project: Project, merged: int | None = None) -> Iterator["CanaryStore | None"]:
+        """None if the project has had no canary. It is first rid of texts that are of no more use.
+
+        Those that have no reward go once their canary is `merged`, or no proxy runs it. If the
+        judge is to score them, they outlast a restart.
+        """
+        if not cls.exists(project):
+            yield None
+            return
+        config = project.config.canary
+        with closing(cls(project.state)) as store:
+            canaries = {trial.canary for trial in store.trials()}
+            ended = [
+                c for c in canaries if c == merged or not (config.judged or store.is_running(c))
+            ]
+            if store.prune(config.keep, ended):
+                store._run("PRAGMA wal_checkpoint(TRUNCATE)")
             yield store
-        finally:
-            if store:
-                store.close()
 
     def close(self) -> None:
         self._db.close()
@@ -138,114 +154,184 @@ class CanaryStore:
             return self._db.execute(sql, values).fetchall()
 
     @contextmanager
-    def _together(self) -> Iterator[None]:
+    def together(self) -> Iterator[None]:
         with self._lock, self._db:
             self._db.execute("BEGIN IMMEDIATE")
             yield
 
-    def begin_trial(self, old: str, new: str, attempt: int, about: About, share: float) -> int:
+    def lock_file(self, canary: int) -> Path:
+        """One of the proxies that run the canary holds it."""
+        return self._folder / f"canary-{canary}.lock"
+
+    def is_running(self, canary: int) -> bool:
+        try:
+            with self.lock_file(canary).open() as lock:
+                fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def begin_trial(self, old: str, new: str, attempt: int, about: About, share: float) -> Trial:
         """Or go on with it. A harness that has lost stays so, whatever it is now compared with."""
-        [(trial,)] = self._run(
-            "INSERT INTO trials (old, new, attempt, about, share, used, lost) "
-            "VALUES (?1, ?2, ?3, ?4, ?5, ?6, "
-            "IFNULL((SELECT MAX(lost) FROM trials WHERE new = ?2 AND attempt = ?3), '')) "
-            "ON CONFLICT DO UPDATE SET about = ?4, share = ?5, used = ?6 RETURNING id",
-            *(old, new, attempt, about.model_dump_json(), share, time.time()),
-        )
-        return int(trial)
+        with self.together():
+            alike = [t for t in self.trials() if t.new == new or t.about.is_same_change(about)]
+            same = [each for each in alike if each.attempt == attempt]
+            canary = min(same, key=lambda each: (each.new != new, each.id)).canary if same else None
+            standing = next((each.standing for each in same if each.canary == canary), Standing())
+            lost = max((each.lost for each in alike if each.attempt >= attempt), default="")
+            [(trial,)] = self._run(
+                "INSERT INTO trials (old, new, attempt, about, share, used, lost, standing) "
+                "VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8) ON CONFLICT DO UPDATE SET about = ?4, "
+                "share = ?5, used = ?6, lost = ?7 RETURNING id",
+                *(old, new, attempt, about.model_dump_json(), share, time.time()),
+                *(lost, standing.model_dump_json()),
+            )
+            self._run("UPDATE trials SET canary = IFNULL(?, id) WHERE id = ?", canary, trial)
+            return next(each for each in self.trials() if each.id == trial)
 
     def trials(self) -> list[Trial]:
-        """The one that was last served comes last."""
-        columns = "id, old, new, attempt, about, share, lost, standing"
+        """The one that was last taken up comes last."""
+        columns = "id, canary, old, new, attempt, about, share, lost, standing"
         return [
             Trial._make(
-                [*row[:4], About(**json.loads(row[4])), *row[5:7], Standing(**json.loads(row[7]))]
+                [*row[:5], About(**json.loads(row[5])), *row[6:8], Standing(**json.loads(row[8]))]
             )
             for row in self._run(f"SELECT {columns} FROM trials ORDER BY used")
         ]
 
+    def latest(self, canary: int) -> Trial:
+        return [trial for trial in self.trials() if trial.canary == canary][-1]
+
+    def canaries(self) -> list[int]:
+        """Those that are running come last, and otherwise those that were last used."""
+        rows = self._run(
+            "SELECT canary FROM (SELECT trial, MAX(used) AS used FROM conversations GROUP BY trial "
+            "UNION ALL SELECT id, used FROM trials) each JOIN trials ON trials.id = trial "
+            "GROUP BY canary ORDER BY MAX(each.used)"
+        )
+        return sorted((canary for (canary,) in rows), key=self.is_running)
+
     def is_lost(self, trial: int) -> bool:
         return bool(self._run("SELECT lost FROM trials WHERE id = ?", trial)[0][0])
 
-    def set_standing(self, trial: int, standing: Standing, lost: str) -> None:
-        count = standing.old.rewarded + standing.new.rewarded
-        with self._together():
-            sql = "UPDATE trials SET standing = ?, lost = IIF(lost = '', ?, lost) WHERE id = ?"
-            self._run(sql, standing.model_dump_json(), lost, trial)
+    def set_standing(self, trial: Trial, standing: Standing, lost: str) -> None:
+        """A loss also ends the harness's earlier attempts, which another proxy may still run."""
+        count, canary = standing.old.rewarded + standing.new.rewarded, trial.canary
+        with self.together():
+            sql = "UPDATE trials SET standing = ? WHERE canary = ?"
+            self._run(sql, standing.model_dump_json(), canary)
+            self._run(
+                "UPDATE trials SET lost = ? WHERE lost = '' "
+                "AND (canary = ? OR (new = ? AND attempt < ?))",
+                *(lost, canary, trial.new, trial.attempt),
+            )
             # One for each 2% of growth, so that a long trial has few.
-            if count > 1.02 * max((each[0] for each in self.readings(trial)), default=0):
-                reading = trial, count, standing.gain, standing.low, standing.high
+            has_grown = count > 1.02 * max((each[0] for each in self.readings(canary)), default=0)
+            if has_grown and standing.gain is not None:
+                reading = canary, count, standing.gain, standing.low, standing.high
                 self._run("INSERT INTO readings VALUES (?, ?, ?, ?, ?)", *reading)
 
-    def readings(self, trial: int) -> list[tuple[int, float, float, float]]:
-        return self._run("SELECT count, gain, low, high FROM readings WHERE trial = ?", trial)
+    def readings(self, canary: int) -> list[tuple[int, float, float, float]]:
+        sql = f"SELECT count, gain, low, high FROM readings WHERE {_OF_CANARY} ORDER BY count"
+        return self._run(sql, canary)
 
-    def conversation_after(self, keys: Sequence[str]) -> str | None:
-        """By the first of these steps' keys that is known."""
+    def conversation_after(self, canary: int, keys: Sequence[str]) -> str | None:
+        """By the first of these steps' keys that is known.
+
+        Of several conversations with the same history, it is the latest that has not yet gone on.
+        """
         for key in keys:
-            if rows := self._run("SELECT conversation FROM steps WHERE key = ?", key):
+            if rows := self._run(
+                "UPDATE steps SET uses_left = uses_left - 1 WHERE rowid = (SELECT rowid FROM steps "
+                "WHERE key = ? AND canary = ? AND uses_left > 0 "
+                "ORDER BY uses_left DESC, rowid DESC LIMIT 1) RETURNING conversation",
+                *(key, canary),
+            ):
                 return str(rows[0][0])
         return None
 
-    def join(self, trial: int, name: str, is_new: bool, share: float) -> bool:
-        """Whether it is served by the new harness. The first replica to see it decides."""
-        side = "SELECT is_served_new FROM conversations WHERE trial = ? AND id = ?"
-        if not (rows := self._run(side, trial, name)):
-            rows = self._run(
-                "INSERT INTO conversations (trial, id, is_new, share, is_served_new, used) VALUES "
-                "(?1, ?2, ?3, ?4, ?3, ?5) ON CONFLICT DO UPDATE SET used = ?5 "
-                "RETURNING is_served_new",
-                *(trial, name, is_new, share, time.time()),
-            )
-        return bool(rows[0][0])
+    def trial_of(self, canary: int, name: str) -> int | None:
+        """The trial in which a conversation began. It stays there when the champion changes."""
+        sql = f"SELECT MAX(trial) FROM conversations WHERE id = ? AND {_OF_CANARY}"
+        [(trial,)] = self._run(sql, name, canary)
+        return None if trial is None else int(trial)
 
-    def send_back(self, trial: int, name: str) -> None:
-        sql = "UPDATE conversations SET is_served_new = 0 WHERE trial = ? AND id = ?"
-        self._run(sql, trial, name)
+    def open_request(self, trial: int, name: str, is_new: bool, share: float) -> bool:
+        """Whether the new harness serves it. The conversation's first request decides."""
+        [(is_served_new,)] = self._run(
+            "INSERT INTO conversations (trial, id, is_new, share, is_served_new, used, "
+            "open_requests) VALUES (?1, ?2, ?3, ?4, ?3, ?5, 1) ON CONFLICT DO UPDATE SET "
+            "used = ?5, open_requests = open_requests + 1 RETURNING is_served_new",
+            *(trial, name, is_new, share, time.time()),
+        )
+        return bool(is_served_new)
 
-    def add_step(self, trial: int, name: str, keys: Sequence[str], usage: Usage) -> None:
-        with self._together():
-            self._db.executemany("REPLACE INTO steps VALUES (?, ?)", [(key, name) for key in keys])
+    def send_back(self, trial: int, name: str, goes_on: bool) -> None:
+        """After a loss, only a conversation that goes on, with no error, stays where it is."""
+        self._run(
+            "UPDATE conversations SET is_served_new = 0 "
+            "WHERE trial = ? AND id = ? AND (NOT ? OR erred OR open_requests)",
+            *(trial, name, goes_on),
+        )
+
+    def vouch(self, requests: Sequence[tuple[bool, int, str]]) -> None:
+        """For each that is still open: whether its caller has left, its trial and conversation."""
+        sql = "UPDATE conversations SET used = ?, erred = erred OR ? WHERE trial = ? AND id = ?"
+        with self.together():
+            self._db.executemany(sql, [(time.time(), *request) for request in requests])
+
+    def add_step(
+        self, canary: int, trial: int, name: str, keys: Sequence[str], usage: Usage
+    ) -> None:
+        rows = [(key, canary, name, STEP_USES) for key in keys]
+        with self.together():
+            self._db.executemany("INSERT INTO steps VALUES (?, ?, ?, ?)", rows)
             self._run(
                 "UPDATE conversations SET steps = steps + 1, erred = erred OR ?, fell_back = "
                 "fell_back OR ?, tokens = tokens + ?, cost = cost + ?, seconds = seconds + ?, "
-                "used = ? WHERE trial = ? AND id = ?",
+                "used = ?, open_requests = open_requests - 1 WHERE trial = ? AND id = ?",
                 *(*usage, time.time(), trial, name),
             )
 
-    def add_reward(self, trial: int, name: str, reward: float | None) -> Json:
-        """The first one stands. It goes to the latest trial that has the conversation, if any has.
+    def add_reward(self, trial: Trial | None, name: str, reward: float | None) -> Json:
+        """The first one stands. None marks one that the judge could not score, and gives way.
 
-        None marks one that the judge could not score, and gives way to a real reward.
+        It goes to this trial's canary if that has the conversation, or else to any other that has.
+        If none has, it waits in this trial.
         """
-        with self._together():
-            [(known,)] = self._run("SELECT MAX(trial) FROM conversations WHERE id = ?", name)
+        with self.together():
+            [(latest,)] = self._run("SELECT MAX(trial) FROM conversations WHERE id = ?", name)
+            known = (trial and self.trial_of(trial.canary, name)) or latest
+            if not (where := known or (trial and trial.id)):
+                return {"reward": None, "is_known": False}
             [(stored,)] = self._run(
                 "INSERT INTO rewards VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET "
                 "reward = IFNULL(reward, ?3) RETURNING reward",
-                *(known or trial, name, reward),
+                *(where, name, reward),
             )
-        return {"id": name, "reward": stored, "is_known": known is not None}
+        return {"reward": stored, "is_known": known is not None}
 
-    def groups(self, trial: int) -> list[Group]:
+    def groups(self, canary: int) -> list[Group]:
         rows = self._run(
-            "SELECT share, is_new, COUNT(*), COUNT(reward), TOTAL(reward), TOTAL(reward * reward), "
-            "SUM(erred), SUM(fell_back), TOTAL(tokens), TOTAL(cost), TOTAL(seconds), SUM(steps) "
-            f"FROM {_JOINED} WHERE trial = ? AND share > 0 GROUP BY share, is_new",
-            trial,
+            "SELECT trial, share, is_new, COUNT(*), COUNT(reward), TOTAL(reward), "
+            "TOTAL(reward * reward), SUM(erred OR (open_requests AND used < ?)), SUM(fell_back), "
+            "TOTAL(tokens), TOTAL(cost), TOTAL(seconds), SUM(steps) "
+            "FROM conversations LEFT JOIN rewards USING (trial, id) "
+            f"WHERE {_OF_CANARY} AND share > 0 GROUP BY trial, share, is_new",
+            *(time.time() - ABANDONED_SECONDS, canary),
         )
         return list(map(Group._make, rows))
 
     def set_text(self, trial: int, name: str, text: str) -> None:
         self._run("REPLACE INTO texts VALUES (?, ?, ?)", trial, name, text)
 
-    def unrewarded(self, trial: int, idle_since: float) -> list[str]:
-        """Those that have a text, and have ended."""
+    def unrewarded(self, canary: int, idle_since: float) -> list[tuple[int, str]]:
+        """The trial and id of each conversation that has a text, and has ended."""
         sql = (
-            "SELECT id FROM texts JOIN conversations USING (trial, id) LEFT JOIN rewards "
-            "USING (trial, id) WHERE trial = ? AND used < ? AND rewards.rowid IS NULL"
+            "SELECT trial, id FROM texts JOIN conversations USING (trial, id) LEFT JOIN rewards "
+            f"USING (trial, id) WHERE {_OF_CANARY} AND used < ? AND rewards.rowid IS NULL"
         )
-        return [name for (name,) in self._run(sql, trial, idle_since)]
+        return self._run(sql, canary, idle_since)
 
     def text(self, trial: int, name: str) -> Json | None:
         rows = self._run("SELECT text FROM texts WHERE trial = ? AND id = ?", trial, name)
@@ -261,14 +347,21 @@ class CanaryStore:
         )
         return [(json.loads(text), reward) for text, reward in rows]
 
-    def prune(self, kept: int) -> None:
-        """Keeps so many texts that have a reward, and so many that still wait for one."""
+    def prune(self, kept: int, ended: Sequence[int] = ()) -> bool:
+        """Keeps so many texts with a reward, and so many without, unless their canary has `ended`.
+
+        Returns whether any text was deleted.
+        """
+        before = self._db.total_changes
+        delete = (
+            "DELETE FROM texts WHERE rowid IN (SELECT texts.rowid FROM texts LEFT JOIN rewards "
+            "USING (trial, id) WHERE {})"
+        ).format
+        for canary in ended:
+            self._run(delete(f"reward IS NULL AND {_OF_CANARY}"), canary)
         for test in ("IS NULL", "IS NOT NULL"):
-            self._run(
-                "DELETE FROM texts WHERE rowid IN (SELECT texts.rowid FROM texts LEFT JOIN rewards "
-                f"USING (trial, id) WHERE reward {test} ORDER BY texts.rowid DESC "
-                "LIMIT -1 OFFSET ?)",
-                kept,
-            )
+            self._run(delete(f"reward {test} ORDER BY texts.rowid DESC LIMIT -1 OFFSET ?"), kept)
+        has_deleted = self._db.total_changes > before
         sql = "DELETE FROM steps WHERE rowid <= (SELECT MAX(rowid) FROM steps) - ?"
         self._run(sql, MOST_STEP_KEYS)
+        return has_deleted

@@ -131,7 +131,8 @@ def canary_families(trial: Trial) -> Iterator[Metric]:
         ("gain_low", "The gain's lower bound.", standing.low),
         ("gain_high", "The gain's upper bound.", standing.high),
     ]:
-        yield GaugeMetricFamily(f"papergraft_canary_{name}", meaning, value)
+        if value is not None:
+            yield GaugeMetricFamily(f"papergraft_canary_{name}", meaning, value)
     for name in Side.model_fields:
         family = GaugeMetricFamily(f"papergraft_canary_{name}", "By side.", labels=["side"])
         for label, side in (("old", standing.old), ("new", standing.new)):

@@ -5,6 +5,7 @@ import multiprocessing
 import shutil
 import signal
 import socket
+import sqlite3
 import tempfile
 import threading
 import time
@@ -16,7 +17,9 @@ from pathlib import Path
 
 import uvicorn
 
+from papergraft.errors import InputError
 from papergraft.harness.bundle import Bundle
+from papergraft.proxy.canary_store import CanaryStore
 from papergraft.proxy.metrics import Metrics
 from papergraft.proxy.server import Server
 from papergraft.proxy.service import ProxyService, Setup
@@ -68,6 +71,7 @@ class Supervisor:
             self._folder = tempfile.mkdtemp(prefix="papergraft-", dir=in_memory)
             self._states().close()
         try:
+            self._prune_texts()
             self._start_missing()
             ready()
             looked = time.monotonic()
@@ -86,6 +90,19 @@ class Supervisor:
                 process.join(DRAIN_SECONDS + 5)
                 process.kill()
             self._remove_states()
+            self._prune_texts()
+
+    def _prune_texts(self) -> None:
+        """A canary may have ended, or `keep` may have been lowered since it did."""
+        challenger = self._setup.challenger
+        merged = (
+            challenger.canary if challenger and challenger.is_merged_into(self._bundle) else None
+        )
+        try:
+            with CanaryStore.of(self._setup.project, merged):
+                pass  # Opening it prunes it.
+        except (sqlite3.Error, OSError, InputError) as error:
+            log.warning("The canary's texts could not be pruned: %s", error)
 
     def _note_signal(self, number: int, frame: object) -> None:
         self._is_reload_due = number == signal.SIGHUP
@@ -109,6 +126,7 @@ class Supervisor:
                 pipe.send(bundle)
         self._metrics.add("reloads")
         log.info("Now serving harness %s.", bundle.id[:12])
+        self._prune_texts()
 
     def _start_missing(self) -> None:
         for row in range(0 if self._watch else 1, self._listening.processes + 1):
@@ -162,7 +180,7 @@ class Supervisor:
         threading.Thread(target=follow_parent, daemon=True).start()
         server.run([self._listening.listener])
         if service.canary:
-            service.canary.write_texts()
+            service.canary.close()
 
     def _states(self) -> States:
         return States(Path(self._folder, "states.db") if self._folder else None)

@@ -69,7 +69,7 @@ class Server:
     def collect(self) -> Iterator[Metric]:
         yield from self._metrics.families(self._service.bundle.id)
         if canary := self._service.canary:
-            yield from canary_families(canary.store.trials()[-1])
+            yield from canary_families(canary.store.latest(canary.challenger.canary))
 
     async def _health(self, request: Request) -> Response:
         counts = {name: int(self._metrics.total(name)) for name in COUNTS}
@@ -90,13 +90,13 @@ class Server:
         api, canary = apis.APIS["chat"], self._service.canary
         if self._caller(request) is None:
             return _unauthorised(api)
-        if not canary:
-            # A caller that goes on sending them after a canary must not start to fail.
-            return _json(200, {"reward": None, "is_known": False})
         try:
             body = await _body(request)
-            return _json(200, await asyncio.to_thread(canary.reward, self._service.bundle, body))
+            return _json(200, await asyncio.to_thread(self._service.reward, body))
         except RequestRefused as refusal:
+            if not canary:
+                # A caller that goes on sending them after a canary must not start to fail.
+                return _json(200, {"reward": None, "is_known": False})
             return _json(refusal.status, api.error(refusal.status, str(refusal)))
         except ClientDisconnect:
             return Response()

@@ -21,7 +21,7 @@ from papergraft.harness import Abstention, Json, Message, Tool, agent_key
 from papergraft.harness.bundle import Bundle, Entry
 from papergraft.project import Project
 from papergraft.proxy.calls import Call
-from papergraft.proxy.canary import ID_HEADER, Canary, Challenger
+from papergraft.proxy.canary import ID_HEADER, Canary, Challenger, pass_on_reward
 from papergraft.proxy.canary_store import Usage
 from papergraft.proxy.metrics import Metrics
 from papergraft.proxy.tracelog import TraceLog
@@ -93,13 +93,17 @@ class ProxyService:
             return status, body
         finally:
             if self.canary and call.assigned:
-                erred = status >= 400 and status != 499
+                # A caller who hangs up has had no answer, whatever became of the step.
+                erred = status >= 400 or call.exchange.cancelled.is_set()
                 usage = Usage(
                     erred, call.fell_back, call.tokens, call.cost, time.monotonic() - started
                 )
-                self.canary.note_step(call.assigned, call.step and call.step[1], usage)
-                if call.step:
-                    self.canary.keep_text(call.assigned, *call.step)
+                self.canary.note_step(call.assigned, call.step, usage)
+
+    def reward(self, body: Any) -> Json:
+        if self.canary:
+            return self.canary.reward(self.bundle, body)
+        return pass_on_reward(self._setup.project, body)
 
     def _answer(self, call: Call) -> tuple[int, Json]:
         self._metrics.add("requests")
@@ -191,7 +195,9 @@ class ProxyService:
     def _step(self, call: Call, request: Json, model: Model) -> Json:
         bundle, traces = self.bundle, self._setup.traces
         if self.canary:
-            call.assigned = self.canary.assign(bundle, request, call.headers.get(ID_HEADER))
+            call.exchange.wait(0)  # One who gave up while waiting for a worker met neither side.
+            named, has_left = call.headers.get(ID_HEADER), call.exchange.cancelled
+            call.assigned = self.canary.assign(bundle, request, named, has_left)
             if call.assigned and call.assigned.is_new:
                 bundle = self.canary.challenger.bundle
         if not bundle.entries and not traces:
