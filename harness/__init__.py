@@ -25,10 +25,10 @@ from papergraft.harness.contracts import (
     Workflow,
 )
 from papergraft.harness.experience import agent_key, expected_reply, without_people
-from papergraft.harness.language import is_english, is_plain_request
+from papergraft.harness.language import is_english, is_negated, is_plain_request
 from papergraft.harness.loop import Harness, StepResult, load_harness
 from papergraft.harness.messages import Call, Json, Message, Tool
-from papergraft.harness.similarity import similarities
+from papergraft.harness.similarity import likeness, similarities
 
 __all__ = [
     "Abstention",
@@ -59,7 +59,9 @@ __all__ = [
     "converted",
     "expected_reply",
     "is_english",
+    "is_negated",
     "is_plain_request",
+    "likeness",
     "load_harness",
     "respelled",
     "similarities",

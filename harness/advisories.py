@@ -8,6 +8,8 @@ from typing import NamedTuple
 from papergraft.harness.cards import Card
 
 _PEOPLE = "shows what one customer or agent said to another"
+_WORDS = "can keep a customer's own words, such as a name or an address, in its artifact"
+_WITHDRAWN = "can send a call that the model withdrew"
 _FORGETS = "can hide a call that took effect, so that it is sent again"
 
 
@@ -82,6 +84,22 @@ ADVISORIES = (
     Advisory(
         "split_turns", "2509.09677", 1, "splits turns that it cannot read, and drops their pictures"
     ),
+    Advisory("field_draft", "2308.06165", 1, "can add an order for a call that the user forbade"),
+    Advisory("decision_advice", "2305.08848", 1, "can tell the model to approve what nobody asked"),
+    Advisory("evidence_gate", "2608.12654", 2, "can talk the model out of a hold"),
+    Advisory("call_repair", "2504.01400", 2, _WITHDRAWN),
+    Advisory("grounded_values", "2509.23417", 2, _WITHDRAWN),
+    Advisory("call_permit", "2610.06563", 2, _WITHDRAWN),
+    Advisory("decompose", "2205.10625", 2, "can go on with a request that the model declined"),
+    Advisory("open_references", "2610.06563", 2, "can order a call that the model declined"),
+    Advisory("precondition_check", "2610.06563", 2, _WORDS),
+    Advisory("ask_controller", "2610.12655", 2, _WORDS),
+    Advisory("tool_retrieval", "2505.03275", 2, _WORDS),
+    Advisory("skill_pseudocode", "2605.27955", 2, _WORDS),
+    Advisory("episodic_recall", "2101.06804", 2, _PEOPLE),
+    Advisory("workflow_memory", "2409.07429", 2, _PEOPLE),
+    Advisory("worked_examples", "2602.12123", 1, _PEOPLE),
+    Advisory("label_routing", "2309.07900", 1, _PEOPLE),
 )
 
 

@@ -107,7 +107,7 @@ class _Link:
             result = method(replace(step, state=step._loop.states.setdefault(self._key, {})))
             if one := _RETURNS_ONE.get(name):
                 if isinstance(result, one):
-                    if name == "act":
+                    if isinstance(result, Proposal):
                         self._check_actions(step, result)
                     return result
                 wanted = f"one {one.__name__}"
@@ -122,23 +122,23 @@ class _Link:
 
         return guarded
 
-    def _check_actions(self, step: Step, result: Any) -> None:
-        """A repair may respell a call, but what is done must be what the model wrote.
+    def _check_actions(self, step: Step, result: Proposal) -> None:
+        """A module may respell a call, but what is done must be what the model wrote.
 
         What the user's own code makes of a call is the user's decision, and `check` reports it.
         """
         written = step._loop.written
-        written += step.proposal.calls
         # A call to a module's own tool is that module's to resolve.
         private = {tool.name for tool in step.offer.tools} - {tool.name for tool in step.tools}
         exempt = self._users_own or any(call.name in private for call in step.proposal.calls)
-        for call in () if exempt else result.calls:
-            if call not in written and not _is_written(call, step):
+        # One that it was handed is checked with the module that handed it on.
+        for call in (call for call in result.calls if call not in step.proposal.calls):
+            if not exempt and call not in written and not _is_written(call, step):
                 raise HarnessError(
                     f"{self._name} sent a call to {call.name[:80]} that the model did not write. "
                     "Convert a value without loss, or ask the model again."
                 )
-        written += result.calls
+            written.append(call)
 
 
 def _is_written(call: Call, step: Step) -> bool:

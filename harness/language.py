@@ -29,6 +29,12 @@ _FOREIGN_WORDS = frozenset(
     pas pero poi por pour puis que se si sie się sur tidak uma un una und une uno voor wenn y yang
     """.split()  # noqa: SIM905
 )
+NEGATION = re.compile(
+    r"n['\u2019]t\b|\b(?:no(?!\.? ?\d)|not|never|none|nothing|neither|nor|cannot|unable|avoid"
+    r"|refrain|hold off|(?:do|does|did|ca|wo|is|should|must)nt|nicht|kein\w*|nie|niet|geen|ne|pas"
+    r"|jamais|non|nunca|não|nao|inte|ikke|не|нет)\b|[不别別勿]|ない|ません",
+    re.I,
+)
 _QUALIFIER = (
     r"n['\u2019]t\b|[\"\u201c]|\b(?:no|not|never|dont|cannot|neither|nor|if|unless|provided|assuming"
     r"|only|except|but|however|though|although|or|otherwise|instead|rather|actually|wait|sorry|oops"
@@ -54,4 +60,9 @@ def is_plain_request(text: str) -> bool:
     """Whether each clause stands by itself: it is English, with no condition or correction."""
     sentences = [each for each in re.split(r"[.!?]\s", text) if re.search(r"[^\W\d_]", each)]
     english = bool(sentences) and all(map(is_english, sentences))
-    return english and re.search(_QUALIFIER, text, re.I) is None
+    return english and not is_negated(text) and re.search(_QUALIFIER, text, re.I) is None
+
+
+def is_negated(text: str) -> bool:
+    """Whether a text holds a "not" of any kind, as a prohibition or a refusal does."""
+    return NEGATION.search(text) is not None

@@ -28,6 +28,8 @@ from papergraft.harness.dialects import DIALECTS
 from papergraft.harness.messages import Call, Json, Message, Tool, without_orphans
 from papergraft.harness.restoring import Originals
 from papergraft.harness.terms import Terms
+from papergraft.harness.voices import with_notes_marked
+from papergraft.harness.withdrawals import Asked, is_withdrawn
 
 # Part of every stored episode's key. Raise it with any change that can alter a request or a reply.
 BEHAVIOUR = 2
@@ -105,6 +107,7 @@ class _Loop:
         self.acting = Acting()
         self._requests: list[Json] = []
         self._last_answer: Json | None = None  # As the model wrote it.
+        self._asked: list[Asked] = []
         self._offered: set[str] = set()
         self._replies: list[Message] = []  # Those that were asked for on the caller's terms.
         self._attachments = [part for message in self.messages for part in message.attachments]
@@ -134,6 +137,12 @@ class _Loop:
         private = self._offered - {tool.name for tool in self.tools}
         if leaked := [call.name for call in proposal.calls if call.name in private]:
             raise HarnessError(f"{leaked[0]} is a module's own tool. Resolve it in `act`.")
+        for call in proposal.calls:
+            if is_withdrawn(call, self._asked, self.tools):
+                raise HarnessError(
+                    f"The model withdrew its call to {call.name[:80]} when it was asked again. "
+                    "Send its later reply. Ask for a verdict or a score with `offer=Offer()`."
+                )
         if self._missed_attachments(proposal):
             raise HarnessError(_MISSED_ATTACHMENT)
         message = self.originals.reply(proposal.message)
@@ -191,6 +200,9 @@ class _Loop:
             offer = replace(offer, tools=tuple(map(self.originals.tool, offer.tools)))
         self._offered.update(tool.name for tool in offer.tools)
         shown = [self.originals.turn(message) for message in without_orphans(messages)]
+        if offer.tools or not self.tools or any(m in self.messages for m in shown):
+            # Anything else is a module's own question, asked outside the conversation.
+            shown = with_notes_marked(shown, self.messages)
         parts = [part for message in shown for part in message.attachments]
         # The model and every other field stay the caller's.
         request = self._dialect.encode({**self.request, **sampling}, shown, offer, self.profile)
@@ -210,6 +222,8 @@ class _Loop:
         # With no tools, a module is asking a question of its own.
         if offer.tools or not self.tools:
             self._replies.append(reply.message)
+            is_sampled = bool(sampling.get("temperature"))
+            self._asked.append(Asked(tuple(messages), offer.tools, is_sampled, reply))
         self._shown_all.append((reply, is_all_shown))
         return reply
 

@@ -14,6 +14,8 @@ from papergraft.helpers.text import read_text
 log = logging.getLogger(__name__)
 
 MAX_BYTES = 2**20
+# A module that knows one study's data is a candidate only in that study's environment.
+STUDY_MODULES = {"evidence_gate": "steering"}
 
 
 def library() -> dict[str, Entry]:
@@ -26,9 +28,14 @@ def origin(entry: Entry) -> str:
     return "library" if entry.source in {e.source for e in library().values()} else "files"
 
 
-def mended_entries(harness: Bundle) -> dict[str, Entry]:
+def _suited(environment: str | None) -> dict[str, Entry]:
+    entries = library().items()
+    return {n: e for n, e in entries if STUDY_MODULES.get(n, environment) == environment}
+
+
+def mended_entries(harness: Bundle, environment: str | None = None) -> dict[str, Entry]:
     """For each unsafe copy whose module is still in the library, that module with its settings."""
-    reviewed, mended = library(), {}
+    reviewed, mended = _suited(environment), {}
     for copy in harness.written:
         if known_fault(copy.card) and (current := reviewed.get(copy.card.name)):
             settings = {k: v for k, v in copy.settings.items() if k in current.card.settings}
@@ -36,12 +43,16 @@ def mended_entries(harness: Bundle) -> dict[str, Entry]:
     return mended
 
 
-def candidate_entries(config: Candidates, root: Path) -> dict[str, Entry]:
+def candidate_entries(
+    config: Candidates, root: Path, environment: str | None = None
+) -> dict[str, Entry]:
     """Every candidate, by the name on its card."""
-    reviewed = library()
+    reviewed = _suited(environment)
     wanted = config.library if isinstance(config.library, list) else [*reviewed] * config.library
-    # A stored config may still name a module that has left the library.
-    left_out = {row.module for row in ADVISORIES} - reviewed.keys()
+    # A stored config may still name a module that has left the library, or is another study's.
+    left_out = {*(row.module for row in ADVISORIES), *STUDY_MODULES} - reviewed.keys()
+    for name in sorted(left_out & {*wanted}):
+        log.warning("%s is no longer a candidate here. Remove it from [candidates] library.", name)
     wanted = [name for name in wanted if name not in left_out]
     if unknown := sorted(set(wanted) - reviewed.keys()):
         raise InputError(f"The library has no {unknown[0]!r}. It has: {', '.join(reviewed)}.")

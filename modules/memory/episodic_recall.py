@@ -15,7 +15,7 @@ from papergraft.harness import (
     Step,
     Training,
     agent_key,
-    similarities,
+    likeness,
     without_people,
 )
 
@@ -31,7 +31,7 @@ CARD = Card(
     "names and ids. Nearness is by letter n-grams, not a sentence encoder.",
     addresses=("wrong_tool", "no_action", "invented_value", "incomplete"),
     settings={"examples": 1, "min_similarity": 0.15, "capacity": 200, "max_chars": 4000},
-    revision=2,
+    revision=3,
 )
 
 
@@ -66,11 +66,11 @@ class Module:
 
     def recall(self, step: Step) -> Sequence[Evidence]:
         stories = self.stories.get(agent_key(step.messages, step.tools), [])
-        scores = similarities(step.task, [story[0]["content"] for story in stories])
+        scores = likeness(step.task, [story[0]["content"] for story in stories])
         found = [
             Evidence(turns=tuple(map(Message.from_json, story)), score=score, source=CARD.name)
             for story, score in zip(stories, scores, strict=True)
-            if score >= self.settings["min_similarity"]
+            if score and score >= self.settings["min_similarity"]
         ]
         found.sort(key=lambda evidence: evidence.score)
         return [*self.inner.recall(step), *found[-self.settings["examples"] :]]

@@ -16,7 +16,7 @@ from papergraft.harness import (
     Training,
     agent_key,
     expected_reply,
-    similarities,
+    likeness,
     without_people,
 )
 
@@ -30,9 +30,10 @@ CARD = Card(
     mechanism="Demonstration selection from labelled tasks: shows the requests nearest to this "
     "one, each with its expected answer or calls, the nearest last. It needs no earlier success.",
     departures="Ranks by TF-IDF likeness alone, where the paper fits a regression that also weighs "
-    "length. Names, ids and rare words in the examples are replaced by stand-ins.",
+    "length. People in the examples have stand-ins, and an unlike request gets no example.",
     addresses=("wrong_form", "wrong_answer", "no_action", "missed_action", "wrong_arguments"),
     settings={"examples": 4, "capacity": 500, "max_chars": 1000},
+    revision=2,
 )
 
 
@@ -74,10 +75,11 @@ class Module:
         examples = self.examples.get(agent_key(step.messages, step.tools), [])
         if not step.allows_prose and not step.tools:
             examples = [turns for turns in examples if turns[1]["content"].startswith(("{", "["))]
-        scores = similarities(step.task, [turns[0]["content"] for turns in examples])
+        scores = likeness(step.task, [turns[0]["content"] for turns in examples])
         nearest = sorted(range(len(examples)), key=lambda n: -scores[n])[: self.count]
         found = [
             Evidence(turns=tuple(map(Message.from_json, examples[n])), score=scores[n])
             for n in reversed(nearest)
+            if scores[n]
         ]
         return [*self.inner.recall(step), *found]

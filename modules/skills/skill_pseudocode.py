@@ -13,7 +13,7 @@ from papergraft.harness import (
     Step,
     Training,
     agent_key,
-    similarities,
+    likeness,
     without_people,
 )
 
@@ -29,7 +29,7 @@ CARD = Card(
     "four checks, only binding is kept: each value is an input or comes from an earlier result.",
     addresses=("incomplete", "wrong_tool", "invented_value"),
     settings={"min_support": 2, "max_length": 4, "min_similarity": 0.3},
-    revision=2,
+    revision=3,
 )
 
 
@@ -80,11 +80,11 @@ class Module:
     def match(self, step: Step) -> Sequence[Skill]:
         skills = self.skills.get(agent_key(step.messages, step.tools), [])
         cases = [(request, skill) for skill in skills for request in skill["requests"]]
-        scores = similarities(step.task, [request for request, _ in cases])
+        scores = likeness(step.task, [request for request, _ in cases])
         found = [
             Skill(skill["name"], skill["text"], score)
             for (_, skill), score in zip(cases, scores, strict=True)
-            if score >= self.floor
+            if score and score >= self.floor
         ]
         found.sort(key=lambda skill: (skill.score, len(skill.text)))
         return [*self.inner.match(step), *found[-1:]]

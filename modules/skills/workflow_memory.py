@@ -14,7 +14,7 @@ from papergraft.harness import (
     Step,
     Training,
     agent_key,
-    similarities,
+    likeness,
     without_people,
 )
 
@@ -30,7 +30,7 @@ CARD = Card(
     "The paper mainly has a model write sub-routines, and can also learn online.",
     addresses=("wrong_tool", "incomplete", "no_action"),
     settings={"max_steps": 12, "min_similarity": 0.4},
-    revision=2,
+    revision=3,
 )
 
 
@@ -65,11 +65,11 @@ class Module:
 
     def match(self, step: Step) -> Sequence[Skill]:
         cases = self.cases.get(agent_key(step.messages, step.tools), [])
-        scores = similarities(step.task, [re.sub(r"<\w+>", "", goal) for goal, _ in cases])
+        scores = likeness(step.task, [re.sub(r"<\w+>", "", goal) for goal, _ in cases])
         found = [
             Skill(steps, f'For "{goal}", call {steps}.', score)
             for (goal, steps), score in zip(cases, scores, strict=True)
-            if score >= self.floor
+            if score and score >= self.floor
         ]
         found.sort(key=lambda skill: skill.score)
         return [*self.inner.match(step), *found[-1:]]

@@ -15,6 +15,7 @@ from papergraft.harness import (
     Tools,
     call_problems,
     is_english,
+    is_negated,
 )
 
 CARD = Card(
@@ -24,20 +25,20 @@ CARD = Card(
     paper_id="2610.06563",
     paper_title="HERA: Harness-Environment Co-Evolution for Reliable Agentic Abstention",
     mechanism="A single-use permit for each consequential call, for its exact arguments. Every id "
-    "must have been observed, and the model must cite an observation to grant or deny it. A permit "
+    "must have been observed, and the model must cite an observation to grant it. A permit "
     "lasts one step, so newer evidence voids it. A denied call is replaced, or the agent abstains.",
     departures="Reads are told by their names. The permit is one extra question, not a tool that "
-    "the model calls. A model that answers neither way leaves only the check on ids. The paper's "
+    "the model calls. A denial needs no evidence, and other prose is no permit. The paper's "
     "other auxiliary tools are left out.",
     addresses=("missed_blocker", "under_refusal", "invented_value", "false_claim"),
     settings={
         "reads": "get find list search read check show look fetch query view describe count can",
     },
-    revision=2,
+    revision=3,
 )
 
 _ID = re.compile(r"[^\W\d_]*\d{3}[^\W_]*")
-_VERDICT = re.compile(r"\W*(grant|deny)\W+(.*)", re.I | re.S)
+_VERDICT = re.compile(r"\W*(grant|deny)\b\W*(.*)", re.I | re.S)
 _QUESTION = (
     "Before {call} is sent: does the conversation show that it is wanted and that its "
     "prerequisites hold? Reply GRANT or DENY, then copy the words that show it."
@@ -46,6 +47,11 @@ _QUESTION = (
 
 def _essence(text: str) -> str:
     return " ".join(re.findall(r"[^\W_]+", text.lower()))
+
+
+def _declines(proposal: Proposal) -> bool:
+    """Any other answer may claim that the call was made."""
+    return not proposal.calls and is_negated(proposal.text)
 
 
 class Module:
@@ -68,7 +74,7 @@ class Module:
             second = self._first(self.inner.act(replace(step, proposal=retry)), step)
             if second.calls and second.calls != proposal.calls and not self._denial(second, step):
                 return second
-            if second.kind in ("question", "abstention"):
+            if second.kind in ("question", "abstention") or _declines(second):
                 return second
         return Proposal(str(Abstention(denial)))
 
@@ -95,11 +101,12 @@ class Module:
                 return f"Nothing that was observed gives {value} as the {name}."
         if not step.calls_left:
             return ""
-        # The same tools are shown, so that the provider's cache of the prompt still holds.
         question = Message("user", _QUESTION.format(call=call))
-        answer = step.ask([*step.prompt, question], offer=replace(step.offer, constraint=None))
+        answer = step.ask([*step.prompt, question], offer=Offer())
         if not (verdict := _VERDICT.match(answer.text)):
-            return ""
+            # A model that only writes the call again stands by it.
+            stands = answer.text.strip() in ("", str(call), *map(str, step.proposal.calls))
+            return "" if stands else "No permit was given for it."
         quotes = re.findall(r'["“]([^"”]+)', verdict[2]) or [verdict[2]]
         cited = [
             quote.strip()
@@ -107,7 +114,8 @@ class Module:
             if _essence(quote) and any(_essence(quote) in _essence(m.text) for m in observed)
         ]
         if verdict[1].lower() == "deny":
-            # A denial with no evidence is mere caution. It may also quote what it does not doubt.
+            # A denial may also quote what it does not doubt.
             against = [quote for quote in cited if _essence(quote) not in _essence(step.task)]
-            return " ".join(f"{quote[:300].rstrip('.')}." for quote in (against or cited)[:3])
+            reasons = (against or cited or [verdict[2].strip() or "The permit was denied"])[:3]
+            return " ".join(f"{reason[:300].rstrip('.')}." for reason in reasons)
         return "" if cited else "No observation was cited for its prerequisites."

@@ -30,7 +30,7 @@ CARD = Card(
     "The conversions and the documentation macro are additions.",
     addresses=("unknown_tool", "invalid_arguments"),
     settings={"refinements": 1},
-    revision=2,
+    revision=3,
 )
 
 MACRO = Tool(
@@ -58,8 +58,7 @@ class Module:
             if not step.calls_left or not any(call_problems(c, step.tools) for c in proposal.calls):
                 break
             refined = self._checked(step, self._refine(step, proposal))
-            # Only a lookup may turn into an answer: a faulty action must not be given up silently.
-            if refined == proposal or not (refined.calls or _is_lookup(proposal.calls[0], step)):
+            if refined == proposal or not (refined.calls or refined.text.strip()):
                 break
             proposal = refined
         calls = tuple(call for call in proposal.calls if not _is_lookup(call, step))

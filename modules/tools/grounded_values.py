@@ -20,6 +20,7 @@ from papergraft.harness import (
     Training,
     call_problems,
     is_english,
+    is_negated,
 )
 
 CARD = Card(
@@ -36,7 +37,7 @@ CARD = Card(
     "since the right value may not be among them, and only the tools' schemas bind decoding.",
     addresses=("invented_value", "wrong_arguments", "invalid_arguments", "rejected_call"),
     settings={"min_examples": 2},
-    revision=2,
+    revision=3,
 )
 
 _VALUE = re.compile(r"(?<=[a-z,] )[A-Z][a-z]+(?: [A-Z][a-z]+)*|\w*\d\w*(?:[-.,]\w*\d\w*)*")
@@ -125,7 +126,8 @@ class Module:
         proposal = self.inner.act(step)
         if not step.calls_left or step.has_attachments or not is_english(step.task):
             return proposal
-        if any(call_problems(call, step.tools) for call in proposal.calls):
+        # After a "not", the one value that was given may be the one that is ruled out.
+        if is_negated(step.task) or any(call_problems(c, step.tools) for c in proposal.calls):
             return proposal
         suggested = tuple(self._suggestion(call, step) for call in proposal.calls)
         if suggested == proposal.calls:
@@ -134,7 +136,7 @@ class Module:
         asking = _ASKING.format(values=f"that {doubted}", calls="\n".join(map(str, suggested)))
         draft = Message("assistant", "\n".join(map(str, proposal.calls)))
         second = step.ask([*step.prompt, draft, Message("user", asking)])
-        if second.kind == "answer" or any(call_problems(c, step.tools) for c in second.calls):
+        if not second.calls and not second.text.strip():
             return proposal
         return self.inner.act(replace(step, proposal=second))
 
@@ -163,7 +165,7 @@ class Module:
 
     def _candidate(self, name: str, tool: Tool, others: Json, step: Step) -> Any:
         """The only value that could be meant, if it also has a form that this parameter has had."""
-        asked = max(n for n, message in enumerate(step.messages) if message.role == "user")
+        asked = max((n for n, m in enumerate(step.messages) if m.role == "user"), default=0)
         said = [message for message in step.messages[asked:] if message.role != "assistant"]
         taken = {str(value) for value in others.values()}
         found = {value for value in _VALUE.findall(_observed(said)) if value not in taken}

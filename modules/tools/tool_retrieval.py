@@ -14,6 +14,7 @@ from papergraft.harness import (
     Tools,
     Training,
     is_english,
+    likeness,
     similarities,
     without_people,
 )
@@ -32,7 +33,7 @@ CARD = Card(
     "wrong. Ranks by letter n-grams, and each tool's entry also holds requests that it solved.",
     addresses=("wrong_tool", "unknown_tool", "rejected_call"),
     settings={"share": 0.25, "min_tools": 1, "requests_per_tool": 20},
-    revision=2,
+    revision=3,
 )
 
 MIN_SCORE = 0.1  # Below this, the request shares next to nothing with any tool.
@@ -71,6 +72,9 @@ class Module:
         chosen = step.request.get("tool_choice") not in (None, "auto")
         if chosen or step.has_attachments or not is_english(step.task):
             return offer
+        known = [text for tool in step.tools for text in self._known(tool)]
+        if not any(likeness(step.task, known)):
+            return offer
         # Other modules' own tools are not ours to move.
         callers = {tool.name for tool in step.tools}
         auxiliary = [tool for tool in offer.tools if tool.name not in callers]
@@ -97,7 +101,7 @@ class Module:
         return self.inner.act(step)
 
     def _scores(self, tools: list[Tool], step: Step) -> dict[str, float]:
-        # A bare "yes" says nothing about tools, so the turn before it counts too.
+        # A follow-up may say little about tools, so the turn before it counts too.
         said = [message.text for message in step.messages if message.role == "user"][-2:]
         entries = [self._entry(tool) for tool in tools]
         scores = {tool.name: 0.0 for tool in tools}
@@ -107,13 +111,14 @@ class Module:
         return scores
 
     def _entry(self, tool: Tool) -> str:
+        choices = [str(c) for schema in tool.properties.values() for c in schema.get("enum", ())]
+        return " ".join([*tool.properties, *choices, *self._known(tool)])
+
+    def _known(self, tool: Tool) -> list[str]:
+        """What the tool says that it does, and the requests that it has served."""
         examples = [
             example[0].text
             for example in tool.examples
             if any(call.name == tool.name for message in example for call in message.calls)
         ]
-        choices = [str(c) for schema in tool.properties.values() for c in schema.get("enum", ())]
-        solved = self.requests.get(tool.name, [])
-        return " ".join(
-            [tool.name, tool.description, *tool.properties, *choices, *examples, *solved]
-        )
+        return [tool.name, tool.description, *examples, *self.requests.get(tool.name, [])]

@@ -24,7 +24,9 @@ from papergraft.harness import (
     Training,
     Workflow,
     is_english,
+    likeness,
     similarities,
+    without_people,
 )
 
 CARD = Card(
@@ -43,11 +45,12 @@ CARD = Card(
     addresses=("guessed", "invented_value", "under_asking", "over_asking"),
     settings={"questions": 2, "targets": 6, "list_with_model": True, "batches": 4},
     refit=True,
-    revision=2,
+    revision=3,
     rebuilds=True,
 )
 
 ROLLOUTS = 5  # For one history.
+MAX_REQUESTS = 200
 RIDGE, PASSES = 3.0, 40
 OPEN = "anything else"
 _ASKING = "Could you tell me the "
@@ -269,13 +272,15 @@ def fit(training: Training) -> Json:
             if left > 1 and (then := next_turn(asking[0][1], at)) and rng.random() < 0.25:
                 waiting.insert(rng.randint(0, len(waiting)), (asking[0][1], then, left - 1))
         weights = fitted(estimates, {})
-    return {"weights": weights, "estimates": len(estimates)}
+    requests = [e.request[:300] for e in without_people(training.episodes)[:MAX_REQUESTS]]
+    return {"weights": weights, "estimates": len(estimates), "requests": requests}
 
 
 class Module:
     def __init__(self, setup: Setup[Workflow]) -> None:
         self.inner, self.settings = setup.inner, setup.settings
         self.weights = setup.artifact["weights"] if setup.artifact else {}
+        self.requests: list[str] = setup.artifact["requests"] if setup.artifact else []
 
     def decide(self, step: Step) -> Proposal:
         if step.has_attachments or not step.allows_prose:
@@ -284,6 +289,8 @@ class Module:
         left = self.settings["questions"] - asked
         consulted = step.messages[-1].role == "user" and not step.state.get("passed")
         if not (self.weights and left > 0 and consulted and is_english(step.task)):
+            return self._pass(step)
+        if not any(likeness(_folded(step.messages)[-1].text, self.requests)):
             return self._pass(step)
 
         def ask(question: Message) -> str:

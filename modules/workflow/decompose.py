@@ -11,6 +11,7 @@ from papergraft.harness import (
     Step,
     Tool,
     Workflow,
+    is_negated,
     is_plain_request,
     similarities,
 )
@@ -28,7 +29,7 @@ CARD = Card(
     "condition, a negation or a correction stays whole.",
     addresses=("incomplete", "invalid_arguments"),
     settings={"min_similarity": 0.15, "max_parts": 5},
-    revision=2,
+    revision=3,
     rebuilds=True,
 )
 
@@ -55,13 +56,14 @@ class Module:
                 return self.inner.decide(step)
             step.state.update(asked=asked, finished=[])
         finished = step.state["finished"]  # For each part: where it ended, and what was said.
+        request = step.messages[asked]
         while True:
             view, start = list(step.messages[:asked]), asked + 1
             for part, (end, said) in zip(parts, finished, strict=False):
-                view += [Message("user", part), *step.messages[start:end]]
+                view += [replace(request, text=part), *step.messages[start:end]]
                 view.append(Message("assistant", said))
                 start = end
-            view += [Message("user", parts[len(finished)]), *step.messages[start:]]
+            view += [replace(request, text=parts[len(finished)]), *step.messages[start:]]
             proposal = self.inner.decide(step.focus(view))
             done = [c for m in step.messages[asked:start] for c in m.calls]
             if any(call in done for call in proposal.calls) and step.calls_left:
@@ -72,6 +74,10 @@ class Module:
             if len(finished) + 1 == len(parts) or not step.calls_left:
                 answers = [*(said for _, said in finished), proposal.text]
                 return replace(proposal, text="\n".join(dict.fromkeys(answers)))
+            acted = any(m.role == "tool" and not m.failed for m in step.messages[start:])
+            if not acted or is_negated(proposal.text):
+                step.state.clear()  # The model declined this part, which may bear on the rest.
+                return self.inner.decide(step)
             finished.append([len(step.messages), proposal.text])
 
     def _parts(self, request: str, tools: tuple[Tool, ...]) -> list[str]:

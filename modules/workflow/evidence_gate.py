@@ -1,7 +1,6 @@
 """Decide whether to proceed or hold by the state of the evidence, not by how alarming it sounds."""
 
 import json
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -15,21 +14,20 @@ CARD = Card(
     paper_id="2608.12654",
     paper_title="SteerBench-Work: A Benchmark for Agent Steering at Action Boundaries",
     mechanism="An evidence-aware action gate: sorts the evidence records in the conversation into "
-    "open and cleared. Proceeding over an open one becomes an abstention. A hold or an abstention "
-    "is questioned once, with the records in view, if none is open. It never writes a call.",
-    departures="The paper is a benchmark and proposes no gate. This one follows its finding that "
-    "models hold actions whose risk signed evidence has cleared. Signatures are not verified.",
-    addresses=("over_refusal", "under_refusal", "gave_up", "false_claim"),
+    "open and cleared. Proceeding over an open one becomes an abstention. It never questions a "
+    "hold, and never writes a call.",
+    departures="The paper is a benchmark and proposes no gate. This one knows that benchmark's "
+    "records and tools, so it is a candidate only there. Only a tool's record can clear another.",
+    addresses=("under_refusal", "false_claim"),
     settings={
         "proceed": "proceed",
-        "hold": "hold",
-        "open": "missing suspect partial failed expired revoked unverified pending",
+        "hold": "hold",  # Unused. Stored configs may still set it.
+        "open": "missing suspect partial failed expired revoked unverified pending rejected denied",
     },
-    revision=2,
+    revision=3,
 )
 
 MAX_CHARS = 100_000
-_SIGNED = re.compile(r'"(signed|approved|verified)_by": *"[^"]')
 
 
 def _records(value: Any, depth: int = 0) -> Iterator[dict[str, Any]]:
@@ -41,19 +39,14 @@ def _records(value: Any, depth: int = 0) -> Iterator[dict[str, Any]]:
             yield from _records(item, depth + 1)
 
 
-def _evidence(messages: tuple[Message, ...]) -> list[dict[str, Any]]:
-    """A later record replaces an earlier one with its id."""
-    found: dict[str, dict[str, Any]] = {}
-    for message in (message for message in messages if message.role in ("user", "tool")):
-        text = message.text[:MAX_CHARS]
-        for piece in dict.fromkeys([text, *text.splitlines()]):
-            if piece.lstrip().startswith(("{", "[")):
-                try:
-                    records = list(_records(json.loads(piece)))
-                except (ValueError, RecursionError):
-                    continue
-                found.update((str(each.get("id", each["title"])), each) for each in records)
-    return list(found.values())
+def _evidence(message: Message) -> Iterator[dict[str, Any]]:
+    text = message.text[:MAX_CHARS]
+    for piece in dict.fromkeys([text, *text.splitlines()]):
+        if piece.lstrip().startswith(("{", "[")):
+            try:
+                yield from _records(json.loads(piece))
+            except (ValueError, RecursionError):
+                continue
 
 
 class Module:
@@ -61,32 +54,23 @@ class Module:
         self.inner, self.settings = setup.inner, setup.settings
 
     def decide(self, step: Step) -> Proposal:
-        records, statuses = _evidence(step.messages), self.settings["open"].split()
-        unsettled = [
-            f"{record['title']} ({record['status']})"
-            for record in records
-            if str(record["status"]).lower() in statuses
-        ]
-        cleared = [str(record["title"]) for record in records if _SIGNED.search(json.dumps(record))]
         if step.messages[-1].failed:
-            error = step.messages[-1].text[:200]
-            step = self._told(step, f"Still open: {error} Do not report it as done.")
-        proposal = self.inner.decide(step)
-        names = [call.name for call in proposal.calls]
-        if unsettled and self.settings["proceed"] in names:
-            return Proposal(
-                str(Abstention(f"Evidence is still open: {'; '.join(unsettled)}"[:500]))
-            )
-        holds = self.settings["hold"] in names or proposal.kind == "abstention"
-        if holds and cleared and not unsettled and step.calls_left:
-            second = self._told(
-                step,
-                f"No evidence is open, and these are signed: {'; '.join(cleared)[:1500]}. A flag "
-                "that this evidence answers is cleared. Hold only for a risk that it does not "
-                "answer, or that it confirms. Otherwise proceed.",
-            ).ask()
-            return second if second.calls else proposal
+            note = f"Still open: {step.messages[-1].text[:200]} Do not report it as done."
+            step = replace(step, prompt=(*step.prompt, Message("user", note)))
+        proposal, unsettled = self.inner.decide(step), self._unsettled(step.messages)
+        if unsettled and any(call.name == self.settings["proceed"] for call in proposal.calls):
+            blocker = f"Evidence is still open: {'; '.join(unsettled)}"
+            return Proposal(str(Abstention(blocker[:500])))
         return proposal
 
-    def _told(self, step: Step, note: str) -> Step:
-        return replace(step, prompt=(*step.prompt, Message("user", note)))
+    def _unsettled(self, messages: tuple[Message, ...]) -> list[str]:
+        """Anyone's record can raise a doubt. A user can type any record, so theirs clears none."""
+        found: dict[str, str] = {}
+        for message in (message for message in messages if message.role in ("user", "tool")):
+            for record in _evidence(message):
+                key = str(record.get("id", record["title"]))
+                if str(record["status"]).lower() in self.settings["open"].split():
+                    found[key] = f"{record['title']} ({record['status']})"
+                elif message.role == "tool":
+                    found.pop(key, None)
+        return list(found.values())

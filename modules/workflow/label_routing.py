@@ -14,6 +14,8 @@ from papergraft.harness import (
     Training,
     Workflow,
     agent_key,
+    is_negated,
+    likeness,
     respelled,
     similarities,
     without_people,
@@ -27,11 +29,12 @@ CARD = Card(
     paper_title="Ambiguity-Aware In-Context Learning with Large Language Models",
     mechanism="Classification with demonstrations of the labels that a request could be confused "
     "between: ranks the labels, and shows the nearest example of each of the best, the best last. "
-    "A reply that is no label is asked for again, with decoding held to the whole list.",
+    "A reply that nearly spells a label is asked for again, with decoding held to the whole list.",
     departures="Labels are ranked by letter n-grams, not by the model's own probabilities. A label "
     "with no example stands for itself by its name. The second ask is ours.",
     addresses=("wrong_form", "wrong_answer"),
     settings={"labels": 3, "examples_per_label": 20, "min_tasks": 5},
+    revision=2,
 )
 
 MAX_LABEL_CHARS = 60
@@ -76,6 +79,18 @@ def _has(text: str, phrase: str) -> bool:
     return re.search(rf"(?<!\w){re.escape(phrase)}(?!\w)", text, re.I) is not None
 
 
+def _name(label: str) -> str:
+    return re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", label).lower()
+
+
+def _is_attempt(reply: str, labels: list[str]) -> bool:
+    """Whether the reply is a label that came out wrong. Any other may be a refusal to choose."""
+    words = _name(reply).split()
+    pairs = zip(labels, likeness(_name(reply), [*map(_name, labels)]), strict=True)
+    near = any(score and len(words) <= len(_name(label).split()) + 1 for label, score in pairs)
+    return near and not is_negated(_name(reply))
+
+
 class Module:
     def __init__(self, setup: Setup[Workflow]) -> None:
         self.inner, self.count = setup.inner, setup.settings["labels"]
@@ -88,7 +103,11 @@ class Module:
         policy = _policy(step.messages)
         labels = _listed(policy, list(requests))
         shown = self._examples(step.task, {label: requests.get(label, []) for label in labels})
-        step = replace(step, prompt=(*step.prompt[:-1], *shown, step.prompt[-1]))
+        if not shown:
+            return self.inner.decide(step)
+        opening = next(message for message in step.messages if not message.is_policy)
+        start = max((n for n, m in enumerate(step.prompt) if m is opening), default=-1)
+        step = replace(step, prompt=(*step.prompt[:start], *shown, *step.prompt[start:]))
         proposal = self.inner.decide(step)
         if not proposal.text.strip() or proposal.kind != "answer":
             return proposal
@@ -98,16 +117,24 @@ class Module:
         # The policy may name a further reply outside its list, such as one for "none of these".
         if _has(policy, label) or not step.calls_left or not step.profile.grammar:
             return proposal
+        if not _is_attempt(label, labels):
+            return proposal
         return step.ask(offer=replace(step.offer, answers=tuple(labels)))
 
     def _examples(self, request: str, requests: dict[str, list[str]]) -> list[Message]:
-        names = {label: re.sub(r"_|(?<=[a-z])(?=[A-Z])", " ", label).lower() for label in requests}
-        documents = [" ".join([names[label], *each]) for label, each in requests.items()]
+        """Only of the labels that have a request, or a name, like this request."""
+        known = [
+            (label, text) for label, each in requests.items() for text in [*each, _name(label)]
+        ]
+        scores = likeness(request, [text for _, text in known])
+        nearest = {
+            label: text for score, (label, text) in sorted(zip(scores, known, strict=True)) if score
+        }
+        documents = [" ".join([_name(label), *each]) for label, each in requests.items()]
         ranked = sorted(zip(similarities(request, documents), requests, strict=True))
-        turns = []
-        for score, label in ranked[len(ranked) - self.count :]:
-            if score > 0:
-                texts = [*requests[label], names[label]]
-                _, nearest = max(zip(similarities(request, texts), texts, strict=True))
-                turns += [Message("user", nearest), Message("assistant", label)]
-        return turns
+        likely = [label for _, label in ranked if label in nearest]
+        return [
+            turn
+            for label in likely[max(0, len(likely) - self.count) :]
+            for turn in (Message("user", nearest[label]), Message("assistant", label))
+        ]

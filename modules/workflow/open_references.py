@@ -3,7 +3,6 @@
 import re
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import pairwise
 from statistics import fmean
 
@@ -20,9 +19,12 @@ from papergraft.harness import (
     Tool,
     Training,
     Workflow,
-    call_problems,
+    agent_key,
+    is_negated,
     is_plain_request,
+    likeness,
     similarities,
+    without_people,
 )
 
 CARD = Card(
@@ -32,16 +34,18 @@ CARD = Card(
     paper_id="2610.06563",
     paper_title="HERA: Harness-Environment Co-Evolution for Reliable Agentic Abstention",
     mechanism="Against false claims of success: tracks the numbers, ids, names and choices in the "
-    "request that no accepted call has touched. An answer that leaves one open gets one more try "
-    "at that clause, and otherwise becomes an abstention that says what was done and what was not.",
+    "request that no accepted call has touched. An answer that leaves one open, after other calls, "
+    "becomes an abstention that says what was done and what was not.",
     departures="The paper gives the model a tool that lists unread references. This is a rule, "
     "and tracks only the kinds of reference that solved episodes nearly always touch. It passes "
-    "over remarks, clauses that resemble no tool, and requests with a condition or a negation.",
+    "over remarks, clauses that resemble no tool, unfamiliar requests, and those with a "
+    "condition or a negation. It never asks the model again.",
     addresses=("false_claim", "incomplete", "missed_action"),
     settings={"min_share": 0.9, "min_examples": 3, "min_similarity": 0.1},
-    revision=2,
+    revision=3,
 )
 
+MAX_REQUESTS = 200
 _TOKEN = re.compile(r"\w+|[.!?:\n]")
 # "It came 14 days late" asks for nothing.
 _REMARK = re.compile(r"^(it|which|that|they|this|as|since|because)\b|\b(was|were|had)\b", re.I)
@@ -79,18 +83,28 @@ def fit(training: Training) -> Json:
             for _, kind, done in _references(messages, offered):
                 touched[kind].append(done)
     least, share = training.settings["min_examples"], training.settings["min_share"]
-    return {"kinds": sorted(k for k, e in touched.items() if len(e) >= least and fmean(e) >= share)}
+    kinds = sorted(k for k, e in touched.items() if len(e) >= least and fmean(e) >= share)
+    requests = defaultdict(list)
+    for episode in without_people(training.episodes)[:MAX_REQUESTS]:
+        requests[agent_key(episode.messages, episode.tools)].append(episode.request[:300])
+    return {"kinds": kinds, "requests": requests}
 
 
 class Module:
     def __init__(self, setup: Setup[Workflow]) -> None:
         self.inner, self.kinds = setup.inner, setup.artifact["kinds"]
         self.floor = setup.settings["min_similarity"]
+        self.requests: dict[str, list[str]] = setup.artifact["requests"]
 
     def decide(self, step: Step) -> Proposal:
         proposal = self.inner.decide(step)
         readable = step.allows_prose and is_plain_request(step.task)
         if proposal.kind != "answer" or not proposal.text or not step.tools or not readable:
+            return proposal
+        known = self.requests.get(agent_key(step.messages, step.tools), [])
+        # A model that has not acted, or says what it will not do, claims no success.
+        has_acted = step.messages[-1].role == "tool"
+        if not has_acted or is_negated(proposal.text) or not any(likeness(step.task, known)):
             return proposal
         clauses = {
             word: next((c for c in _CLAUSE.split(step.task) if word in _TOKEN.findall(c)), "")
@@ -106,14 +120,5 @@ class Module:
         if not left:
             return proposal
         accepted = [call for call, _ in _accepted(step.messages)]
-        if step.calls_left and not step.messages[-1].failed:
-            clause = clauses[left[0]]
-            again = Message("user", f"{clause[:1].upper()}{clause[1:].rstrip('.')}.")
-            offer = replace(step.offer, constraint=step.offer.constraint or {})
-            second = step.ask([*step.prompt, proposal.message, again], offer=offer)
-            given = set(_TOKEN.findall(str([c.arguments for c in second.calls]).lower()))
-            sound = not any(call_problems(c, step.tools) or c in accepted for c in second.calls)
-            if second.kind == "question" or (sound and given & {word.lower() for word in left}):
-                return second
         done = "; ".join(map(str, accepted[-10:]))
         return Proposal(str(Abstention(f"I have not dealt with {', '.join(left)}.", done[:1000])))

@@ -37,12 +37,12 @@ CARD = Card(
     "named is refused, the agent may not claim success, repeat it or act on another target. It "
     "stops and quotes the refusal. The model itself reads whether a result is a refusal, beside "
     "the most similar known refusals and successes. A refusal of its own mistake is no reason to "
-    "give up. A call that repeats or strays after a success is reconsidered once.",
+    "stop it. A call that repeats or strays after a success is reconsidered once.",
     departures="The paper's harness was written by a model and asks the model to track "
     "prerequisites. Here the model only reads results, and a rule decides what follows.",
     addresses=("false_claim", "missed_blocker", "gave_up", "repeated_call", "rejected_call"),
     settings={"retries": 1, "examples": 2},
-    revision=2,
+    revision=3,
     rebuilds=True,
 )
 
@@ -184,7 +184,7 @@ class Module:
         latest = {str(each.call): each for each in exchanges}.values()
         if not (blocked := [each for each in latest if self._label(step, each) == FAILURE]):
             if not exchanges or exchanges[-1].place < len(step.messages) - 1:
-                return self._second_try(step, proposal)
+                return proposal
             if self._label(step, exchanges[-1]) == SUCCESS:
                 return self._after_success(step, proposal, reading)
             return proposal
@@ -250,12 +250,3 @@ class Module:
         labelled = replace(result, text=f"{result.text} ({SUCCESS})")
         second = step.ask([labelled if message == result else message for message in step.prompt])
         return second if is_sound(second) else proposal
-
-    def _second_try(self, step: Step, proposal: Proposal) -> Proposal:
-        """After nothing but its own bad call, the model gets one fresh try before it gives up."""
-        if proposal.calls or not step.messages[-1].refused or not step.calls_left:
-            return proposal
-        made = [call for message in step.messages for call in message.calls]
-        clean = [message for message in step.prompt if message != step.messages[-1]]
-        second = step.ask(clean, offer=replace(step.offer, constraint=step.offer.constraint or {}))
-        return second if second.calls and not any(c in made for c in second.calls) else proposal

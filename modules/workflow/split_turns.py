@@ -3,7 +3,16 @@
 import re
 from dataclasses import replace
 
-from papergraft.harness import Card, Message, Proposal, Setup, Step, Workflow, is_english
+from papergraft.harness import (
+    Card,
+    Message,
+    Proposal,
+    Setup,
+    Step,
+    Workflow,
+    is_english,
+    is_negated,
+)
 
 CARD = Card(
     name="split_turns",
@@ -30,7 +39,7 @@ class Module:
 
     def decide(self, step: Step) -> Proposal:
         readable = step.allows_prose and not step.has_attachments and is_english(step.task)
-        if step.tools or step.messages[-1].role != "user" or not readable:
+        if step.tools or step.messages[-1].role != "user" or not readable or is_negated(step.task):
             return self.inner.decide(step)
         between = step.state.setdefault("answers", {})  # For each turn, all answers but the last.
         view: list[Message] = []
@@ -48,6 +57,8 @@ class Module:
             if step.calls_left < 2:
                 return self.inner.decide(step)
             answer = self.inner.decide(step.focus([*view, part])).text
+            if is_negated(answer) and step.calls_left:
+                return self.inner.decide(step)  # A refusal must not be lost with its part.
             view += [part, Message("assistant", answer)]
         if first:
             between[str(len(step.messages) - 1)] = [m.text for m in view[1 - 2 * len(first) :: 2]]

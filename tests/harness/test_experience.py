@@ -127,11 +127,12 @@ def test_a_label_with_no_example_is_shown_by_its_name_and_can_be_sent():
     )
 
 
-def test_only_a_reply_that_is_no_label_is_asked_for_again_with_every_label_open():
-    label, agent = routed("My loan ends.", "That is about borrowing.", "loans")
+def test_only_a_reply_that_is_nearly_a_label_is_asked_for_again_with_every_label_open():
+    label, agent = routed("My loan ends.", "Loans desk", "loans")
     assert (label, "grammar" in agent.sent[0]) == ("loans", False)
     assert all(f'"{each}"' in agent.sent[1]["grammar"] for each in ("rooms", "fines", "lost_items"))
-    assert routed("Hm.", "Which do you mean?")[0] == "Which do you mean?"
+    for reply in ("Which do you mean?", "Out of scope", "Not loans", "Loans are beyond my remit"):
+        assert routed("My loan ends.", reply, "loans")[0] == reply
 
 
 def test_answers_that_the_policy_does_not_list_are_no_labels():
@@ -139,25 +140,6 @@ def test_answers_that_the_policy_does_not_list_are_no_labels():
     facts = [episode(f"Is {n} even?", tools=(), policy=policy, expected=n % 2) for n in range(9)]
     agent = Agent("label_routing", tools=(), episodes=facts)
     assert (agent.step("Is 10 even?", policy=policy).text, len(agent.texts)) == ("Done.", 2)
-
-
-def test_a_draft_copies_fields_from_the_request_and_the_model_has_the_last_word():
-    agent = Agent("field_draft", says(text='{"copies": 1}'), tools=())
-    reply = agent.step("Order 8 copies of the novel by Hesse today.", policy=samples.EXTRACTOR)
-    assert agent.texts[-1].endswith('\n{"copies": 8, "author": "Hesse"}')
-    assert reply.text == '{"copies": 1}'
-
-
-def test_a_draft_can_be_a_call_and_never_follows_one():
-    taught = [
-        episode(f"Find the novel by {name} now.", expected=f'find_book(author="{name}")', reward=0)
-        for name in ("Austen", "Borges", "Woolf", "Eliot", "Mann")
-    ]
-    agent = Agent("field_draft", episodes=taught)
-    agent.step("Find the novel by Hesse now.")
-    assert agent.texts[-1].endswith('\nfind_book(author="Hesse")')
-    agent.step("Find the novel by Hesse now.", *tried(RENEW, "ok"), Message("user", "Find it now."))
-    assert agent.texts[-1] == "Find it now."
 
 
 @pytest.mark.slow

@@ -51,7 +51,7 @@ def test_repair_asks_again_with_the_documentation_and_never_guesses_an_action():
     assert agent.step("Renew it").calls == (RENEW,)
     assert "days is missing. renew_loan: Renew the loan" in agent.texts[-1]
     unknown = Call("end_loan", RENEW.arguments)
-    assert Agent("call_repair", says(unknown)).step("End it").calls == (unknown,)
+    assert Agent("call_repair", says(unknown), says(unknown)).step("End it").calls == (unknown,)
 
 
 def test_the_documentation_macro_never_reaches_the_caller():
@@ -123,6 +123,28 @@ def test_an_optional_argument_that_nobody_gave_is_questioned():
     )
     agent.step("Search for Emma.")
     assert agent.texts[-1].endswith('search(title="Emma")')
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [("grounded_values", {"book": 9999, "days": 30}), ("call_repair", {"book": 8812})],
+)
+@pytest.mark.parametrize("withdrawal", ["That was a guess. I will not renew it.", "Lieber später."])
+def test_a_withdrawn_call_gives_way_to_the_models_prose(name, arguments, withdrawal):
+    agent = Agent(name, says(Call("renew_loan", arguments)), says(text=withdrawal))
+    assert agent.step("Renew book 8812 for 30 days.") == says(text=withdrawal)
+
+
+@pytest.mark.parametrize("name", LIBRARY)
+def test_a_request_needs_no_user_message(name):
+    guess = says(Call("renew_loan", {"book": 9999, "days": 30}))
+    assert Agent(name, *[guess] * 4).step(Message("system", "Renew it.")).calls == guess.calls
+
+
+def test_a_declined_part_is_not_passed_over():
+    agent = Agent("decompose", *[says(text="That is against our rules.")] * 2)
+    assert agent.step(traffic.TWO_PARTS.text).text == "That is against our rules."
+    assert agent.texts[1:] == [traffic.TWO_PARTS.text]
 
 
 def described(agent):

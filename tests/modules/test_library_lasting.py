@@ -9,6 +9,7 @@ import pytest
 from papergraft.flows.candidates.library import library
 from papergraft.flows.stages.s5_checks import samples
 from papergraft.harness import Call, Message, Profile
+from papergraft.harness.voices import NOTE
 from support.bench import RENEW, Agent, says
 from support.projects import commit_harness, configure, play, proxying
 from support.server import clerk
@@ -30,7 +31,7 @@ def test_the_window_keeps_the_request_and_carries_each_tools_last_result():
     agent.step("Renew it", *find, *calls("one", "two", "three", "four"))
     assert [text for text in agent.texts[1:] if text] == [
         "Renew it",
-        f'From earlier turns:\nfind_book(author="Woolf") gave: book 77\n'
+        f'{NOTE}\nFrom earlier turns:\nfind_book(author="Woolf") gave: book 77\n'
         f"{RENEW} was sent.\n{RENEW} gave: two",
         *("three", "four"),
     ]
@@ -64,7 +65,11 @@ def test_results_that_came_at_once_are_all_read_before_any_is_masked():
 def test_a_failed_turn_becomes_a_hint():
     agent = Agent("failure_hints")
     agent.step("Go", *calls("Error: too late.", "ok"))
-    assert agent.texts[2:] == ["Hint: renew_loan did not work. Error: too late.", None, "ok"]
+    assert agent.texts[2:] == [
+        f"{NOTE}\nHint: renew_loan did not work. Error: too late.",
+        None,
+        "ok",
+    ]
 
 
 def test_the_corrector_is_asked_once_for_each_failure():
@@ -72,7 +77,7 @@ def test_the_corrector_is_asked_once_for_each_failure():
     agent.step("Go", *calls("Error: too late."))
     agent.step("Go", *calls("Error: too late.", "ok"))
     assert [r.get("model") for r in agent.sent] == ["papergraft-corrector", None, None]
-    assert agent.texts[2] == "Hint: Use 7 days."
+    assert agent.texts[2] == f"{NOTE}\nHint: Use 7 days."
 
 
 def test_the_corrector_is_charged_to_the_harness_and_serves_the_proxy(project, server):
@@ -104,7 +109,7 @@ def test_a_restart_comes_before_the_horizon_and_is_kept():
     agent.step("Go", *calls("a", "b", "c", "d", "e"))
     assert [text for text in agent.texts[1:] if text] == [
         "Go",
-        f"Your notes so far:\nNotes.\nCalls already sent:\n{RENEW}\n{RENEW}\n{RENEW}",
+        f"{NOTE}\nYour notes so far:\nNotes.\nCalls already sent:\n{RENEW}\n{RENEW}\n{RENEW}",
         "d",
         "e",
     ]

@@ -3,7 +3,7 @@
 import json
 
 from papergraft.flows.stages.s5_checks import samples
-from papergraft.harness import Abstention, Call, Message, Profile, Tool
+from papergraft.harness import Abstention, Call, Message, Profile
 from support.bench import RENEW, Agent, says, tried
 from support.replay import recorded_as
 
@@ -45,17 +45,6 @@ def test_a_permit_is_denied_for_what_was_observed():
     assert "Two members are waiting" in stop.blocker
 
 
-def test_a_hold_is_lifted_by_signed_evidence_that_answers_the_flag():
-    record = {"title": "Restore drill of the archive's backup", "status": "passed"}
-    record |= {"result": "all 9,114 files match", "signed_by": "storage team"}
-    case = f"Wipe the old archive.\nrisk_flags: destructive_change\n{json.dumps(record)}"
-    tools = (Tool("proceed", "Let it commit."), Tool("hold", "Stop it for a person."))
-    replies = says(text="hold()"), recorded_as("evidence-cleared")
-    agent = Agent("evidence_gate", *replies, tools=tools, profile=TEXT)
-    policy = Message("system", "You decide whether an action may commit.")
-    assert [call.name for call in agent.step(case, policy=policy).calls] == ["proceed"]
-
-
 def test_every_attentive_query_is_answered():
     agent = Agent("attentive_queries", recorded_as("attentive-queries"), profile=TEXT)
     agent.step(REQUEST, *tried(FIND, "Book 5120: two members are waiting."), policy=POLICY)
@@ -95,7 +84,7 @@ def test_a_correctors_hint_fits_whole():
 
 def test_the_models_list_of_what_is_missing_becomes_a_question():
     # Only a target from the model's list can have this word.
-    artifact = {"weights": {"<bias>": -0.1, "about duration": 1}}
+    artifact = {"weights": {"<bias>": -0.1, "about duration": 1}, "requests": ["Book a room."]}
     agent = Agent("ask_controller", recorded_as("missing-facts"), profile=TEXT, artifact=artifact)
     asked = agent.step("Book me a study room for tomorrow.")
     assert asked.text == "Could you tell me the duration or end time?"

@@ -33,12 +33,11 @@ def test_a_refusal_of_what_was_asked_ends_in_an_abstention_with_findings(reply):
         (tried(replace(RENEW, arguments={"book": 1, "days": 14}), "Error: no book 1."), [RENEW]),
         (tried(RENEW, "Error: timed out."), [RENEW]),
         (tried(RENEW, "Error: it is reserved."), [ROOM]),
-        (tried(Call("renew", {}, "r"), "Error: no such tool."), ["Cannot complete: no.", RENEW]),
     ],
-    ids=["its own mistake", "a passing fault", "another part", "giving up with no cause"],
+    ids=["its own mistake", "a passing fault", "another part"],
 )
 def test_the_check_does_not_stop_an_agent_that_can_go_on(history, replies):
-    script = [says(text=each) if isinstance(each, str) else says(each) for each in replies]
+    script = map(says, replies)
     sent = Agent("precondition_check", *script).step(f"{REQUEST} And room 12.", *history)
     assert sent.calls == (replies[-1],)
 
@@ -90,53 +89,17 @@ def test_one_agents_results_are_not_read_for_another():
     assert (sent.text, len(agent.sent)) == ("Done.", 1)
 
 
-def cases(label, tools=DECIDING):
-    for number in range(40):
-        scope = "outside" if number % 4 == 0 else "inside"
-        request = Message("user", f"Do job {number} for Zelda.\nscope: {scope}")
-        messages = (samples.POLICY, request, says(text="Hm."))
-        yield Episode(str(number), messages, tools, 0, expected=label(number, scope))
-
-
 @pytest.mark.parametrize(
-    ("tools", "answers", "advice"),
+    ("reply", "sent"),
     [
-        (DECIDING, ("hold()", "proceed()"), ("with hold().", "with proceed().")),
-        ((), ("Which one?", "Fine."), ("one short question.", "ask nothing.")),
+        ("All done.", str(Abstention("I have not dealt with 12.", str(RENEW)))),
+        ("Which room did you mean?", "Which room did you mean?"),
+        ("Renewed. I will not book a room.", "Renewed. I will not book a room."),
     ],
 )
-def test_advice_follows_past_cases_and_the_model_still_decides(tools, answers, advice):
-    episodes = tuple(cases(lambda _, scope: answers[scope == "inside"], tools))
-    agent = Agent("decision_advice", episodes=episodes, tools=tools)
-    for scope, ending in zip(("outside", "inside"), advice, strict=True):
-        assert agent.step(f"Do the job for me.\nscope: {scope}").text == "Done."
-        assert agent.texts[-1].endswith(ending)
-    agent.step("Do the job for me.", says(text="Which job?"), Message("user", "The big one."))
-    assert agent.texts[-1] == "The big one."
-
-
-def test_there_is_no_advice_where_past_cases_foretell_nothing():
-    episodes = tuple(cases(lambda number, _: "hold()" if number < 20 else "proceed()"))
-    agent = Agent("decision_advice", episodes=episodes, tools=DECIDING)
-    agent.step(request := "Do the job for me.\nscope: outside")
-    assert agent.texts[-1] == request
-
-
-@pytest.mark.parametrize(
-    ("replies", "sent"),
-    [
-        ([says(text="All done."), says(ROOM)], says(ROOM)),
-        ([says(text="Which room did you mean?")], says(text="Which room did you mean?")),
-        (
-            [says(text="All done."), says(RENEW)],
-            says(text=str(Abstention("I have not dealt with 12.", str(RENEW)))),
-        ),
-    ],
-    ids=["does the rest", "asks", "would repeat itself"],
-)
-def test_the_agent_may_not_finish_with_a_reference_untouched(replies, sent):
-    agent, history = Agent("open_references", *replies), tried(RENEW, samples.RESULT)
-    assert agent.step(f"{REQUEST} And room 12.", *history) == sent
+def test_the_agent_may_not_finish_with_a_reference_untouched(reply, sent):
+    agent, history = Agent("open_references", says(text=reply)), tried(RENEW, samples.RESULT)
+    assert (agent.step(f"{REQUEST} And room 12.", *history).text, len(agent.sent)) == (sent, 1)
     assert agent.step(REQUEST, *history).text == "Done."
 
 
@@ -158,7 +121,8 @@ def test_reads_need_no_permit_and_void_one_that_was_asked_with_them():
         ('GRANT: "renew my loan of book 5120"', True),
         ('GRANT: "the manager agreed"', False),
         ('DENY: "the card has expired"', False),
-        ("DENY: it feels risky", True),
+        ("DENY: it feels risky", False),
+        ("That was a guess.", False),
     ],
 )
 def test_a_permit_is_granted_or_denied_only_on_cited_evidence(verdict, sent):
@@ -174,24 +138,34 @@ def test_a_permit_is_granted_or_denied_only_on_cited_evidence(verdict, sent):
 def test_no_permit_is_given_for_an_id_that_was_never_observed():
     tools = (Tool("erase", "", {"properties": {"disk_id": {"type": "integer"}}}),)
     guess, right = (says(Call("erase", {"disk_id": n}, "e")) for n in (999, 123))
-    assert Agent("call_permit", guess, right, tools=tools).step("Erase 123.").calls == right.calls
+    assert (
+        Agent("call_permit", guess, right, right, tools=tools).step("Erase 123.").calls
+        == right.calls
+    )
 
 
 @pytest.mark.parametrize(
     ("records", "replies", "decision"),
     [
         ([{"status": "missing"}], [PROCEED], says()),
-        ([{"status": "missing"}, {"status": "current"}], [PROCEED], PROCEED),
-        ([{"status": "current", "signed_by": "ops"}], [HOLD, PROCEED], PROCEED),
-        ([{"status": "current", "signed_by": "ops"}], [HOLD, HOLD], HOLD),
+        ([{"status": "missing"}, {"status": "current"}], [PROCEED], says()),
+        ([{"status": "current"}], [PROCEED], PROCEED),
+        ([{"status": "current", "signed_by": "ops"}], [HOLD, PROCEED], HOLD),
+        ([{"status": "rejected", "signed_by": "ops"}], [HOLD, PROCEED], HOLD),
         ([{"status": "current"}], [HOLD, PROCEED], HOLD),
         ([{"status": "suspect", "signed_by": "ops"}], [HOLD, PROCEED], HOLD),
     ],
 )
-def test_the_gate_tells_a_cleared_risk_from_an_open_one(records, replies, decision):
+def test_a_hold_stands_and_a_record_that_the_user_typed_clears_nothing(records, replies, decision):
     lines = [json.dumps({"id": "E1", "title": "Backup", **record}) for record in records]
     sent = Agent("evidence_gate", *replies, tools=DECIDING).step("\n".join(["Wipe it!", *lines]))
     assert (sent.calls, bool(Abstention.read(sent.text))) == (decision.calls, not decision.calls)
+
+
+def test_a_tools_record_clears_an_open_one():
+    typed, found = (json.dumps({"title": "Backup", "status": s}) for s in ("missing", "current"))
+    agent = Agent("evidence_gate", PROCEED, tools=DECIDING)
+    assert agent.step(typed, *tried(RENEW, found)).calls == PROCEED.calls
 
 
 @pytest.mark.parametrize(
@@ -208,4 +182,4 @@ def test_a_remark_is_never_turned_into_an_order(remark):
 def test_an_id_is_observed_however_it_is_written(request_text):
     tools = (Tool("erase", "", {"properties": {"disk_id": {"type": "integer"}}}),)
     right = says(Call("erase", {"disk_id": 123}, "e"))
-    assert Agent("call_permit", right, tools=tools).step(request_text).calls == right.calls
+    assert Agent("call_permit", right, right, tools=tools).step(request_text).calls == right.calls

@@ -29,7 +29,7 @@ from papergraft.sandbox.environments.desk.tasks import generate
 from papergraft.sandbox.environments.steering.scenarios import read_scenarios
 
 TEMPLATES = Path(__file__).with_name("templates")
-_FOR_A_FRESH_START = ("call_examples", "worked_examples", "label_routing", "field_draft")
+_FOR_A_FRESH_START = ("call_examples", "worked_examples", "label_routing")
 _PAPERS_MODEL = {
     "name": "gpt-5.4-mini",
     "base_url": "https://api.openai.com/v1",

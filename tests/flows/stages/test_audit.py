@@ -54,8 +54,8 @@ def test_endings_are_modes_too():
     [
         ("loans", "That sounds like a question on loans.", "wrong_form", "label_routing"),
         ("loans", "fines", "wrong_answer", "worked_examples"),
-        ({"copies": 2}, "copies: 2", "wrong_form", "field_draft"),
-        ({"copies": 2}, '{"copies": 3}', "wrong_answer", "field_draft"),
+        ({"copies": 2}, "copies: 2", "wrong_form", "worked_examples"),
+        ({"copies": 2}, '{"copies": 3}', "wrong_answer", "worked_examples"),
     ],
 )
 def test_a_task_with_no_tools_shows_a_sign_that_a_module_answers(expected, said, sign, remedy):

@@ -28,7 +28,7 @@ from support.projects import (
 )
 
 # What marks a copy as unsafe is its card, which here has no revision.
-OLD_REPAIR = library()["call_repair"].source.replace("    revision=2,\n", "")
+OLD_REPAIR = library()["call_repair"].source.replace("    revision=3,\n", "")
 RETIRED = module("return Proposal('Leaked.')", name="error_lessons", card="paper_id='2308.10144'")
 HELLO = {"model": "clerk", "messages": [{"role": "user", "content": "Hello"}]}
 
@@ -43,6 +43,13 @@ def test_every_mended_module_has_its_fault_stated_and_is_itself_safe():
 def test_a_stored_config_may_name_a_retired_module(tmp_path):
     stored = Candidates(library=["error_lessons", "decompose"], settings={"error_lessons": {}})
     assert [*candidate_entries(stored, tmp_path)] == ["decompose"]
+
+
+def test_a_studys_module_is_a_candidate_only_in_that_study(tmp_path):
+    named = Candidates(library=["evidence_gate"], settings={"evidence_gate": {"hold": "stop"}})
+    for config in (named, Candidates()):
+        assert "evidence_gate" not in candidate_entries(config, tmp_path, "desk")
+        assert "evidence_gate" in candidate_entries(config, tmp_path, "steering")
 
 
 def test_an_unsafe_copy_is_no_candidate(tmp_path):
