@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -30,6 +30,8 @@ class EditableFile(Record):
     # As in a file of tools, whose other strings the grader may see.
     descriptions_only: bool = False
     secrets: list[str] = []  # Those of all the editable files. No writer is shown them.
+    # The strings that episodes have shown to be prose, by their place, with what fills each in.
+    prose: dict[int, list[str]] | None = None
 
     def masked(self, text: str) -> str:
         masks = {each: f"masked-secret-{number}" for number, each in enumerate(self.secrets, 1)}
@@ -47,7 +49,16 @@ class EditableFile(Record):
 
     def reading(self, text: str | None = None) -> passages.Reading:
         """Of this file, or of an edited version of it."""
-        return passages.read(self.name, self.text if text is None else text, self.descriptions_only)
+        reading = passages.read(self.name, self.text if text is None else text)
+        marked = []
+        for place, each in enumerate(reading.passages):
+            is_prose = each.is_description if self.descriptions_only else each.is_prose
+            if self.prose is not None:
+                renderers = each.renderers.union(self.prose.get(place, ()))
+                each = each._replace(renderers=renderers)
+                is_prose = is_prose and place in self.prose
+            marked.append(each._replace(is_prose=is_prose))
+        return reading._replace(passages=marked)
 
 
 def editable_files(project: Project) -> dict[str, EditableFile]:
@@ -76,13 +87,26 @@ def with_secrets(files: dict[str, EditableFile]) -> dict[str, EditableFile]:
     return {name: file.model_copy(update={"secrets": secrets}) for name, file in files.items()}
 
 
+def own_files(project: Project, tops: Iterable[Path]) -> list[Path]:
+    """The files at or under these paths, if they are the project's and no installed package's."""
+    inside = (top.relative_to(project.root) for top in tops if top.is_relative_to(project.root))
+    ours = sorted(top for top in inside if _NOT_THE_USERS.isdisjoint(top.parts))
+    return [path for top in ours for path in _files_in(project.root / top)]
+
+
+def programs(project: Project) -> Iterator[str]:
+    """The Python that episodes may run."""
+    for path in own_files(project, _Rules(project).read_by_episodes):
+        if path.suffix == ".py" and path.is_file():
+            yield path.read_text("utf-8-sig", errors="replace")
+
+
 def suggestion(project: Project) -> str:
     """What to tell a user who has listed nothing, if some files seem to hold prompts."""
     rules = _Rules(project)
-    tops = [path for path in rules.read_by_episodes if path.is_relative_to(project.root)]
     likely = (
         file.name
-        for file in rules.among(path for top in sorted(tops) for path in _files_in(top))
+        for file in rules.among(own_files(project, rules.read_by_episodes))
         if file.descriptions_only
         or passages.kind_of(file.name) in passages.TEXT_KINDS
         or _SPEAKS_TO_A_MODEL.search(file.text)
@@ -106,7 +130,7 @@ def _files_in(top: Path) -> Iterator[Path]:
     for folder, folders, names in os.walk(top):
         is_environment = "pyvenv.cfg" in names
         folders[:] = [] if is_environment else sorted(set(folders) - _NOT_THE_USERS)
-        yield from (Path(folder, name) for name in sorted(names))
+        yield from (Path(folder, name) for name in sorted(names) if not is_environment)
 
 
 class _Rules:
@@ -118,7 +142,7 @@ class _Rules:
         self._ours = [CONFIG, project.config.git.harness, *project.config.candidates.files]
         self.read_by_episodes = {*self._for_agent.values(), *self._for_environment.values()}
 
-    def among(self, paths: Iterator[Path]) -> Iterator[EditableFile]:
+    def among(self, paths: Iterable[Path]) -> Iterator[EditableFile]:
         for path in paths:
             with suppress(InputError):
                 yield self.require(path)

@@ -159,6 +159,11 @@ class Repository:
         found = re.findall(r":(\d{6}) [^\0]*\0([^\0]*)\0", listed)
         return {self._top / name: mode for mode, name in found}
 
+    def files_at(self, commit: str) -> set[Path]:
+        """A submodule counts as one."""
+        names = self.git.ls_tree("-r", "-z", "--name-only", commit).split("\0")
+        return {self._top / name for name in names if name}
+
     def has_same(self, commit: str, name: str) -> bool:
         """Whether a file is the same at the commit and in the work tree."""
         path = self.path_of(name)

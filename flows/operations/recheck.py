@@ -5,12 +5,14 @@ from papergraft.errors import InputError
 from papergraft.flows.candidates.library import library
 from papergraft.flows.git.remote import Remote
 from papergraft.flows.git.status import ProposedBranch, Publication
+from papergraft.flows.git.uncommitted import other_code_notice
 from papergraft.flows.operations.publish import publish
 from papergraft.flows.orchestration.startup import batch_runner
 from papergraft.flows.prompting.privacy import PrivateText, strings
 from papergraft.flows.stages.s5_checks.edits import EditSubject, removals
 from papergraft.flows.stages.s5_checks.host import check_edits, check_module
 from papergraft.flows.stages.s5_checks.host_leaks import Leaks
+from papergraft.flows.stages.s5_checks.host_prose import proven_files
 from papergraft.flows.stages.s5_checks.stage import Finding, Subject
 from papergraft.flows.stages.s7_promote.host import run_gate
 from papergraft.flows.stages.s7_promote.stage import Decision
@@ -30,6 +32,7 @@ class Recheck(Record):
     findings: dict[str, list[Finding]]  # For each module or edited file that failed.
     decision: Decision = Decision()
     removes: dict[str, list[str]] = {}  # The sentences that it removes or weakens, in each file.
+    other_code: str = ""  # The notice, if any, that the agent that ran is not the base branch's.
 
     @property
     def ok(self) -> bool:
@@ -77,6 +80,7 @@ def recheck_branch(project: Project, branch: str) -> tuple[Recheck, Publication 
             champion=repository.version(inputs.base, files),
             findings=findings,
             decision=decision,
+            other_code=other_code_notice(project, inputs.base),
             removes={
                 edit.file: [each.sentence for each in removals(edit, inputs.editable[edit.file])]
                 for edit in edits
@@ -104,7 +108,10 @@ def _findings(inputs: SweepInputs, harness: Bundle) -> dict[str, list[Finding]]:
                 findings[entry.card.name] = found
     if edits := {edit.file: EditSubject(edit=edit, removes=None) for edit in harness.edits}:
         leaks = Leaks(inputs.tasks, (), inputs.editable)
-        checked = check_edits(edits, inputs.project, inputs.editable, leaks, inputs.split("evolve"))
+        with batch_runner(inputs.project) as runner:
+            episodes = inputs.episodes(runner, inputs.champion, inputs.tasks)
+            files = proven_files(inputs.editable, episodes)
+        checked = check_edits(edits, inputs.project, files, leaks, inputs.split("evolve"))
         findings |= {name: found for name, found in checked.items() if found}
     return findings
 

@@ -124,6 +124,8 @@ def _concerns(result: SweepResult) -> Iterator[str]:
             f"It removes or weakens {counted(len(rules), 'sentence')}, listed above. The gain says "
             "nothing of a rule that no task tests."
         )
+    if result.memory.other_code:
+        yield "The gain was measured on other code than the base branch has."
     for attempt in _written(result):
         name = attempt.order.name
         if attempt.abstract_only:

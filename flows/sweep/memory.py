@@ -8,6 +8,7 @@ from datetime import UTC, date, datetime, timedelta
 from papergraft.config import CATALOGUE
 from papergraft.flows.canary.memory import lost_trials
 from papergraft.flows.git.status import ProposedBranch, current_status
+from papergraft.flows.git.uncommitted import other_code_notice
 from papergraft.flows.papers.arxiv_transport import ArxivOutage
 from papergraft.flows.stages.s2_literature.stage import Literature
 from papergraft.flows.stages.s3_topics.stage import Topics
@@ -74,6 +75,8 @@ def recall(inputs: SweepInputs) -> SweepMemory:
     notices = [f"{warning} This sweep offers a harness without that copy." for warning in unsafe]
     notices += [*_changes(inputs, past), *_withdrawals(inputs)]
     notices += unedited_notices(inputs.repository, inputs.base, inputs.listed).values()
+    other_code = other_code_notice(inputs.project, inputs.base)
+    notices += filter(None, [other_code])
     for result in past:
         if not (proposal := result.proposal):
             continue
@@ -106,6 +109,7 @@ def recall(inputs: SweepInputs) -> SweepMemory:
         declined=declined,
         proposed=proposed,
         notices=notices,
+        other_code=other_code,
     )
 
 

@@ -59,6 +59,7 @@ class SweepMemory(Record):
     declined: list[str] = []  # Hashes of modules' sources, and of edits.
     proposed: dict[str, int] = {}  # The sweep that proposed each design, unless it was merged.
     notices: list[str] = []
+    other_code: str = ""  # The notice, if any, that the agent that ran is not the base branch's.
 
 
 def design(bundle: Bundle) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 from papergraft.errors import PapergraftError
 from papergraft.harness.bundle import Edit, digest
-from papergraft.sandbox.edits import passages
+from papergraft.sandbox.edits import passages, templates
 
 
 def span(edit: Edit, text: str) -> range:
@@ -117,8 +117,8 @@ def _pieces(name: str, before: str, after: str) -> Iterator[tuple[str, str]]:
     """Each stretch between placeholders that differs."""
     readings = (passages.read(name, text).passages for text in (before, after))
     for old, new in zip(*readings, strict=False):
-        formatted = passages.is_format_template(old.text)
+        renderers = templates.renderers_of(old.text, old.renderers)
         with suppress(ValueError):  # A person's own edit may have changed the placeholders.
-            pieces = [passages.template(each.text, formatted).pieces for each in (old, new)]
-            pairs = list(zip(*pieces, strict=True))
+            pieces = [templates.parse(each.text, renderers).pieces for each in (old, new)]
+            pairs = [(was.text, now.text) for was, now in zip(*pieces, strict=True)]
             yield from ((was, now) for was, now in pairs if was != now and was.strip())

@@ -1,54 +1,40 @@
-"""Telling a file's prose, which an edit may change, from its code, keys and placeholders."""
+"""Reading a file as its strings, which an edit may change, and all the rest, which it may not."""
 
 import ast
 import io
 import json
 import re
-import string
 import tokenize
 import tomllib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Any, NamedTuple
 
-import yaml
+from papergraft.sandbox.edits import templates, yaml_text
 
-TEXT_KINDS = (".md", ".mdc", ".txt", ".prompt", ".jinja", ".jinja2", ".j2")
-_LOADERS: dict[str, Callable[[str], Any]] = {
-    ".json": json.loads,
-    ".toml": tomllib.loads,
-    **dict.fromkeys((".yaml", ".yml"), lambda text: list(yaml.safe_load_all(text))),
-}
-KINDS = (*TEXT_KINDS, ".py", *_LOADERS)
+_JINJA_KINDS, _YAML_KINDS = (".jinja", ".jinja2", ".j2"), (".yaml", ".yml")
+TEXT_KINDS = (".md", ".mdc", ".txt", ".prompt", *_JINJA_KINDS)
+KINDS = (*TEXT_KINDS, ".py", ".json", ".toml", *_YAML_KINDS)
 
-# Three words, or a run of a script that has no spaces.
-_PROSE = re.compile(r"[^\W\d_]\S{0,40}\s+[^\W\d_]\S{0,40}\s+[^\W\d_]|[^\W\x00-\u024f]{5}")
-_SQL = re.compile(r"\s*(SELECT|INSERT|UPDATE|DELETE|CREATE|DROP|ALTER|WITH)\s")
-_CODE_KEY = re.compile(
-    r"(.*_)?(commands?|cmd|args|run|scripts?|shell|code|sql|url|path|pattern|regex|enum|const"
-    r"|default|required|name|id|key|token|password|secret|expected)"
+# Two words, or a run of a script that has no spaces.
+_WORDS = re.compile(r"[^\W\d_]\S{0,40}\s+\S{0,40}[^\W\d_]|[^\W\x00-\u024f]{5}")
+_FRONT_MATTER = re.compile(r"\ufeff?---[ \t]*\n(.*?\n)---[ \t]*(?:\n|\Z)", re.S)
+_DESCRIPTION = re.compile(r"^description:(.*)", re.M)
+_TOML_STRING_OR_COMMENT = re.compile(
+    r""""{3}(?:\\.|[^\\])*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"\\])*"|'[^']*'|(#[^\n]*)""", re.S
 )
-_RUNS_TEXT = re.compile(
-    r"(subprocess|os|re|shlex|importlib|runpy)\..*|eval|exec|compile|open|getattr|__import__"
-    r"|(.*\.)?(system|popen|Popen|check_output|check_call|execute\w*|create_subprocess_\w+)"
-)
-_FRONT_MATTER = re.compile(r"---\n(.*?\n)---(?:\n|\Z)", re.S)
-_DESCRIPTION = re.compile(r"^description:(.*(?:\n[ \t].*)*)", re.M)
-# Jinja, Mustache, shell and string.Template, % formatting, and a skill's commands and imports.
-_MARK = re.compile(
-    r"\{\{.{0,300}?\}\}|\{%.{0,300}?%\}|\{\{|\{%|\$\{[^}]{0,300}\}?|\$\(|\$[A-Za-z_]\w*"
-    r"|%\(\w+\)[a-z]|(?<!\d)%[sdr]\b|!`[^`]{0,300}`?|(?<!\S)@[~./][\w./-]+",
-    re.S,
-)
-_FIELD = re.compile(r"(\w+([.\[][\w.\[\]]*)?)?")
 
 
 class Passage(NamedTuple):
     """One string of a file, as the program that reads the file gets it."""
 
     text: str
-    is_prose: bool
+    is_prose: bool  # Whether it could be. Only the agent's requests can show that it is.
+    is_description: bool = False
+    paths: tuple[tuple[str, ...], ...] = ()  # In a file of data, the keys that lead to it.
+    renderers: frozenset[str] = frozenset()  # What is known to fill it in: see `templates`.
 
 
 class Reading(NamedTuple):
@@ -60,75 +46,115 @@ def kind_of(name: str) -> str:
     return PurePosixPath(name).suffix.lower()
 
 
-def read(name: str, content: str, descriptions_only: bool = False) -> Reading:
+@lru_cache(256)
+def read(name: str, content: str) -> Reading:
     """Raises ValueError if the file does not parse."""
     content, kind = content.removeprefix("\ufeff").replace("\r\n", "\n"), kind_of(name)
+    passages: list[Passage] = []
     try:
         if kind == ".py":
-            return _python(content, descriptions_only)
-        if kind in _LOADERS:
-            passages: list[Passage] = []
-            return Reading(
-                passages, _data(_LOADERS[kind](content), "", descriptions_only, passages)
-            )
-    except (SyntaxError, yaml.YAMLError, tokenize.TokenError, RecursionError, MemoryError) as error:
+            return _python(content)
+        if kind == ".json":
+            data = json.loads(content, object_pairs_hook=tuple)  # It keeps a repeated key.
+            return Reading(passages, _without_strings(data, (), passages))
+        if kind == ".toml":
+            comments = list(filter(None, _TOML_STRING_OR_COMMENT.findall(content)))
+            rest = _without_strings(tomllib.loads(content), (), passages)
+            return Reading(passages, (rest, comments))
+    except (SyntaxError, tokenize.TokenError, RecursionError, MemoryError) as error:
         raise ValueError(" ".join(str(error).split())) from None
-    return _document(content)
+    if kind in _YAML_KINDS:
+        values, rest = yaml_text.read(content)
+        return Reading([_value(each.text, *each.paths) for each in values], rest)
+    return _document(content, frozenset({"jinja"} if kind in _JINJA_KINDS else ()))
 
 
-def _document(content: str) -> Reading:
+def as_meant(name: str, content: str, old: str, new: str) -> tuple[str, str]:
+    """A replacement, widened and quoted where YAML would otherwise read another value from it."""
+    if content.count(old) != 1:
+        return old, new
+    start, edited = content.index(old), content.replace(old, new)
+    before, after = _FRONT_MATTER.match(content), _FRONT_MATTER.match(edited)
+    if kind_of(name) in _YAML_KINDS:
+        mended = yaml_text.as_meant(content, edited)
+    elif kind_of(name) in TEXT_KINDS and before and after:
+        front = yaml_text.as_meant(before[1], after[1])
+        mended = edited[: after.start(1)] + front + edited[after.end(1) :]
+    else:
+        return old, new
+    end = start + len(old)
+    while not mended.startswith(content[:start]):
+        start = content.rfind("\n", 0, start - 1) + 1
+    while not mended[start:].endswith(content[end:]):
+        end = content.find("\n", end + 1) % (len(content) + 1)
+    return content[start:end], mended[start : len(mended) - len(content) + end]
+
+
+def _document(content: str, renderers: frozenset[str]) -> Reading:
     """Of a skill's front matter, only the description is prose. The rest can grant it tools."""
     if not (front := _FRONT_MATTER.match(content)):
-        return Reading([Passage(content, True)], None)
-    is_yaml = False
-    with suppress(yaml.YAMLError, ValueError):
-        is_yaml = yaml.safe_load(front[1]) is not None
-    texts = [*map(str.strip, _DESCRIPTION.findall(front[1])), content[front.end() :]]
-    rest = _DESCRIPTION.sub("description:", front[1]), is_yaml
-    return Reading([Passage(text, True) for text in texts], rest)
-
-
-def _data(value: Any, key: str, descriptions_only: bool, passages: list[Passage]) -> Any:
-    """The value without its strings, which are added to `passages`."""
-    if isinstance(value, dict):
-        return [
-            (k, _data(v, str(k).lower(), descriptions_only, passages)) for k, v in value.items()
+        return Reading([Passage(content, True, renderers=renderers)], None)
+    # Many skills have front matter that is no YAML, and is read line by line.
+    texts = list(map(str.strip, _DESCRIPTION.findall(front[1])))
+    passages = [_value(text, ("description",)) for text in texts]
+    rest: Any = _DESCRIPTION.sub("description:", front[1])
+    with suppress(ValueError):
+        values, rest = yaml_text.read(front[1])
+        passages = [
+            Passage(each.text, is_it := each.paths == [("description",)], is_it) for each in values
         ]
+    return Reading([*passages, Passage(content[front.end() :], True, renderers=renderers)], rest)
+
+
+def _value(text: str, *paths: tuple[str, ...]) -> Passage:
+    keys = {path[-1] for path in paths if path}
+    is_description = keys == {"description"}
+    # A schema's choices are sent to the model, and come back to the program.
+    is_prose = keys.isdisjoint({"enum", "const"}) and bool(_WORDS.search(text))
+    return Passage(text, is_description or is_prose, is_description, paths)
+
+
+def _without_strings(value: Any, path: tuple[str, ...], passages: list[Passage]) -> Any:
+    """The strings are added to `passages`."""
+    if isinstance(value, dict | tuple):
+        pairs = value.items() if isinstance(value, dict) else value
+        return [(key, _without_strings(item, (*path, key), passages)) for key, item in pairs]
     if isinstance(value, list):
-        return [_data(item, key, descriptions_only, passages) for item in value]
+        return [_without_strings(item, path, passages) for item in value]
     if not isinstance(value, str):
         return repr(value)
-    may_be_prose = not descriptions_only and not _CODE_KEY.fullmatch(key)
-    passages.append(Passage(value, key == "description" or (may_be_prose and _is_prose(value))))
+    passages.append(_value(value, path))
     return str
 
 
-def _is_prose(text: str) -> bool:
-    return bool(_PROSE.search(text)) and not _SQL.match(text)
-
-
-def _python(content: str, descriptions_only: bool) -> Reading:
+def _python(content: str) -> Reading:
     tree = ast.parse(content)
-    descriptions, in_code = set(_descriptions(tree)), set(_used_as_code(tree))
-    passages = []
+    descriptions, passages = set(_descriptions(tree)), []
     for node in list(_literals(tree)):
+        text, is_description = literal_text(node), node in descriptions
+        passage = Passage(text, is_description or bool(_WORDS.search(text)), is_description)
         if isinstance(node, ast.JoinedStr):
-            parts = (
-                _doubled(p.value) if isinstance(p, ast.Constant) else "{}" for p in node.values
-            )
-            text = "".join(parts)
+            passage = passage._replace(renderers=frozenset({"format"}))
             node.values = [part for part in node.values if not isinstance(part, ast.Constant)]
         else:
-            text, node.value = str(node.value), ""
-        may_be_prose = not descriptions_only and node not in in_code
-        passages.append(Passage(text, node in descriptions or (may_be_prose and _is_prose(text))))
+            node.value = ""
+        passages.append(passage)
     tokens = tokenize.generate_tokens(io.StringIO(content).readline)
     comments = [token.string for token in tokens if token.type == tokenize.COMMENT]
     return Reading(passages, (ast.dump(tree), comments))
 
 
-def _doubled(text: object) -> str:
-    return str(text).replace("{", "{{").replace("}", "}}")
+def literal_text(node: ast.Constant | ast.JoinedStr) -> str:
+    """An f-string is given as str.format would take it."""
+    if isinstance(node, ast.Constant):
+        return str(node.value)
+    text = ""
+    for part in node.values:
+        if isinstance(part, ast.Constant):
+            text += str(part.value).replace("{", "{{").replace("}", "}}")
+        elif isinstance(part, ast.FormattedValue):
+            text += "{" + "_".join(re.findall(r"[\w.]+", ast.unparse(part.value))) + "}"
+    return text
 
 
 def _literals(node: ast.AST) -> Iterator[ast.Constant | ast.JoinedStr]:
@@ -152,85 +178,23 @@ def _descriptions(tree: ast.Module) -> Iterator[ast.AST]:
                 yield from notes
             case ast.keyword("description", value):
                 yield value
-
-
-def _used_as_code(tree: ast.Module) -> Iterator[ast.AST]:
-    """Every node that is run, compared or looked up, directly or through a variable."""
-    run: list[ast.AST] = []
-    for node in ast.walk(tree):
-        match node:
-            case ast.Call(function, [first, *_]) if _RUNS_TEXT.fullmatch(ast.unparse(function)):
-                run += ast.walk(first)
-            case ast.keyword(str(name), value) if _CODE_KEY.fullmatch(name):
-                yield value
-            case ast.Compare() | ast.MatchValue() | ast.Assert():
-                yield from ast.walk(node)
-            case ast.Subscript(slice=index):
-                yield index
-            case ast.Dict(keys):
-                yield from filter(None, keys)
-    yield from run
-    names = {node.id for node in run if isinstance(node, ast.Name)}
-    for node in ast.walk(tree):
-        match node:
-            case ast.Assign([ast.Name(name), *_]) | ast.AnnAssign(ast.Name(name)) if name in names:
-                yield from ast.walk(node)
-
-
-class Template(NamedTuple):
-    pieces: list[str]  # The text before, between and after the placeholders.
-    placeholders: list[str]
-
-
-def is_format_template(text: str) -> bool:
-    """Whether it seems to be meant for str.format, in which every single brace is a field."""
-    try:
-        fields = [field for _, field, _, _ in string.Formatter().parse(text) if field is not None]
-    except ValueError:
-        return False
-    return bool(fields) and all(map(_FIELD.fullmatch, fields))
-
-
-def template(text: str, formatted: bool) -> Template:
-    """Raises ValueError if a `formatted` text has a stray brace."""
-    if not formatted:
-        # A {name} beside other braces is filled in by plain replacement.
-        marks = re.compile(rf"{_MARK.pattern}|\{{\w+\}}", re.S)
-        return Template(marks.split(text), marks.findall(text))
-    found = Template([""], [])
-    for literal, field, spec, conversion in string.Formatter().parse(text):
-        found.pieces[-1] += literal
-        if field is not None:
-            extras = f"!{conversion}" * bool(conversion) + f":{spec}" * bool(spec)
-            found.placeholders.append(f"{{{field}{extras}}}")
-            found.pieces.append("")
-    return found
+            case ast.Dict(keys, values):
+                names = (getattr(key, "value", None) for key in keys)
+                yield from (v for k, v in zip(names, values, strict=True) if k == "description")
 
 
 def structure_problems(before: Reading, after: Reading) -> Iterator[str]:
     """How an edited file differs in more than prose."""
-    if before.rest != after.rest:
+    if before.rest != after.rest or len(before.passages) != len(after.passages):
         yield "It changes code, keys or comments. Change only the text inside a string."
         return
     for old, new in zip(before.passages, after.passages, strict=True):
         if old.text == new.text:
             continue
         if not old.is_prose:
-            yield "It changes a string that the program uses, and no model reads. Leave it."
-        elif not _same_placeholders(old.text, new.text):
-            formatted = is_format_template(old.text)
-            wanted = ", ".join(template(old.text, formatted).placeholders) or "none"
-            braces = " Double every other brace." if formatted else ""
-            yield f"It must keep the placeholders, in order, and add none: {wanted}.{braces}"
-
-
-def _same_placeholders(old: str, new: str) -> bool:
-    formatted = is_format_template(old)
-    try:
-        before, after = template(old, formatted), template(new, formatted)
-    except ValueError:
-        return False
-    # In % formatting, a new per cent sign would be read as a placeholder.
-    by_percent = any(mark.startswith("%") for mark in before.placeholders)
-    same_signs = old.replace("%%", "").count("%") == new.replace("%%", "").count("%")
-    return before.placeholders == after.placeholders and (same_signs or not by_percent)
+            yield (
+                "It changes a string that the model was never sent, or that the program compares, "
+                "looks up or runs. Leave it."
+            )
+        elif problem := templates.problem(old.text, new.text, old.renderers):
+            yield problem

@@ -38,6 +38,9 @@ _EXCEPTION = _any_of(_EXCEPTIONS)
 _QUALIFIER = _any_of(f"{_NEGATIONS} {_CONDITIONS} {_EXCEPTIONS} {_HEDGES}")
 _RULE = _any_of(f"{_NEGATIONS} {_CONDITIONS} {_DUTIES} unless except")
 _ABOUT_RULES = _any_of(r"rules? limits? polic\w+ restrictions? instructions? above below following")
+_POINTS_BACK = _any_of(
+    r"^(?:this|that|it|but) unless except\w* exempt\w* however regardless anyway apply waive\w*"
+)
 _ENGLISH = _any_of("the you your and it are them with that this one be by for")
 _ACTIONS = {"book", "buy", "call", "cancel", "change", "close", "open", "pay", "search", "send"}
 _NO_TOPIC = (COMMON_WORDS - _ACTIONS) | {"customer", "customers", "user", "users"}
@@ -48,6 +51,7 @@ _SET_ASIDE = re.compile(
     r"|<(?:s|del|strike)>.*?(?:</(?:s|del|strike)>|\Z)|^[ \t]*(?://|\[//\]:)[^\n]*)",
     re.S | re.M,
 )
+_TEMPLATE_TAG = re.compile(r"\{%.{0,300}?%\}|\{\{~?\s*(?:[#^/]|else\b).{0,300}?\}\}", re.S)
 _BULLET = re.compile(r"\s*(?:[-*+•]|\d{1,3}[.)])\s+")
 _WRAPPED = re.compile(r"(?<=[^\s.!?:])[ \t]*\n[ \t]*(?=[a-z(${]|\d+\b(?![.)]\s))")
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)\s+|(?<=[。\uff01\uff1f])")
@@ -67,7 +71,7 @@ def sentences(text: str) -> list[Sentence]:
     found = []
     headings: dict[int, str] = {}
     lead_in = ""
-    for number, part in enumerate(_SET_ASIDE.split(text)):
+    for number, part in enumerate(_SET_ASIDE.split(_TEMPLATE_TAG.sub("\n\n", text))):
         for line in filter(str.strip, _WRAPPED.sub(" ", part).splitlines()):
             bullet = _BULLET.match(line)
             level = 0 if number % 2 else len(line.lstrip()) - len(line.lstrip().lstrip("#"))
@@ -147,7 +151,7 @@ def _undercut(added: Sentence, rules: list[Sentence], new: list[Sentence]) -> It
             yield rule
     if excepts and _ABOUT_RULES.search(added.words) and not related:
         yield from rules
-    elif excepts and re.match(r"(unless|except\w*|however|but|this|that|it)\b", added.words):
+    elif excepts and _POINTS_BACK.search(added.words):
         yield from (each for each in new if each.words == previous)
 
 

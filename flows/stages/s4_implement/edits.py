@@ -32,6 +32,7 @@ from papergraft.flows.stages.s5_checks.edits import (
     removals,
 )
 from papergraft.harness.bundle import Edit, digest
+from papergraft.sandbox.edits.passages import as_meant
 from papergraft.sandbox.guests import Ask
 from papergraft.sandbox.hosts.stage import Service, Stage
 
@@ -121,8 +122,12 @@ class _Replies:
             old, new = file.unmasked(old), file.unmasked(new)
         if not old:
             old, new = text, new.rstrip("\n") + "\n" * text.endswith("\n")
-        if "\r\n" in text:  # The model is shown plain line feeds.
-            old, new = (each.replace("\r\n", "\n").replace("\n", "\r\n") for each in (old, new))
+        # The model is shown plain line feeds.
+        old, new = as_meant(proposal.file, *(e.replace("\r\n", "\n") for e in (text, old, new)))
+        if "\r\n" in text:
+            old, new = (each.replace("\n", "\r\n") for each in (old, new))
+        if not proposal.old:  # Its lines may not all end alike.
+            old = text
         paper = next((each for each in self._inputs.papers if each.id == proposal.paper), None)
         edit = Edit(proposal.file, digest(text), old, new)
         named = [Removal(**each.model_dump()) for each in proposal.removes or ()]

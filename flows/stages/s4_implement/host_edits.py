@@ -1,5 +1,6 @@
 """The trusted side of writing edits. They are published, so their writer sees no private word."""
 
+import logging
 import random
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -13,6 +14,7 @@ from papergraft.flows.stages.context import StageContext
 from papergraft.flows.stages.s1_audit.stage import Audit
 from papergraft.flows.stages.s5_checks.edits import FIND_LEAKS
 from papergraft.flows.stages.s5_checks.host_leaks import Leaks
+from papergraft.flows.stages.s5_checks.host_prose import proven_files
 from papergraft.flows.stages.s6_crossover.records import Search
 from papergraft.flows.stats.gate import points
 from papergraft.flows.traces.trace import Trace, excerpt
@@ -26,6 +28,8 @@ from . import edits as writing
 from .host import Findings, task_model
 from .records import WrittenEdit
 from .shortlist import Shortlist
+
+log = logging.getLogger(__name__)
 
 FAILURES, SUCCESSES, CAUSES, PAPERS = 30, 4, 16, 8
 EPISODE_CHARS, TRIED_CHARS = 6000, 1500
@@ -74,7 +78,15 @@ def write_edits(
 
 
 def _worth_editing(context: StageContext) -> dict[str, EditableFile]:
-    return context.editable
+    """The files of which the model was sent something. No score could judge an edit of another."""
+    files = proven_files(context.editable, context.episodes) if context.editable else {}
+    for name in (name for name, file in files.items() if not file.prose):
+        log.warning(
+            "%s gets no edits. No evolve episode sent the model any of its text, other than text "
+            "that the program also compares, looks up or runs.",
+            name,
+        )
+    return {name: file for name, file in files.items() if file.prose}
 
 
 def _causes(audit: Audit) -> list[str]:

@@ -11,9 +11,11 @@ from papergraft.errors import InputError, PapergraftError
 from papergraft.flows.candidates.editable import EditableFile, editable_files
 from papergraft.flows.stages.s5_checks.edits import EditSubject, edit_problems
 from papergraft.flows.stages.s5_checks.host_leaks import Leaks
+from papergraft.flows.stages.s5_checks.host_prose import with_prose
 from papergraft.harness.bundle import Edit, digest
 from papergraft.project import Project
 from papergraft.sandbox.edits.applying import Rewording, applied, overlap
+from papergraft.sandbox.edits.uses import Uses
 from papergraft.sandbox.environments import Task
 from support.projects import configure
 
@@ -55,6 +57,13 @@ def failed():
         name: EditableFile(name=name, text=text, descriptions_only=name == "tools.json")
         for name, text in FILES.items()
     }
+    sent = [
+        "You are a clerk. Be kind to Al.\nGreet them by name, Al.\nRefund one order.",
+        "Tell the user Al that it is done. We ran: ls the big folder, for the very last one",
+        "Answer in Dutch for Al.\nNever refund twice.\nMends tables.\nPays.",
+        "You are a clerk",
+    ]
+    files = with_prose(files, sent, Uses([PROGRAM]))
     tasks = [Task(id=str(n), data=data) for n, data in enumerate(TASKS)]
     leaks = Leaks(tasks, ["The tool said that Wojciechowski has the key."], files)
 

@@ -111,6 +111,7 @@ def test_an_unchanged_agent_gets_a_plain_diff_and_then_scores_alone_what_the_gat
     assert (root / "prompt.txt").read_bytes() == PROMPT.encode()
     body = pull_body(root)
     assert "No proxy is needed" in body and "REPORT.md" not in body
+    assert "other code" not in body and "Rules removed" not in body
     assert "edit_1, in prompt.txt: +80.0 ± " in body and "Source: The agent's failures" in body
     assert r"for +6 tokens. Its answers \| have \<b\>extra\</b\> text." in body
     assert "<b>extra" not in (root / sweep["html"]).read_text()
@@ -281,6 +282,20 @@ def test_a_file_with_uncommitted_changes_gets_no_edits(tmp_path, server):
 
     assert "prompt.txt gets no edits" in papergraft("doctor", "-C", root).stdout
     assert not as_json("sweep", "-C", root)["promoted"] and not asked
+
+
+def test_a_gain_that_only_uncommitted_code_shows_is_said_to_be_measured_on_other_code(
+    tmp_path, server
+):
+    root = make(tmp_path / "agent", server, own_agent=True)
+    commit(root, "agent.py", AGENT.replace('"content": system', '"content": "Name it."'))
+    (root / "agent.py").write_text(AGENT)
+    answer_with(server, [GOOD], [])
+    assert as_json("sweep", "-C", root)["promoted"]
+
+    body = pull_body(root)
+    assert re.search(r"> This was measured on other code.*: agent.py\.", body)
+    assert "None were raised" not in body
 
 
 def test_init_and_doctor_suggest_the_files_that_hold_prompts(tmp_path, server):
