@@ -124,6 +124,7 @@ def recheck(
     result, publication = recheck_branch(open_project(root), branch)
     gate, look = result.decision.gate, result.decision.look
     lines = [f"{branch}, at {result.commit[:8]}:"]
+    lines += filter(None, [result.other_code])
     for name, sentences in result.removes.items():
         lines += [f'In {name}, it removes or weakens "{each}"' for each in sentences]
     for name, findings in result.findings.items():
@@ -131,7 +132,7 @@ def recheck(
     if gate:
         verdict = "passed" if gate.promote else "did not pass"
         lines += [f"It {verdict} the gate, on look {look}.", describe(gate), *reasons(gate)]
-    data = result.model_dump(include={"commit", "harness", "findings", "removes"})
+    data = result.model_dump(include={"commit", "harness", "findings", "removes", "other_code"})
     data |= {"ok": result.ok, "look": look, "gate": gate and gate.model_dump()}
     show(data, [*lines, *(listings.publication_lines(publication) if publication else ())], as_json)
     require_published(publication)
