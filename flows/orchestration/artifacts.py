@@ -59,6 +59,7 @@ def candidates(shortlist: Shortlist, checked: Checks, search: Search) -> None:
         effect, findings = search.effects.get(name), checked.findings[name]
         outcome = "in the finalist" if name in (search.finalist or ()) else "not chosen"
         outcome = "held back, to avoid a veto" if name in search.held_back else outcome
+        outcome = "never acted" if name in search.never_acted else outcome
         outcome = f"failed the {findings[0].check} check" if findings else outcome
         rows.append(
             {

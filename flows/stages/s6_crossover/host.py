@@ -6,6 +6,7 @@ from functools import partial
 
 from papergraft.flows.stages.context import Part, StageContext, usable
 from papergraft.flows.stages.s1_audit.stage import Audit
+from papergraft.flows.stages.s5_checks.host_probes import changes_any
 from papergraft.flows.stats.metrics import Objective
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, Edit, Entry
@@ -32,8 +33,11 @@ def run_crossover(
 ) -> Search:
     """`traded` is how much worse the guarded metrics have become in earlier generations."""
     config = context.project.config
+    left_out = context.store.remember(
+        "never acted", list[str], lambda: _never_acted(context, genes)
+    )
     inputs = Inputs(
-        genes=[_gene(context, name, genes, audit) for name in genes],
+        genes=[_gene(context, name, genes, audit) for name in genes if name not in left_out],
         tasks=[task.id for task in context.episodes.split("search")],
         episodes=episodes,
         seed=config.seed + 1000 * (context.store.generation - 1),
@@ -45,7 +49,32 @@ def run_crossover(
         **config.search.model_dump(include={"strategy", "chain", "rounds", "trials"}),
     )
     services = PLAY_ROUND.answered_by(partial(_play, context, genes))
-    return run_stage(STAGE, inputs, services, (context.project.root,))
+    found = run_stage(STAGE, inputs, services, (context.project.root,))
+    return found.model_copy(update={"never_acted": left_out})
+
+
+def _never_acted(context: StageContext, genes: dict[str, Part]) -> list[str]:
+    """The candidates that change nothing when the champion's evolve episodes are replayed.
+
+    Searching over them would only measure noise. None is left out where a replay could mislead.
+    """
+    episodes, config = context.episodes, context.project.config
+    statuses = {result.status for result in episodes.champion_results}
+    # A crashed episode lacks its last step, and an agent that always fails may never reach a tool.
+    is_partial = "crashed" in statuses or (
+        "solved" not in statuses and any(each["tools"] for each in episodes.transcripts())
+    )
+    if is_partial or config.search.strategy == "published":
+        return []
+    # In a slot that the champion fills, the episodes no longer show what there was to mend.
+    filled = {entry.card.slot for entry in context.champion.entries}
+    setting = config.profile, config.limits, context.project.root
+    return [
+        name
+        for name, part in genes.items()
+        if isinstance(part, Entry) and part.card.slot not in filled
+        if not changes_any(part, episodes.transcripts(), *setting)
+    ]
 
 
 def _gene(context: StageContext, name: str, genes: dict[str, Part], audit: Audit) -> Gene:

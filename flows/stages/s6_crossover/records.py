@@ -41,6 +41,7 @@ class Search(Record):
     dropped: dict[str, Literal["crashed", "harmful"]] = {}
     trades: dict[str, float] = {}  # How much worse each guarded metric looks, over all generations.
     held_back: dict[str, str] = {}  # Genes that gain, and the metric that would veto them.
+    never_acted: list[str] = []  # Candidates that were left out, as a replay showed no use.
     harnesses: int = 0
     episodes: int = 0
     unscored: int = 0
@@ -55,5 +56,7 @@ class Search(Record):
             found = "That is too few to tell whether any beats the champion."
         if self.declined is not None:
             found = "The best was not adopted: it lowered Abstain or Pair, or raised neither."
+        if self.never_acted:
+            found += f" Left out, as they never acted on evolve: {', '.join(self.never_acted)}."
         harnesses = counted(self.harnesses, "harness", "harnesses")
         return f"Ran {harnesses} in {counted(self.episodes, 'episode')}. {found}"
