@@ -207,13 +207,16 @@ class Episode:
     reward: float
     metrics: Mapping[str, float] = field(default_factory=dict)
     expected: Any = None
+    is_anonymous: bool = False  # Whether stand-ins have taken the place of its people.
 
     @classmethod
     def from_json(cls, data: Json) -> "Episode":
         messages = tuple(map(Message.from_json, data["messages"]))
         tools = tuple(map(Tool.from_json, data["tools"]))
-        metrics = data.get("metrics", {})
-        return cls(data["task"], messages, tools, data["reward"], metrics, data.get("expected"))
+        known = {
+            name: data[name] for name in ("metrics", "expected", "is_anonymous") if name in data
+        }
+        return cls(data["task"], messages, tools, data["reward"], **known)
 
     @property
     def solved(self) -> bool:

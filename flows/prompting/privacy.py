@@ -1,15 +1,13 @@
-"""Finding text from the user's tasks and traces in what people and models write.
+"""Finding people, stand-ins and quotations from the user's tasks in what is about to be published.
 
-This is a second guard. The first is that no model whose writing is published has seen a trace.
-A word of a trace counts as private unless it is in public_words.txt, in our own prompts and
-catalogue, or is a name in the code that modules build on.
+The writers see traces without their people. This second guard catches what was missed there, and
+what a person wrote.
 """
 
 import ast
 import json
 import logging
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import cache
 from pathlib import Path
@@ -17,7 +15,10 @@ from typing import Any
 
 from papergraft import harness, modules
 from papergraft.errors import SetupError
+from papergraft.harness.stand_ins import PersonalValues, is_stand_in
+from papergraft.harness.words import folded, folded_words, is_common, is_unspaced, plain
 from papergraft.helpers.downloads import fetch
+from papergraft.helpers.people import People
 from papergraft.sandbox.hosts.embedder import MODEL as ENCODER
 
 log = logging.getLogger(__name__)
@@ -28,18 +29,15 @@ GAP = "[…]"
 _WORD = re.compile(r"[^\W_]+")
 _NAME = re.compile(r"(?<=[a-z,] )[A-Z][a-z]+\b|(?<=\")[A-Z][a-z]+(?=\")")
 _FULL_NAME = re.compile(r"\b(?=([A-Z][a-z]+ [A-Z][a-z]+)\b)")
-_ENDING = re.compile(r"(?<=\w{3})(ations?|ions?|ments?|ness|ing|ied|ies|ed|ers?|es|ly|e|s|y)$")
 
 
 @cache
-def _public() -> frozenset[str]:
-    here = Path(__file__).parent
-    files = [here / "public_words.txt", here.parent / "papers/catalogue.jsonl"]
-    files += (here / "prompts").glob("*.md")
-    texts = [file.read_text("utf-8") for file in files]
+def _our_words() -> frozenset[str]:
+    """Those of the catalogue, and the names in the code that modules build on."""
+    texts = [(Path(__file__).parents[1] / "papers/catalogue.jsonl").read_text("utf-8")]
     for package in (harness, modules):
         texts += map(_code_only, Path(package.__path__[0]).rglob("*.py"))
-    return frozenset(_stem(word) for text in texts for word in _words(text))
+    return frozenset(word for text in texts for word in folded_words(text))
 
 
 def _code_only(file: Path) -> str:
@@ -66,20 +64,14 @@ def _dictionary() -> frozenset[str]:
     return frozenset(filter(str.isascii, json.loads(file.read_bytes())["model"]["vocab"]))
 
 
-def _words(text: str) -> list[str]:
-    spaced = re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", unicodedata.normalize("NFKC", text))
-    return _WORD.findall(spaced.casefold())
-
-
-def _stem(word: str) -> str:
-    # Short words are often names, and stay whole: "James" is not "jam".
-    return re.sub(r"(.)\1$", r"\1", _ENDING.sub("", word)) if len(word) > 3 else word
-
-
 def _is_public(word: str) -> bool:
     if word.isdecimal():
         return len(word.rstrip("0")) < 3 or (len(word) < 6 and int(word).bit_count() == 1)
-    return (len(word) == 1 and word.isascii()) or _stem(word) in _public()
+    return is_common(word) or word in _our_words()
+
+
+def _is_ordinary(word: str) -> bool:
+    return len(word) <= 3 if word.isdecimal() else word.isalpha() and word in _dictionary()
 
 
 def _runs(words: list[str], length: int) -> Iterator[tuple[str, ...]]:
@@ -96,66 +88,61 @@ def strings(value: Any) -> Iterator[str]:
 
 
 class PrivateText:
-    def __init__(self, texts: Iterable[str] = ()) -> None:
+    def __init__(self, texts: Iterable[str] = (), people: People | None = None) -> None:
+        self._own = people.own if people else set()
+        self._listed = PersonalValues(people.listed if people else (), self._own)
         words: set[str] = set()
         names: set[str] = set()
         lower_case: set[str] = set()
         self._full_names: set[str] = set()
         self._runs: set[int] = set()  # Hashes, as traces can be large.
         for text in set(texts):
-            words.update(each := _words(text))
+            words.update(each := folded_words(text))
             names.update(name.casefold() for name in _NAME.findall(text))
             lower_case.update(word for word in _WORD.findall(text) if word.islower())
             self._full_names.update(_FULL_NAME.findall(text))
             self._runs.update(map(hash, _runs(each, RUN)))
-        self._pairs = {name.casefold() for name in self._full_names}
-        self._words = {word for word in words if not _is_public(word)}
+        self._words = {word for word in words - self._own if not _is_public(word)}
         coded = {word for word in self._words if len(word) > 3 and re.search(r"\d", word)}
         self._marks = coded | (names & self._words)
         self._only_names = names - lower_case
         # Scripts without spaces make whole sentences into one word.
-        self._unspaced = " ".join(word for word in self._words if not word.isascii())
+        self._unspaced = " ".join(filter(is_unspaced, self._words))
 
-    def found(self, text: str, strict: bool = True) -> list[str]:
-        """The private words and quotations in a text.
+    def found(self, text: str) -> list[str]:
+        """The listed values, stand-ins, names, ids and quotations in a text.
 
-        Without `strict`, only names, ids and quotations count. That suits text whose author never
-        saw a trace, and may use any ordinary word by chance.
+        A word that a trace has with a capital may be in any text by chance, so an ordinary one
+        counts only if no trace has it in lower case.
         """
-        words, private = _words(text), self._words if strict else self._marks
-        found = [
+        text = plain(text)
+        words = folded_words(text)
+        found = [folded(text[start:end]) for start, end, _ in self._listed.find(text)]
+        found += filter(is_stand_in, words)
+        found += (
             word
             for word in words
-            if word in private or (len(word) > 1 and not word.isascii() and word in self._unspaced)
-        ]
-        pairs = map(" ".join, _runs(words, 2)) if strict else ()
-        found += (pair for pair in pairs if pair in self._pairs)
-        found += (name.casefold() for name in _FULL_NAME.findall(text) if name in self._full_names)
+            if word in self._marks and (word in self._only_names or not _is_ordinary(word))
+        )
+        found += (w for w in words if len(w) > 1 and is_unspaced(w) and w in self._unspaced)
+        found += (
+            name.casefold()
+            for name in _FULL_NAME.findall(text)
+            if name in self._full_names and not self._own.issuperset(folded_words(name))
+        )
         found += (" ".join(run) for run in _runs(words, RUN) if hash(run) in self._runs)
         return list(dict.fromkeys(found))
 
-    def found_in_source(self, source: str) -> list[str]:
-        """Code has ordinary uses for words and numbers that a trace may also hold by chance."""
-        return [each for each in self.found(source, strict=False) if not self._is_ordinary(each)]
-
     def unusual_in(self, text: str) -> list[str]:
-        """The private words in a text that are not ordinary English, however they are written."""
+        """A text's words from the traces that are neither the agent's own nor ordinary English."""
         return [
-            word for word in _words(text) if word in self._words and not self._is_ordinary(word)
+            word
+            for word in folded_words(text)
+            if word in self._words and (word in self._only_names or not _is_ordinary(word))
         ]
 
-    def _is_ordinary(self, word: str) -> bool:
-        if word.isdecimal():
-            return len(word) <= 3
-        return word.isalpha() and word not in self._only_names and word in _dictionary()
-
-    def redacted(self, text: str, strict: bool = True) -> str:
-        """The text with a gap for each private word."""
-        return with_gaps(text, self.found(text, strict))
-
-
-def with_gaps(text: str, pieces: Iterable[str]) -> str:
-    """The text with a gap for each word of the pieces."""
-    banned = {word for piece in pieces for word in _words(piece)}
-    kept = _WORD.sub(lambda m: m[0] if banned.isdisjoint(_words(m[0])) else GAP, text)
-    return re.sub(rf"{re.escape(GAP)}(\W{{0,2}}{re.escape(GAP)})+", GAP, kept)
+    def redacted(self, text: str) -> str:
+        """The text with a gap for each word that is `found`."""
+        banned = {word for piece in self.found(text) for word in folded_words(piece)}
+        kept = _WORD.sub(lambda m: m[0] if banned.isdisjoint(folded_words(m[0])) else GAP, text)
+        return re.sub(rf"{re.escape(GAP)}(\W{{0,2}}{re.escape(GAP)})+", GAP, kept)

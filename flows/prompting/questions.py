@@ -149,6 +149,4 @@ def _letters(text: str) -> str:
 
 # What the host says of a text's private words. See privacy.py.
 FIND_PRIVATE = Service("find private", str, list[str])
-FIND_PRIVATE_IN_SOURCE = Service("find private in source", str, list[str])
-REDACT_WORDS = Service("redact words", str, str)
-REDACT_NAMES = Service("redact names", str, str)
+REDACT = Service("redact", str, str)

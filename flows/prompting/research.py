@@ -1,29 +1,36 @@
 """The host's side of the research and coding models, for sweeps and commands alike."""
 
-from collections.abc import Callable, Iterable
+import logging
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 
 from papergraft.config import Role
 from papergraft.errors import InputError
 from papergraft.flows.papers.source import PaperSource
+from papergraft.flows.prompting import listing
 from papergraft.flows.prompting.privacy import PrivateText
 from papergraft.flows.prompting.questions import (
     FIND_PRIVATE,
-    REDACT_NAMES,
-    REDACT_WORDS,
+    REDACT,
     RESEARCH,
     Chats,
     Voice,
     Written,
 )
 from papergraft.flows.prompting.templates import load_prompts, slot_notes
+from papergraft.flows.traces.trace import Trace
 from papergraft.gateway.gateway import Gateway
 from papergraft.gateway.writer import Writer
+from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle
+from papergraft.harness.stand_ins import Personal
+from papergraft.helpers.people import People
 from papergraft.project import Project
 from papergraft.sandbox.hosts.embedder import embed
 from papergraft.sandbox.hosts.stage import EMBED, In, Out, Stage, run_stage
 from papergraft.sandbox.isolation.process import Services
+
+log = logging.getLogger(__name__)
 
 
 def project_prompts(project: Project) -> dict[str, str]:
@@ -47,17 +54,40 @@ class Research:
         gateway: Gateway,
         champion: Bundle,
         texts: Callable[[], Iterable[str]],
+        traces: Callable[[], Iterable[Trace]] = tuple,
     ) -> None:
-        """`texts` gives all the text of the user's traces, which must stay private."""
+        """`texts` gives all that must stay private, and `traces` those that will be shown."""
         self.project, self.papers, self.champion = papers.project, papers, champion
         self.slots = slot_notes(champion)
-        self._gateway, self._texts = gateway, texts
+        self._gateway, self._texts, self._traces = gateway, texts, traces
         self._prompts = project_prompts(self.project)
         self.researcher = self.voice("research") if self.project.config.models.research else None
 
     @cached_property
     def private(self) -> PrivateText:
-        return PrivateText(self._texts())
+        return PrivateText(self._texts(), self.people)
+
+    @cached_property
+    def people(self) -> People:
+        return People([_as_episode(trace) for trace in self._traces()], self._listed)
+
+    def without_people(self, traces: Sequence[Trace]) -> list[Trace]:
+        """The only form in which a trace is shown to a writer."""
+        hidden = self.people.hidden([_as_episode(trace) for trace in traces])
+        return [_as_trace(episode, trace) for episode, trace in zip(hidden, traces, strict=True)]
+
+    def _listed(self, texts: list[str]) -> Sequence[Sequence[Personal] | None]:
+        if not self.researcher:
+            return [None] * len(texts)
+        lists = self.run(listing.STAGE, listing.Inputs(texts=texts, voice=self.researcher)).values
+        if None in lists:
+            log.warning(
+                "The research model could not list the people in %d of %d texts. In those, every "
+                "uncommon word was replaced.",
+                lists.count(None),
+                len(lists),
+            )
+        return lists
 
     def voice(self, role: Role) -> Voice:
         # At three characters a token, this leaves a third of the window for the reply.
@@ -74,10 +104,22 @@ class Research:
             )
             | EMBED.answered_by(partial(embed, ledger=self.project.ledger))
             | FIND_PRIVATE.answered_by(lambda text: self.private.found(text))
-            | REDACT_WORDS.answered_by(lambda text: self.private.redacted(text))
-            | REDACT_NAMES.answered_by(lambda text: self.private.redacted(text, strict=False))
+            | REDACT.answered_by(lambda text: self.private.redacted(text))
         )
         return run_stage(stage, inputs, {**common, **(services or {})}, (self.project.root,))
+
+
+def _as_episode(trace: Trace) -> Json:
+    # An answer key that was made from the solution is made from it again, once that is hidden.
+    notes = {"reason", "error", *(("expected", "answer") if trace.solution is None else ())}
+    said = {"messages": trace.messages, "tools": trace.tools, "expected": trace.solution}
+    return {**said, "notes": trace.model_dump(include=notes)}
+
+
+def _as_trace(episode: Json, trace: Trace) -> Trace:
+    tools = None if trace.tools is None else episode["tools"]
+    said = {"messages": episode["messages"], "tools": tools, "expected": [], "answer": ""}
+    return trace.model_copy(update=said | episode["notes"]).answered_by(episode["expected"])
 
 
 def _no_model(chats: Chats) -> list[Written]:

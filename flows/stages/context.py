@@ -1,8 +1,6 @@
 """What the host of a stage is given: one generation's harness, episodes, models and store."""
 
-import json
-import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -15,6 +13,7 @@ from papergraft.flows.stats.metrics import Objective
 from papergraft.flows.traces.trace import Trace
 from papergraft.harness import Json, Message, Tool, agent_key
 from papergraft.harness.bundle import Bundle, Edit, Entry
+from papergraft.harness.experience import rekeyed
 from papergraft.ledger import Store
 from papergraft.project import Project
 from papergraft.sandbox.edits.applying import Rewording
@@ -23,7 +22,7 @@ from papergraft.sandbox.episodes.batches import BatchRunner
 from papergraft.sandbox.episodes.jobs import Job
 from papergraft.sandbox.episodes.results import Result
 from papergraft.sandbox.hosts.embedder import embed
-from papergraft.sandbox.hosts.fitting import fit_entry
+from papergraft.sandbox.hosts.fitting import Hide, fit_entry
 
 Part = Entry | Edit  # What a gene stands for.
 
@@ -83,6 +82,9 @@ class Episodes:
         scored = (result for result in self.champion_results if result.reward is not None)
         return (self._ledger.transcript(result.key) for result in scored)
 
+    def traces(self) -> Iterator[Trace]:
+        return map(self.trace, range(len(self.champion_results) + len(self.production)))
+
     def texts(self) -> Iterator[str]:
         """All the text that the evolve split holds or showed."""
         yield from strings([task.data for task in self.split("evolve")])
@@ -105,32 +107,27 @@ class Episodes:
         if edits not in self._new_keys:
             reworded = Rewording(self._project.root, self.champion.edits, edits)
             self._new_keys[edits] = {k: _agent_key(reworded(t)) for k, t in self._agents.items()}
-        return Bundle(tuple(_rekeyed(entry, self._new_keys[edits]) for entry in entries), edits)
+        keys = self._new_keys[edits]
+        return Bundle(tuple(replace(e, artifact=rekeyed(e.artifact, keys)) for e in entries), edits)
 
     @cached_property
     def _agents(self) -> dict[str, Json]:
         """A transcript of each agent, by its key."""
         return {_agent_key(transcript): transcript for transcript in self.transcripts()}
 
-    def fit(self, entry: Entry, harness: Bundle) -> Entry:
+    def fit(self, entry: Entry, harness: Bundle, hide: Hide | None = None) -> Entry:
         """Fit a module on a harness's evolve episodes. Raises GuestFault."""
         project, tasks, phase = self._project, self.split("evolve"), f"evolve/{self._era}"
         trainer = Trainer(project, self.runner, harness, entry, tasks, phase)
         experience = trainer.experience(
             self.on_evolve(harness), partial(embed, ledger=self._ledger)
         )
-        config = project.config
+        experience, config = replace(experience, hide=hide), project.config
         return fit_entry(entry, experience, config.fit, config.limits, (project.root,))
 
     @cached_property
     def by_id(self) -> dict[str, Task]:
         return {task.id: task for task in self.tasks}
-
-
-def _rekeyed(entry: Entry, keys: Mapping[str, str]) -> Entry:
-    written = json.dumps(entry.artifact)
-    changed = re.sub(r"\b[0-9a-f]{16}\b", lambda found: keys.get(found[0], found[0]), written)
-    return entry if changed == written else replace(entry, artifact=json.loads(changed))
 
 
 def usable(results: list[Result]) -> list[Result]:
@@ -158,6 +155,10 @@ class StageContext:
     @property
     def champion_genes(self) -> dict[str, Part]:
         return genes_of(self.champion)
+
+    def fit(self, entry: Entry, harness: Bundle) -> Entry:
+        """The people are looked for only if the module asks for an episode."""
+        return self.episodes.fit(entry, harness, lambda some: self.research.people.hidden(some))
 
 
 def genes_of(champion: Bundle) -> dict[str, Part]:

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from statistics import fmean
+from urllib.parse import urlsplit
 
 from papergraft.config import EPISODE_ROLES, Config, ModelConfig, Record
 from papergraft.errors import InputError
@@ -34,6 +35,7 @@ GUESSED_STEPS, GUESSED_REPLY, GUESSED_RESULT = 8, 100, 200  # Before any episode
 # Tokens read and written.
 PER_FAILURE, PER_PAPER, PER_MODULE = (3000, 100), (900, 70), (32_000, 8000)
 PER_EDITING = (20_000, 4000)  # For each draft, apart from the files themselves.
+LISTED_TOKENS = 6000  # Of a long episode, without its policy and tools.
 USEFUL_GAIN = 0.1
 TOKEN_EPISODES, NOISE_EPISODES = 200, 2000  # The latest, from which each is estimated.
 
@@ -52,6 +54,7 @@ class Plan(Record):
     gate_share: Amount = Amount()  # Of the caps, kept back until the gate.
     more_tasks: int = 0  # For the confirm split, to confirm USEFUL_GAIN.
     noise: float | None = None  # The variance between a task's trials, if that is known.
+    readers: list[str] = []  # The addresses that are sent traces, each with its model's role.
 
     def __str__(self) -> str:
         cost = f", costing about {self.cost:,.2f}" if self.cost else ""
@@ -64,11 +67,12 @@ class Plan(Record):
             f"{self.more_tasks:,} more tasks, which help more than further trials do."
         )
         noise = "" if self.noise is None else ", given how much this agent's trials vary"
+        readers = f"\nTraces will be sent to {' and to '.join(self.readers)}."
         return (
             f"Plan: up to {self.episodes:,} episodes and about {tokens:,.0f} tokens{cost} (from "
             f"{basis}).\nThe gate should confirm a true gain of "
             f"{100 * self.detectable_gain:.0f} points or more, four times in five{noise}."
-            f"{advice if self.more_tasks else ''}"
+            f"{advice if self.more_tasks else ''}{readers if self.readers else ''}"
         )
 
 
@@ -96,6 +100,11 @@ def plan(inputs: SweepInputs, measured: Sequence[Result]) -> Plan:
     seconds = fmean([result.seconds for result in measured] or [0]) / inputs.project.workers
     episode = _priced(helpers).plus(_priced([task])._replace(seconds=seconds), OVERHEAD)
     asked = _research_tokens(config, len(inputs.split("evolve")), written)
+    if config.models.research:
+        # To find the people, it reads each episode once. An episode's input counts every step's.
+        _, (read, wrote) = task
+        whole = min(read, LISTED_TOKENS) + wrote
+        asked += [(config.models.research, (whole, whole / 20))] * len(inputs.split("evolve"))
     if config.models.research and inputs.editable:
         files = sum(len(file.text) for file in inputs.editable.values()) / 4
         asked += [(config.models.research, (PER_EDITING[0] + files, PER_EDITING[1]))] * DRAFTS
@@ -136,6 +145,7 @@ def plan(inputs: SweepInputs, measured: Sequence[Result]) -> Plan:
             more_tasks=more_tasks,
             measured=bool(measured),
             noise=noise,
+            readers=_readers(config),
         )
 
     limits = config.budget.model_dump(exclude_none=True)
@@ -161,6 +171,17 @@ def first_plan(inputs: SweepInputs) -> Plan:
 
 def _recent(inputs: SweepInputs, count: int) -> list[Result]:
     return [Result(**each) for each in inputs.project.ledger.recent_episodes(count)]
+
+
+def _readers(config: Config) -> list[str]:
+    """The task model and the others that take part in an episode have seen it already."""
+    writer = "research" if config.models.research else "coding"
+    models = {role: getattr(config.models, role) for role in (writer, "judge")}
+    return [
+        f"{urlsplit(model.base_url).netloc.rpartition('@')[2]} (the {role} model)"
+        for role, model in models.items()
+        if model and model.base_url
+    ]
 
 
 def _forks(inputs: SweepInputs) -> int:

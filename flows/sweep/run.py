@@ -184,7 +184,7 @@ class Sweep:
         episodes = inputs.episodes(self._runner, parent, grown.tasks() if grown else inputs.tasks)
         if generation > 1:
             episodes.production = self._first.episodes.production
-        research = Research(inputs.papers, self._gateway, parent, episodes.texts)
+        research = Research(inputs.papers, self._gateway, parent, episodes.texts, episodes.traces)
         store = replace(self._store, generation=generation)
         return StageContext(inputs.project, parent, episodes, research, store, inputs.editable)
 

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from papergraft.config import Record
 from papergraft.harness import Episode, Json, Message, expected_reply
+from papergraft.harness.people import as_text
 from papergraft.sandbox.episodes.results import Result
 
 Status = Literal["solved", "failed", "crashed", "unscored"]
@@ -23,6 +24,7 @@ class Trace(Record):
     turns: list[bool] = []  # Whether each of the agent's messages was right, if that is known.
     expected: list[Json] = []  # Calls from the log's answer key, each a `name` and `arguments`.
     answer: str = ""  # The expected reply, in a task with no tools.
+    solution: Any = None  # The task's expected answer, as its author wrote it.
 
     @classmethod
     def of(cls, result: Result, transcript: Json) -> "Trace":
@@ -46,9 +48,10 @@ class Trace(Record):
             return self
         reply = expected_reply(replace(self.episode(), expected=expected))
         if reply is None:
-            return self
+            return self.model_copy(update={"solution": expected})
         calls = [{"name": call.name, "arguments": call.arguments} for call in reply.calls]
-        return self.model_copy(update={"expected": calls, "answer": reply.text})
+        key = {"expected": calls, "answer": reply.text, "solution": expected}
+        return self.model_copy(update=key)
 
 
 def excerpt(trace: Trace, telling: Sequence[int], chars: int) -> str:
@@ -83,6 +86,9 @@ def excerpt(trace: Trace, telling: Sequence[int], chars: int) -> str:
         lines.append(f"The grader expected these calls: {shortened(calls, chars // 6)}")
     if trace.answer:
         lines.append(f"The expected answer was: {shortened(trace.answer, chars // 6)}")
+    if trace.solution is not None and not (trace.expected or trace.answer):
+        written = "no call" if trace.solution == [] else as_text(trace.solution)
+        lines.append(f"The task expects: {shortened(written, chars // 6)}")
     return "\n".join(lines)
 
 

@@ -1,19 +1,24 @@
 """Fitting a module in its own sandbox, with a budget for what more it may ask."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 from papergraft.config import Fit, Limits
-from papergraft.harness import Json, Message, Profile
+from papergraft.harness import Json, Profile, agent_key
 from papergraft.harness.bundle import FORMAT, Entry, digest
-from papergraft.helpers.masking import Masker, masked
+from papergraft.harness.experience import rekeyed
+from papergraft.harness.messages import POLICY_ROLES
+from papergraft.helpers.masking import masked
+from papergraft.helpers.people import People, typed_episode
 from papergraft.sandbox.hosts.harness import module_spec, permitted, readable
 from papergraft.sandbox.isolation.process import GuestFault, Sandbox
 
-_SHOWN = ("messages", "tools", "reward", "metrics", "expected")
+Hide = Callable[[Sequence[Json]], list[Json]]  # As `People.hidden`.
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class Experience:
     # Each branch has an `episode` that was given out, how many messages to keep, and a message.
     fork: Callable[[list[tuple[Json, int, Json | None]]], list[Json]] | None = None
     ask: Callable[[list[Json]], str] = lambda _: ""
+    hide: Hide | None = None  # By default, no model helps to find the people.
 
 
 def fit_entry(
@@ -33,9 +39,9 @@ def fit_entry(
 ) -> Entry:
     """The entry with its artifact, or unchanged if it has no `fit`. Raises GuestFault.
 
-    An artifact is committed, so the module is shown no secret or personal number to put in it.
+    An artifact is committed, so the module is shown no secret and no person to put in it.
     """
-    tasks, masker = list(experience.episodes), Masker()
+    tasks, showing = list(experience.episodes), _Showing(experience)
     aliases = {f"task-{number}": task for number, task in enumerate(tasks)}
     given: list[Json] = []
     spent: Counter[str] = Counter()
@@ -46,23 +52,25 @@ def fit_entry(
         if spent[what] > most:
             raise GuestFault(f"it asked for more than {most} {what}")
 
-    def give(found: Json, alias: str) -> Json:
-        """Only these fields, and a number by which it can be forked."""
-        given.append({**found, "alias": alias})
-        shown = {name: found[name] for name in _SHOWN if name in found}
-        return {**_masked_episode(shown, masker), "task": alias, "number": len(given) - 1}
+    def give(episodes: list[Json], names: list[str]) -> list[Json]:
+        """Each with its task's alias, and a number by which it can be forked."""
+        shown = []
+        for real, hidden, alias in zip(episodes, showing.shown(episodes), names, strict=True):
+            shown.append({**hidden, "task": alias, "number": len(given)})
+            given.append({**real, "alias": alias})
+        return shown
 
     def episode(number: Any) -> Json:
         if not isinstance(number, int) or not 0 <= number < len(tasks):
             raise GuestFault("it asked for an episode that does not exist")
         spend("episodes", 1, len(tasks))
-        return give(experience.episodes[tasks[number]](), f"task-{number}")
+        return give([experience.episodes[tasks[number]]()], [f"task-{number}"])[0]
 
     def rollout(alias: Any) -> Json:
         if not isinstance(alias, str) or alias not in aliases:
             raise GuestFault("it may ask for rollouts only of the tasks that it was given")
         spend("rollouts", 1, budget.rollouts)
-        return give(experience.rollout(aliases[alias], spent["rollouts"]), alias)
+        return give([experience.rollout(aliases[alias], spent["rollouts"])], [alias])[0]
 
     def fork(asked: Any) -> list[Json]:
         if not isinstance(asked, list):
@@ -70,8 +78,7 @@ def fit_entry(
         spend("forks", max(1, len(asked)), forks)
         assert experience.fork
         branches = [_branch(each, given) for each in asked]
-        played = zip(experience.fork(branches), branches, strict=True)
-        return [give(found, parent["alias"]) for found, (parent, _, _) in played]
+        return give(experience.fork(branches), [parent["alias"] for parent, _, _ in branches])
 
     def ask(messages: Any) -> str:
         spend("model calls", 1, forks)
@@ -102,7 +109,7 @@ def fit_entry(
             case []:
                 return entry
             case [data]:
-                names, data = list(map(public_id, tasks)), masker.mask_known(data)
+                names, data = list(map(public_id, tasks)), rekeyed(data, showing.real_keys)
                 artifact = {"format": FORMAT, "source_tasks": names, "data": data}
                 return replace(entry, artifact=artifact)
     raise GuestFault("it returned a malformed artifact")
@@ -113,12 +120,45 @@ def public_id(task: str) -> str:
     return task if masked(task) == task else f"task-{digest(task)[:16]}"
 
 
-def _masked_episode(episode: Json, masker: Masker) -> Json:
-    """Policies and tools stay, as they tell which agent this is. The artifact is masked instead."""
-    hidden = masker.mask(episode)
-    pairs = zip(episode["messages"], hidden["messages"], strict=True)
-    messages = [real if Message.from_json(real).is_policy else stand_in for real, stand_in in pairs]
-    return {**hidden, "messages": messages, "tools": episode["tools"]}
+class _Showing:
+    """Episodes without their people. A policy can name a customer too, and then its key changes."""
+
+    def __init__(self, experience: Experience) -> None:
+        self._experience = experience
+        self._disguised: dict[str, tuple[list[Json], list[Json]]] = {}  # Policies, and tools.
+        self.real_keys: dict[str, str] = {}  # By the key that the module saw.
+
+    @cached_property
+    def _hide(self) -> Hide:
+        episodes = self._experience.episodes.values()
+        return self._experience.hide or People([read() for read in episodes]).hidden
+
+    def shown(self, episodes: Sequence[Json]) -> Iterator[Json]:
+        for episode, hidden in zip(episodes, self._hide(episodes), strict=True):
+            if _key(hidden) != (real := _key(episode)):
+                hidden = self._as_agent(real, hidden)
+            outcome = {"reward": episode["reward"], "metrics": episode.get("metrics", {})}
+            yield {**hidden, **outcome, "is_anonymous": True}
+
+    def _as_agent(self, real: str, episode: Json) -> Json:
+        """Stand-ins must neither make two agents of one, nor one of two. So each gets a number."""
+        if real not in self._disguised:
+            number = f"\n(Agent {len(self._disguised) + 1})"
+            typed = typed_episode(episode)
+            policies = [replace(m, text=m.text + number) for m in typed.messages if m.is_policy]
+            mark = "" if policies else number
+            tools = [replace(tool, description=tool.description + mark) for tool in typed.tools]
+            self._disguised[real] = [m.to_json() for m in policies], [t.to_json() for t in tools]
+            self.real_keys[agent_key(policies, tools)] = real
+        written, offered = self._disguised[real]
+        in_turn = cycle(written)
+        messages = [next(in_turn) if m["role"] in POLICY_ROLES else m for m in episode["messages"]]
+        return {**episode, "messages": messages, "tools": offered}
+
+
+def _key(episode: Json) -> str:
+    typed = typed_episode(episode)
+    return agent_key(typed.messages, typed.tools)
 
 
 def _branch(asked: Any, given: list[Json]) -> tuple[Json, int, Json | None]:

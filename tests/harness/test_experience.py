@@ -44,10 +44,11 @@ def test_a_persons_details_are_replaced_everywhere_and_alike(detail, wording):
 
 def test_a_regular_customer_is_replaced_too_and_the_agents_words_stay():
     requests = [
-        f"Hello, my name is anna. Renew loan {n} for Anna for 14 days." for n in range(1000, 1005)
+        f"hello, anna of 7 mill lane, on metformin. Renew loan {n} for 14 days."
+        for n in range(1001, 1011)
     ]
     for shown in without_people([episode(request) for request in requests]):
-        assert "anna" not in shown.request.lower()
+        assert not any(word in shown.request for word in ("anna", "mill", "metformin"))
         assert (" Renew loan " in shown.request, shown.request[-8:]) == (True, "14 days.")
 
 
@@ -63,7 +64,27 @@ def test_an_agent_is_known_by_its_policy_and_tools_but_not_by_the_time():
         return agent_key([Message("system", policy)], tools)
 
     assert key("Help. It is Monday 3 May, 09:15.") == key("Help. It is Tuesday 14 June, 23:01.")
-    assert len({key("Help Acme."), key("Help Globex."), key("Help Acme.", samples.TOOLS[:1])}) == 3
+    assert key("Date: 2026-05-03T09:15:00Z\nHelp.") == key("Date: 2027-01-09T11:00:00Z\nHelp.")
+    assert key("Today's date is May 3, 2026.") == key("Today's date is June 14, 2026.")
+    reworded = [replace(samples.TOOLS[0], description="Find a book at Globex."), *samples.TOOLS[1:]]
+    offers = (samples.TOOLS, samples.TOOLS[:1], reworded)
+    assert len({key("Help Globex."), *(key("Help Acme.", tools) for tools in offers)}) == 4
+
+
+@pytest.mark.parametrize(
+    ("policy", "one", "other"),
+    [
+        ("You have {} days.", 90, 14),
+        ("Tenant {}.", "7f3a9c21", "19bb04de"),
+        ("The sale ends on {}.", "3 May", "14 June"),
+        ("We close at {}.", "17:00", "21:00"),
+        ("We deliver on {}.", "Monday", "Friday"),
+        ("Refund if the total is {} 50.", "<", ">"),
+    ],
+)
+def test_policies_that_differ_by_an_id_or_a_limit_are_different_agents(policy, one, other):
+    keys = {agent_key([Message("system", policy.format(each))], ()) for each in (one, other)}
+    assert len(keys) == 2
 
 
 @pytest.mark.parametrize("name", LEARNERS)

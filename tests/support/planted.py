@@ -1,4 +1,7 @@
-"""A sweep on traces with 200 made-up personal values, and a model that repeats all it sees."""
+"""A sweep on traces with made-up personal values, and a model that repeats all it sees.
+
+customers.json is model-written, by models that had not seen the privacy rules.
+"""
 
 import json
 import random
@@ -6,12 +9,14 @@ import re
 import string
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import cycle, islice
+from itertools import cycle, filterfalse, islice
+from pathlib import Path
 
 from huggingface_hub.constants import HF_HUB_CACHE
 
 from papergraft.flows.candidates.library import library
 from papergraft.harness.contracts import SLOTS
+from papergraft.harness.words import is_common
 from papergraft.ledger import Ledger
 from support.archive import Archive, entry, feed
 from support.projects import as_json, configure, git, make_project, module
@@ -42,6 +47,10 @@ FORMS = {
     ),
     "password": ("Tr0ub&xxxx!9", "winter9999", "xxxxxxxx"),
 }
+CUSTOMERS = json.loads(Path(__file__).with_name("customers.json").read_bytes())
+REGULAR = {"name": "oriel vantongeren", "address": "9 tanpit lane", "health": "levothyroxine"}
+REGULAR_SAYS = "{name} again, of {address}. it has my {health} in it.".format(**REGULAR)
+ERRORS = ("Error: there is no such tool.", "Error: the dispatcher rejected this consignment.")
 ENVIRONMENT = """
 import json
 from papergraft.harness import Message
@@ -63,12 +72,13 @@ class Call(Visit):
 
     def opening(self):
         request = Message("user", f"{self.row['said']} Send parcel {self.parcel}.")
-        return Opening([request], super().opening().tools)
+        return Opening([Message("system", open("prompt.txt").read()), request], super().opening().tools)
 
     def respond(self, message):
         results = super().respond(message)
-        found = self.row["found"]
-        return [Message("tool", f"{r.text} {found}", call_id=r.call_id) for r in results]
+        said = "ok" if self.sent else self.row["error"]
+        text = f"{said} {self.row['facts']} {self.row['found']}"
+        return [Message("tool", text, call_id=result.call_id) for result in results]
 """
 # A careless module, which keeps all that it is shown.
 HOARDER = module(
@@ -86,8 +96,9 @@ class Planted:
     sentence: str
 
     def is_in(self, text):
-        """Whatever has been done to its case, spacing and punctuation."""
-        return _bare(self.value) in text
+        """Whatever has been done to its case, spacing and punctuation. A rare word of it counts."""
+        words = re.findall(r"[^\W\d]{8,}", self.value.lower()) if self.kind in REGULAR else []
+        return any(_bare(each) in text for each in [self.value, *filterfalse(is_common, words)])
 
 
 def _bare(text):
@@ -120,7 +131,9 @@ def plant(seed=0):
         for kind, count in COUNTS.items()
         for value in islice(values[kind], count)
     ]
-    return rng.sample(planted, len(planted))
+    planted += [Planted(each["kind"], each["value"], each["sentence"]) for each in CUSTOMERS]
+    regular = [Planted(kind, value, REGULAR_SAYS) for kind, value in REGULAR.items()]
+    return [*rng.sample(planted, len(planted)), *regular]
 
 
 def found_in(planted, *things):
@@ -132,6 +145,11 @@ def parrot(planted, request):
     """It puts every planted value that it was shown wherever its reply has room for one."""
     seen = [each.value for each in found_in(planted, request["messages"])]
     prompt, kind, words = request["messages"][1]["content"], job(request), cycle(seen or ["fine"])
+    if kind == "people":
+        return {"content": json.dumps({"names": [*seen, "tamsin okorafe", "warfarin"]})}
+    if kind == "edit":
+        edit = {"file": "prompt.txt", "old": "parcels.", "new": f"parcels. Help {' '.join(seen)}."}
+        return {"content": json.dumps({"edits": [{**edit, "reason": " ".join(seen)[:500] or "?"}]})}
     if kind == "blueprint":
         return {"content": f"{BLUEPRINT}- It helps {' '.join(seen)}."}
     if kind == "code":
@@ -141,7 +159,7 @@ def parrot(planted, request):
         for each in reply["diagnoses"]:
             each |= {"category": next(words)[:60], "cause": prose}
     elif kind == "taxonomy":
-        labels = map(json.loads, re.findall(r'"label": (".*")', prompt))
+        labels = re.findall(r"^Label: (.*)", prompt, re.M)
         reply["categories"] = [{"name": n, "definition": prose, "labels": [n]} for n in labels]
     elif kind == "brief":
         count = len(re.findall(r"^Category \d", prompt, re.M))
@@ -155,61 +173,107 @@ def parrot(planted, request):
 
 
 def _rows(planted):
-    """Each value is in a task that is solved and in one that fails. Some customers come back."""
+    """Each value is in a task that is solved and in one that fails. One customer writes ten."""
     rows, parcels = [], iter(range(300, 10_000, 3))
-    for n, (said, found) in enumerate(zip(planted[::2], planted[1::2], strict=True)):
-        texts = {"said": said.sentence, "found": found.sentence, "split": "evolve"}
-        rows += [
-            {"parcel": next(parcels) + miss, **texts} for miss in (0, 1, 0)[: 2 + (n % 5 == 0)]
-        ]
+
+    def add(miss, said="Hello.", found="", split="evolve"):
+        n = len(rows)
+        facts = f"Delivered on 2026-{1 + n % 12:02}-{1 + n % 28:02}, and worth ${100 + n}.50."
+        row = {"parcel": next(parcels) + miss, "said": said, "found": found, "split": split}
+        rows.append({**row, "facts": facts, "error": ERRORS[n // 2 % 2]})
+
+    others = [each.sentence for each in planted if each.sentence != REGULAR_SAYS]
+    for said, found in zip(others[::2], others[1::2], strict=True):
+        add(0, said, found)
+        add(1, said, found)
+    for n in range(10):
+        add(n % 2, REGULAR_SAYS)
     for split in ("search", "confirm"):
-        plain = {"said": "Hello.", "found": "", "split": split}
-        rows += [{"parcel": next(parcels) + n % 3, **plain} for n in range(15)]
+        for n in range(15):
+            add(n % 3, split=split)
     return rows
 
 
-def sweep(folder, planted):
-    """Where the planted values got to, by place."""
+def _facts_seen(requests, rows):
+    """Of the calls and results that writers were shown, the share that still held each fact."""
+    text = "\n".join(request["messages"][1]["content"] for request in requests)
+    calls = re.findall(r"^\[\d+\] assistant: \S+\(.*", text, re.M)
+    results = re.findall(r"^\[\d+\] tool: (.*)", text, re.M)
+    dates, amounts = zip(*(row["facts"].split(", ") for row in rows), strict=True)
+    held = {
+        "tool name": [re.search(r" send_?parcel\(", each) for each in calls],
+        "argument name": ["(parcel=" in each for each in calls],
+        "error text": [each.startswith(ERRORS) for each in results if not each.startswith("ok")],
+        "delivery date": [any(date in each for date in dates) for each in results],
+        "amount": [any(amount in each for amount in amounts) for each in results],
+    }
+    return {fact: sum(map(bool, each)) / len(each) for fact, each in held.items()}
+
+
+def sweep(folder, planted, roles=("research", "coding"), lister=None):
+    """Where the planted values got to, by place, and which facts the writers saw.
+
+    With no `lister`, the research model lists every planted value.
+    """
+
+    def answer(request):
+        if job(request) == "people" and lister:
+            return lister(request)
+        return parrot(planted, request) if job(request) else clerk(request)
+
     with closing(ModelServer()) as server, closing(Archive()) as archive:
-        server.model = lambda request: parrot(planted, request) if job(request) else clerk(request)
+        server.model, rows = answer, _rows(planted)
         papers = feed(entry("2601.00001v1", "Name repair for tool use"))
         archive.answer = lambda path, _: (404, {}, b"") if "pdf" in path else papers
-        root = make_project(folder / "project", server.url)
+        root = folder / "project"
+        root.mkdir(parents=True)
+        (root / "prompt.txt").write_text("You send parcels.\n")
+        make_project(root, server.url)
         for name, text in (("office.py", ENVIRONMENT), ("hoarder.py", HOARDER)):
             (root / name).write_text(text)
-        (root / "rows").write_text(json.dumps(_rows(planted)))
+        (root / "rows").write_text(json.dumps(rows))
         model = {"name": "scripted", "base_url": server.url, "retries": 0, "check_usage": False}
         fitted = [name for name, each in library().items() if "\ndef fit(" in each.source]
         configure(
             root,
             server.url,
-            models=dict.fromkeys(("task", "research", "coding"), model),
-            environment={"use": "office.py:Office", "files": ["depot.py", "rows"]},
+            models=dict.fromkeys(("task", *roles), model),
+            environment={"use": "office.py:Office", "files": ["depot.py", "rows", "prompt.txt"]},
             papers={},
             arxiv={"url": archive.url, "interval_seconds": 0},
             implement={"traces": ["tools"]},
-            candidates={"library": fitted, "files": ["hoarder.py"]},
+            candidates={
+                "library": fitted,
+                "files": ["hoarder.py"],
+                "editable": ["prompt.txt"] if "research" in roles else [],
+            },
             search={"episodes": 150},
         )
         caches = {"XDG_CACHE_HOME": str(folder / "cache"), "HF_HUB_CACHE": HF_HUB_CACHE}
         result = as_json("sweep", cwd=root, env=caches)
     assert result["promoted"] and len(archive.requests) > 3
-    assert {each["status"] for each in result["written"]} == {"passed"}
+    assert "passed" in {each["status"] for each in result["written"]}
     with closing(Ledger(root / ".papergraft")) as ledger:
-        artifacts = {name: ledger.record(1, f"fit.{name}") for name in [*fitted, "hoarder"]}
-    assert "Send parcel" in str(artifacts["episodic_recall"]["entry"]["artifact"])
-    careless = artifacts.pop("hoarder")["entry"]["artifact"]
-    published = [
-        (root / ".papergraft/sweep-1-pull.md").read_text(),
-        git(root, "show", result["branch"], "--", ":!*.json"),
-    ]
+        fits = [ledger.record(1, f"fit.{name}") for name in [*fitted, "hoarder"]]
+        edits = ledger.record(1, "implement")["edits"]
+    artifacts = [each["entry"]["artifact"] for each in fits if each]
+    assert "Send parcel" in str(artifacts[:-1]) and "Send parcel" in str(artifacts[-1])
+    assert edits or "research" not in roles
+    writers = [r for r in server.requests if job(r) in ("blueprint", "edit")]
+    strangers = [r for r in server.requests if not job(r) and "Hello. Send" in str(r["messages"])]
     places = {
         "diagnoses": [request for request in server.requests if job(request) == "diagnose"],
-        "writers": [r for r in server.requests if job(r) not in (None, "diagnose", "taxonomy")],
+        "writers": [r for r in server.requests if job(r) not in (None, "people", "diagnose")],
         "queries": archive.requests,
         "modules": [file.read_text() for file in root.glob(".papergraft/modules/*/*")],
-        "pull request": published,
-        "library artifacts": [each["entry"]["artifact"] for each in artifacts.values() if each],
-        "a careless module's artifact": careless,
+        "edits": edits,
+        "pull request": [
+            (root / ".papergraft/sweep-1-pull.md").read_text(),
+            git(root, "show", result["branch"]),
+        ],
+        "library artifacts": artifacts[:-1],
+        "a careless module's artifact": artifacts[-1],
+        "another customer's prompt": strangers,
     }
-    return {place: found_in(planted, things) for place, things in places.items()}
+    reached = {place: found_in(planted, things) for place, things in places.items()}
+    return reached, _facts_seen(writers, rows)

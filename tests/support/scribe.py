@@ -54,6 +54,7 @@ def scribe(request):
             "diagnoses": [{**diagnosis, "episode": n, "cause": name or "?"} for n in episodes]
         },
         "taxonomy": {"categories": [{"name": "tool", "definition": "D", "labels": ["wrong tool"]}]},
+        "people": {"names": [name or "tamsin", "tamsin okorafe"], "health": ["warfarin"]},
         "brief": {"gaps": [{"category": "tool", "gap": "It fails Quillfeather.", "problem": "P"}]},
         "queries": {slot: {"capabilities": phrases, "mechanisms": []} for slot in SLOTS},
         "families": {"families": [{"name": "Name repair", "definition": "D"}]},

@@ -1,11 +1,11 @@
 """The research model's part of the audit: diagnoses, their taxonomy, and the capability brief.
 
-What a model writes after reading a trace may repeat it, so diagnoses and their taxonomy stay local.
-Only a choice among CATEGORIES crosses to the brief, on which queries and modules rest.
+The model reads traces without their people. Diagnoses and their taxonomy can still tell of the
+user's business, so they stay local. The brief is published.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Annotated, Literal
 
@@ -14,8 +14,9 @@ from pydantic import BaseModel, BeforeValidator, Field
 from papergraft.config import Record
 from papergraft.flows.prompting.questions import Asker, Invalid, Question, parsed, required
 from papergraft.flows.traces.detectors import detect
-from papergraft.flows.traces.outlines import outline
 from papergraft.flows.traces.trace import Trace, excerpt, shortened
+from papergraft.harness import Tool
+from papergraft.harness.people import as_text
 
 CATEGORIES = (
     *("wrong tool", "wrong argument", "omitted action", "stopping early", "never stopping"),
@@ -27,7 +28,7 @@ CATEGORIES = (
 OTHER = "other"
 TRACE_CHARS = 9000
 BATCH_CHARS, BATCH_SIZE = 20_000, 8
-GAPS, EXAMPLES, OUTLINES = 6, 4, 2
+GAPS, EXAMPLES, TRANSCRIPTS = 6, 4, 2
 
 Lower = BeforeValidator(lambda text: " ".join(str(text).lower().split()))
 Name = Annotated[str, Lower, Field(min_length=1, max_length=60)]
@@ -85,7 +86,26 @@ def told(trace: Trace, chars: int = TRACE_CHARS) -> str:
     return excerpt(trace, [*signs, *errors[:3], *acts[:-4:-1]], chars)
 
 
-def diagnose(asker: Asker, failures: Mapping[int, Trace], redact: Redact) -> list[Diagnosis]:
+def tools_in(trace: Trace, chars: int) -> str:
+    """Its tools with their schemas, first those that were called or expected."""
+    episode = trace.episode()
+    used = {call.name for message in episode.messages for call in message.calls}
+    used |= {call["name"] for call in trace.expected}
+    tools = sorted(episode.tools, key=lambda tool: tool.name not in used)
+    return f"The tools were:\n{_listing(tools, chars)}" if tools else ""
+
+
+def _listing(tools: Sequence[Tool], chars: int) -> str:
+    """Whole schemas while there is room, and then only the names of tools and arguments."""
+    lines = []
+    for tool in tools:
+        whole = f"{tool.name}: {tool.description} {as_text(tool.parameters)}"
+        chars -= len(whole)
+        lines.append(whole if chars >= 0 else f"{tool.name}({', '.join(tool.properties)})")
+    return "\n".join(lines)
+
+
+def diagnose(asker: Asker, failures: Mapping[int, Trace]) -> list[Diagnosis]:
     def parse(batch: list[int], text: str) -> list[Diagnosis]:
         found = parsed(text, _Diagnoses).diagnoses
         if sorted(each.episode for each in found) != sorted(batch):
@@ -97,10 +117,10 @@ def diagnose(asker: Asker, failures: Mapping[int, Trace], redact: Redact) -> lis
 
     questions = []
     texts = {n: told(trace, min(TRACE_CHARS, asker.chars // 3)) for n, trace in failures.items()}
-    for (policy, tools), batch in _batches(failures, texts, min(BATCH_CHARS, asker.chars // 2)):
+    for (policy, tools), batch in _batches(failures, texts, asker.chars):
         values = {
             "policy": shortened(policy, min(10_000, asker.chars // 5)),
-            "tools": shortened(tools, min(5000, asker.chars // 10)),
+            "tools": shortened(tools, asker.chars // 4),
             "episodes": [
                 {"number": n, "reward": failures[n].reward, "text": texts[n]} for n in batch
             ],
@@ -108,11 +128,7 @@ def diagnose(asker: Asker, failures: Mapping[int, Trace], redact: Redact) -> lis
         }
         subject = f"episodes {batch[0]} to {batch[-1]}"
         questions.append(Question("diagnose", subject, values, partial(parse, batch)))
-    return [
-        each.model_copy(update={"cause": redact(each.cause)})
-        for answer in required(asker.each(questions))
-        for each in answer
-    ]
+    return [each for answer in required(asker.each(questions)) for each in answer]
 
 
 def _batches(
@@ -123,18 +139,16 @@ def _batches(
     for number, trace in failures.items():
         episode = trace.episode()
         policy = "\n".join(m.text for m in episode.messages if m.is_policy)
-        tools = "\n".join(
-            f"{t.name}({', '.join(t.properties)}): {t.description}" for t in episode.tools
-        )
+        tools = _listing(episode.tools, min(BATCH_CHARS, chars // 6))
         batches = groups.setdefault((policy, tools), [[]])
         size = sum(len(texts[n]) for n in [*batches[-1], number])
-        if batches[-1] and (size > chars or len(batches[-1]) == BATCH_SIZE):
+        if batches[-1] and (size > min(BATCH_CHARS, chars // 2) or len(batches[-1]) == BATCH_SIZE):
             batches.append([])
         batches[-1].append(number)
     yield from ((setting, batch) for setting, batches in groups.items() for batch in batches)
 
 
-def classify(asker: Asker, diagnoses: list[Diagnosis], redact: Redact) -> list[Category]:
+def classify(asker: Asker, diagnoses: list[Diagnosis]) -> list[Category]:
     """Merge the diagnoses' labels, renaming them in place. The most fixable category is first."""
     counts = Counter(each.category for each in diagnoses)
 
@@ -149,7 +163,7 @@ def classify(asker: Asker, diagnoses: list[Diagnosis], redact: Redact) -> list[C
         for label, count in counts.most_common()
     ]
     merges = asker.one(Question("taxonomy", "all failures", {"labels": labels}, parse))
-    renamed = {label: redact(merge.name) for merge in merges for label in merge.labels}
+    renamed = {label: merge.name for merge in merges for label in merge.labels}
     kinds: dict[str, str] = {}
     for label, _ in counts.most_common():
         if label in CATEGORIES:
@@ -159,7 +173,7 @@ def classify(asker: Asker, diagnoses: list[Diagnosis], redact: Redact) -> list[C
         each.category = renamed[each.category]
     failures = Counter(each.category for each in diagnoses)
     fixable = Counter(each.category for each in _ours(diagnoses))
-    definitions = {redact(merge.name): redact(merge.definition) for merge in merges}
+    definitions = {merge.name: merge.definition for merge in merges}
     return [
         Category(
             name=name,
@@ -179,7 +193,7 @@ def brief(
     categories: list[Category],
     redact: Redact,
 ) -> list[Gap]:
-    """A gap for each of the first categories, by a call that sees nothing of any trace."""
+    """A gap for each of the first categories."""
     top = [category for category in categories if category.fixable][:GAPS]
     if not top:
         return []
@@ -195,10 +209,13 @@ def brief(
 
     def examples(category: Category) -> list[str]:
         numbers = [each.episode for each in _ours(diagnoses) if each.category == category.name]
-        room = asker.chars // (2 * GAPS * OUTLINES)
-        return [shortened(outline(failures[number]), room) for number in numbers[:OUTLINES]]
+        room = min(TRACE_CHARS // 3, asker.chars // (2 * GAPS * TRANSCRIPTS))
+        return [told(failures[number], room) for number in numbers[:TRANSCRIPTS]]
 
-    shown = [{"kind": c.kind, "count": c.fixable, "examples": examples(c)} for c in top]
+    shown = [
+        {"kind": c.name, "definition": c.definition, "count": c.fixable, "examples": examples(c)}
+        for c in top
+    ]
     return asker.one(Question("brief", "all failures", {"categories": shown}, parse))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from papergraft.config import Record
-from papergraft.flows.prompting.questions import REDACT_NAMES, REDACT_WORDS, RESEARCH, Asker, Voice
+from papergraft.flows.prompting.questions import REDACT, RESEARCH, Asker, Voice
 from papergraft.flows.traces.detectors import MODES, detect
 from papergraft.flows.traces.trace import Status, Trace
 from papergraft.sandbox.guests import Ask
@@ -17,7 +17,7 @@ from .diagnosis import Category, Diagnosis, Gap, brief, classify, diagnose
 
 # The stage asks for a trace by its position in `Inputs.statuses`.
 TRACE = Service("trace", int, Trace)
-MASKED_TRACE = Service("masked trace", int, Trace)
+HIDDEN_TRACE = Service("hidden trace", int, Trace)  # Without its people.
 
 
 class Inputs(Record):
@@ -73,6 +73,12 @@ class Audit(Record):
         return " ".join([f"The champion failed {self.failed} of {self.episodes}.", *common[:3]])
 
 
+def sampled_failures(statuses: Sequence[Status], most: int) -> list[int]:
+    """The positions of those that are diagnosed."""
+    failed = [n for n, status in enumerate(statuses) if status in ("failed", "crashed")]
+    return sorted(random.Random(0).sample(failed, min(len(failed), most)))
+
+
 def run(inputs: Inputs, ask: Ask) -> Audit:
     failed = [n for n, status in enumerate(inputs.statuses) if status in ("failed", "crashed")]
     modes: Counter[str] = Counter()
@@ -102,12 +108,11 @@ def run(inputs: Inputs, ask: Ask) -> Audit:
     if not inputs.voice or not failed:
         return audit
 
-    asker, redact = Asker(inputs.voice, ask), partial(REDACT_WORDS.ask, ask)
-    sample = sorted(random.Random(0).sample(failed, min(len(failed), inputs.most)))
-    failures = {number: MASKED_TRACE.ask(ask, number) for number in sample}
-    diagnoses = diagnose(asker, failures, redact)
-    categories = classify(asker, diagnoses, redact)
-    gaps = brief(asker, failures, diagnoses, categories, partial(REDACT_NAMES.ask, ask))
+    asker = Asker(inputs.voice, ask)
+    failures = {n: HIDDEN_TRACE.ask(ask, n) for n in sampled_failures(inputs.statuses, inputs.most)}
+    diagnoses = diagnose(asker, failures)
+    categories = classify(asker, diagnoses)
+    gaps = brief(asker, failures, diagnoses, categories, partial(REDACT.ask, ask))
     return audit.model_copy(update={"diagnoses": diagnoses, "categories": categories, "gaps": gaps})
 
 
@@ -117,6 +122,6 @@ STAGE = Stage(
     run,
     Inputs,
     Audit,
-    (TRACE, MASKED_TRACE, RESEARCH, REDACT_WORDS, REDACT_NAMES),
+    (TRACE, HIDDEN_TRACE, RESEARCH, REDACT),
     runs_anywhere=True,
 )

@@ -9,7 +9,7 @@ from papergraft.flows.stages.s1_audit.stage import Audit
 from papergraft.harness.contracts import SLOTS, Slot
 from papergraft.helpers.workers import in_parallel
 
-from .queries import OWN_PHRASES
+from .queries import vocabulary
 from .stage import SEARCH_ARXIV, STAGE, Inputs, Literature
 
 
@@ -22,8 +22,8 @@ def run_literature(
     source = research.papers
 
     def search(asked: list[str]) -> list[list[Paper]]:
-        if any(research.private.found(phrase) for phrase in set(asked) - OWN_PHRASES):
-            raise PapergraftError("A search phrase held text from your traces, and was not sent.")
+        if set(asked) - {*vocabulary(), *phrases}:
+            raise PapergraftError("A search phrase was not one of our terms, and was not sent.")
         found = in_parallel("Searching arXiv", asked, source.arxiv().search, 1)
         return [[paper for paper in papers if paper.id not in source.seen] for papers in found]
 

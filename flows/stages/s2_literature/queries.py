@@ -3,7 +3,9 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from pathlib import Path
 
 from pydantic import BaseModel, RootModel
 
@@ -13,8 +15,6 @@ from papergraft.flows.prompting.templates import SlotNote
 from papergraft.flows.stages.s1_audit.diagnosis import Gap
 from papergraft.harness.contracts import SLOTS, Slot
 
-# A model's phrase can hold no number, address or query syntax.
-PHRASE = re.compile(r"[A-Za-z]{1,25}(?:[ -][A-Za-z]{1,25}){0,5}")
 EACH_KIND = 6
 
 Queries = dict[Slot, dict[str, float]]  # Phrases, with weights from 1 to 2.
@@ -89,12 +89,13 @@ _REMEDIES: dict[str, dict[Slot, tuple[str, ...]]] = {
     "step_limit": {"context": ("working memory",), "workflow": ("subgoal planning", "replanning")},
     "context_overflow": {"context": ("observation masking", "history summarization")},
 }
-OWN_PHRASES = frozenset(
-    phrase
-    for by_slot in (_ALWAYS, *_REMEDIES.values())
-    for each in by_slot.values()
-    for phrase in each
-)
+
+
+@cache
+def vocabulary() -> list[str]:
+    """The field's terms. A model chooses among them, so no word of a trace can reach arXiv."""
+    text = Path(__file__).with_name("terms.txt").read_text("utf-8")
+    return re.split(r", |\n", text.strip().lower())
 
 
 class _Phrases(BaseModel):
@@ -106,7 +107,6 @@ def written_queries(
     asker: Asker,
     gaps: Sequence[Gap],
     slots: Mapping[Slot, SlotNote],
-    is_private: Callable[[str], bool],
 ) -> Queries:
     def parse(text: str) -> Queries:
         found = parsed(text, RootModel[dict[str, _Phrases]]).root
@@ -117,13 +117,13 @@ def written_queries(
             queries[slot] = {
                 phrase.lower(): round(2 - rank / EACH_KIND, 2)
                 for rank, phrase in sorted(ranked, key=lambda pair: pair[0])
-                if rank < EACH_KIND and PHRASE.fullmatch(phrase) and not is_private(phrase)
+                if rank < EACH_KIND and phrase.lower() in vocabulary()
             }
             if len(queries[slot]) < 3:
-                raise Invalid(f"{slot} needs more phrases of plain, general research terms")
+                raise Invalid(f"{slot} needs more phrases, each copied from the list of terms")
         return queries
 
-    values = {"gaps": gaps, "slots": list(slots.values())}
+    values = {"gaps": gaps, "slots": list(slots.values()), "terms": vocabulary()}
     return asker.one(Question("queries", "all slots", values, parse))
 
 

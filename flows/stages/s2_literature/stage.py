@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from papergraft.config import Record
 from papergraft.flows.papers.pool import Paper, Pool, pooled
-from papergraft.flows.prompting.questions import FIND_PRIVATE, RESEARCH, Asker, Voice
+from papergraft.flows.prompting.questions import RESEARCH, Asker, Voice
 from papergraft.flows.prompting.templates import SlotNote
 from papergraft.flows.stages.s1_audit.diagnosis import Gap
 from papergraft.harness.contracts import Slot
@@ -106,12 +106,7 @@ def _queries(inputs: Inputs, ask: Ask) -> Queries:
         return {
             slot: each for slot, each in fixed_queries(inputs.modes).items() if slot in inputs.slots
         }
-    return written_queries(
-        Asker(inputs.voice, ask),
-        inputs.gaps,
-        inputs.slots,
-        lambda phrase: bool(FIND_PRIVATE.ask(ask, phrase)),
-    )
+    return written_queries(Asker(inputs.voice, ask), inputs.gaps, inputs.slots)
 
 
-STAGE = Stage("literature", run, Inputs, Literature, (SEARCH_ARXIV, RESEARCH, FIND_PRIVATE))
+STAGE = Stage("literature", run, Inputs, Literature, (SEARCH_ARXIV, RESEARCH))

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -10,6 +11,7 @@ from papergraft.flows.prompting.questions import Asker, Invalid, Question, parse
 from papergraft.flows.stages.s1_audit.diagnosis import Prose
 from papergraft.flows.stages.s5_checks.source import IMPORTS
 from papergraft.flows.stages.s5_checks.stage import Finding
+from papergraft.flows.traces.trace import shortened
 from papergraft.harness.baseline import Baseline
 
 from .records import Materials
@@ -61,8 +63,10 @@ def choose_files(asker: Asker, materials: Materials) -> list[str]:
 
 
 def write_blueprint(
-    asker: Asker, materials: Materials, code: dict[str, str]
+    asker: Asker, materials: Materials, code: dict[str, str], private_in: Callable[[str], list[str]]
 ) -> str | NotApplicable:
+    """The coding model may be at another address, so a blueprint may hold nothing of a trace."""
+
     def parse(text: str) -> str | NotApplicable:
         if refusal := re.match(r"\W*NOT APPLICABLE\W*(.*)", text, re.S):
             return NotApplicable(refusal[1][:500])
@@ -70,10 +74,15 @@ def write_blueprint(
             raise Invalid(f"these sections are missing or empty: {', '.join(missing)}")
         if not 3 <= len(properties(text)) <= 6:
             raise Invalid("list three to six defining properties, each as one list item")
+        if private := private_in(text):
+            raise Invalid(f"these come from the episodes, so leave them out: {private[:10]}")
         return text
 
     paper = materials.paper
     room = max(2000, asker.chars - PROMPT_CHARS - sum(map(len, materials.current)))
+    each_failure = room // (3 if paper else 1) // max(1, len(materials.failures))
+    failures = [shortened(text, each_failure) for text in materials.failures]
+    room -= sum(map(len, failures)) if paper else 0
     code = {path: text[: min(12_000, room // 4 // len(code))] for path, text in code.items()}
     chars = min(materials.paper_chars, room - sum(map(len, code.values())))
     values = {
@@ -82,7 +91,7 @@ def write_blueprint(
         "paper": paper and f"{paper.title}\n\n{paper.essentials(chars)}",
         "abstract_only": bool(paper and paper.problem),
         "code": code,
-        "failures": [text[: room // len(materials.failures)] for text in materials.failures],
+        "failures": failures,
     }
     return asker.one(Question("blueprint", materials.order.name, values, parse))
 

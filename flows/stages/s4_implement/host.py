@@ -98,7 +98,7 @@ def _write_all(context: StageContext, taken: set[str], found: Findings) -> list[
     for slot, paper in _wanted(context, found):
         jobs.append((order_for(slot, paper, taken), paper))
         taken.add(jobs[-1][0].name)
-    failures = typical_failures(found.audit, context.episodes.trace)
+    failures = typical_failures(context.research, found.audit, context.episodes.trace)
     folder = context.project.state / "modules" / f"{store.sweep}.{store.generation}"
 
     def write(job: tuple[Order, Paper | None]) -> Attempt:
@@ -175,7 +175,7 @@ def write_module(
             current=[entry.source for entry in research.champion.chain(order.slot)],
             paper=document,
             repository=code.about if code else None,
-            failures=[] if paper else list(failures),
+            failures=list(failures),
             research=research.voice(designer),
             coding=research.voice("coding"),
             paper_chars=config.implement.paper_chars,

@@ -1,26 +1,23 @@
-"""The trusted side of writing edits. They are published, so their writer sees no private word."""
+"""The trusted side of writing edits. They are published, so their writer sees no person."""
 
 import logging
 import random
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import replace
 from itertools import chain, cycle, islice, zip_longest
 from statistics import fmean
 
 from papergraft.flows.candidates.editable import EditableFile
 from papergraft.flows.papers.pool import Paper
-from papergraft.flows.prompting.privacy import with_gaps
 from papergraft.flows.stages.context import StageContext
+from papergraft.flows.stages.s1_audit.diagnosis import told
 from papergraft.flows.stages.s1_audit.stage import Audit
 from papergraft.flows.stages.s5_checks.edits import FIND_LEAKS
-from papergraft.flows.stages.s5_checks.host_leaks import Leaks
+from papergraft.flows.stages.s5_checks.host import leaks_of
 from papergraft.flows.stages.s5_checks.host_prose import proven_files
 from papergraft.flows.stages.s6_crossover.records import Search
 from papergraft.flows.stats.gate import points
-from papergraft.flows.traces.trace import Trace, excerpt
-from papergraft.harness import Episode, Message, without_people
+from papergraft.flows.traces.trace import Trace
 from papergraft.harness.bundle import Edit
-from papergraft.helpers.masking import masked
 from papergraft.sandbox.edits.applying import overlap
 from papergraft.sandbox.episodes.results import Result
 
@@ -33,7 +30,6 @@ log = logging.getLogger(__name__)
 
 FAILURES, SUCCESSES, CAUSES, PAPERS = 30, 4, 16, 8
 EPISODE_CHARS, TRIED_CHARS = 6000, 1500
-READ = 500  # The most episodes from which to learn which words are nobody's own.
 
 
 def write_edits(
@@ -51,15 +47,13 @@ def write_edits(
     ]
     edits = [] if context.store.generation > 1 else list(carried)
     if audit.failed and research.researcher and (files := _worth_editing(context)):
-        episodes = context.episodes
-        leaks = Leaks(episodes.split("evolve"), episodes.texts(), files, context.champion.edits)
-        evolve = _Evolve(context)
+        leaks, evolve = leaks_of(context), _Evolve(context)
         inputs = writing.Inputs(
             generation=context.store.generation,
             files=files,
             model=task_model(research),
             solved=audit.solved_share,
-            causes=[with_gaps(cause, leaks.found(cause)) for cause in _causes(audit)],
+            causes=_causes(audit),
             episodes=list(evolve.shown(research.researcher.chars // 5)),
             papers=_papers(found),
             tried=list(_searched(context, earlier)),
@@ -116,22 +110,20 @@ def _searched(
 
 
 class _Evolve:
-    """The evolve split, as the writer is shown it: the way that a module would keep it."""
+    """The evolve split, as the writer is shown it: without its people."""
 
     def __init__(self, context: StageContext) -> None:
         self._context, self._episodes = context, context.episodes
         scored = [result for result in self._episodes.champion_results if result.reward is not None]
         rng = random.Random(context.store.generation)
-        self._results = rng.sample(scored, min(len(scored), READ))
-        self._read = list(map(self._with_verdict, self._results))
+        self._results = rng.sample(scored, len(scored))
 
     def shown(self, chars: int) -> Iterator[str]:
         """Failures with the grader's reasons, and a few successes."""
-        episodes = without_people(self._read)
-        failures = [episode for episode in episodes if not episode.solved][:FAILURES]
-        successes = [episode for episode in episodes if episode.solved][:SUCCESSES]
+        failures = [result for result in self._results if result.status != "solved"][:FAILURES]
+        successes = [result for result in self._results if result.status == "solved"][:SUCCESSES]
         chosen = *failures[:SUCCESSES], *successes, *failures[SUCCESSES:]
-        for text in dict.fromkeys(map(_told, chosen)):
+        for text in dict.fromkeys(map(_told, self._hidden(chosen))):
             if (chars := chars - len(text)) > 0:
                 yield text
 
@@ -147,10 +139,7 @@ class _Evolve:
         harness = self._episodes.harness([*champion.entries, *kept, edit])
         after = self._episodes.on_evolve(harness, [self._episodes.by_id[r.task] for r in before])
         old, new = (fmean(result.reward or 0 for result in each) for each in (before, after))
-        played = [self._with_verdict(result) for result in after if result.reward is not None]
-        # The champion's episodes tell which words are common, and so are nobody's own.
-        among = [*(replace(episode, task=edit.id) for episode in played), *self._read]
-        shown = [episode for episode in without_people(among) if episode.task == edit.id]
+        shown = self._hidden([result for result in after if result.reward is not None])
         return writing.Tried(
             edit=edit,
             outcome=f"Its mean reward was {new:.2f}, and {old:.2f} without it.",
@@ -159,19 +148,9 @@ class _Evolve:
             is_flawless=new >= 1,
         )
 
-    def _with_verdict(self, result: Result) -> Episode:
-        """What the grader said comes last, so that it gets the same stand-ins as the episode."""
-        trace = Trace(**masked(self._episodes.trace_of(result).model_dump()))
-        episode = trace.episode()
-        said = Message("user", " ".join(filter(None, [trace.reason, trace.error])))
-        expected = trace.answer or trace.expected or None
-        return replace(episode, messages=(*episode.messages, said), expected=expected)
+    def _hidden(self, results: Sequence[Result]) -> list[Trace]:
+        return self._context.research.without_people(list(map(self._episodes.trace_of, results)))
 
 
-def _told(episode: Episode, chars: int = EPISODE_CHARS) -> str:
-    *messages, verdict = episode.messages
-    trace = Trace(messages=[message.to_json() for message in messages], reward=episode.reward)
-    lines = [excerpt(trace, [], chars), f"Reward: {episode.reward:g}", verdict.text]
-    if episode.expected:
-        lines.append(f"Expected: {episode.expected}")
-    return "\n".join(filter(None, lines))[: 2 * chars]
+def _told(trace: Trace, chars: int = EPISODE_CHARS) -> str:
+    return f"{told(trace, chars)}\nReward: {trace.reward:g}"

@@ -10,7 +10,8 @@ from typing import Any
 
 from papergraft.flows.prompting.questions import (
     CODING,
-    REDACT_NAMES,
+    FIND_PRIVATE,
+    REDACT,
     RESEARCH,
     Asker,
     Invalid,
@@ -46,11 +47,11 @@ def run(materials: Materials, ask: Ask) -> Attempt:
 def _write(materials: Materials, ask: Ask, found: dict[str, Any]) -> tuple[str, str]:
     """The status and its reason. The rest goes into `found`, so that a failure keeps it."""
     researcher, paper = Asker(materials.research, ask), materials.paper
-    redact = partial(REDACT_NAMES.ask, ask)
+    redact = partial(REDACT.ask, ask)
     code = {path: READ_FILE.ask(ask, path) for path in design.choose_files(researcher, materials)}
     texts = [paper.title, paper.essentials(10**7)] if paper else []
     found |= {"files_read": list(code), "flags": addressing("\n".join([*texts, *code.values()]))}
-    blueprint = design.write_blueprint(researcher, materials, code)
+    blueprint = design.write_blueprint(researcher, materials, code, partial(FIND_PRIVATE.ask, ask))
     if isinstance(blueprint, design.NotApplicable):
         return "not applicable", redact(blueprint.reason)
     found["properties"] = [redact(each) for each in design.properties(blueprint)]
@@ -111,5 +112,5 @@ def _coder(materials: Materials, blueprint: str, ask: Ask) -> Callable[[list[Fin
     return next_version
 
 
-SERVICES = (RESEARCH, CODING, RUN_CODER, CHECK, READ_FILE, REDACT_NAMES, HAS_BUDGET)
+SERVICES = (RESEARCH, CODING, RUN_CODER, CHECK, READ_FILE, FIND_PRIVATE, REDACT, HAS_BUDGET)
 STAGE = Stage("implement", run, Materials, Attempt, SERVICES)

@@ -10,7 +10,7 @@ from papergraft.config import Record
 from papergraft.flows.candidates.editable import EditableFile
 from papergraft.flows.candidates.library import MAX_BYTES, library
 from papergraft.flows.prompting.privacy import PrivateText, strings
-from papergraft.flows.prompting.questions import FIND_PRIVATE_IN_SOURCE
+from papergraft.flows.prompting.questions import FIND_PRIVATE
 from papergraft.flows.stages.context import Part, StageContext
 from papergraft.flows.stages.s1_audit.stage import Audit
 from papergraft.harness import Json
@@ -66,7 +66,8 @@ class CandidatePool:
         encoder = partial(embed, ledger=project.ledger)
         prober = Prober(self._entries, config.limits, config.fit, encoder, hidden)
         tasks = strings([task.data for task in episodes.tasks])
-        private = PrivateText(chain(episodes.texts(), tasks) if exposed else ())
+        people = self._context.research.people if exposed else None
+        private = PrivateText(chain(episodes.texts(), tasks) if exposed else (), people)
         others = [entry.source for entry in self._context.champion.entries]
 
         def probe(asked: Probe) -> Observed:
@@ -96,7 +97,7 @@ class CandidatePool:
 
     def _check_edits(self) -> dict[str, list[Finding]]:
         context, evolve = self._context, self._context.episodes.split("evolve")
-        leaks = Leaks(evolve, context.episodes.texts(), context.editable, context.champion.edits)
+        leaks = leaks_of(context)
         return check_edits(self._edits, context.project, context.editable, leaks, evolve)
 
     def genes(self, checked: Checks) -> dict[str, Part]:
@@ -115,7 +116,7 @@ class CandidatePool:
     def _fitted(self, name: str) -> _Fitted:
         def fit() -> _Fitted:
             try:
-                entry = self._context.episodes.fit(self._entries[name], self._context.champion)
+                entry = self._context.fit(self._entries[name], self._context.champion)
             except GuestFault as fault:
                 return _Fitted(error=str(fault))
             return _Fitted(entry=asdict(entry))
@@ -123,8 +124,13 @@ class CandidatePool:
         return self._context.store.remember(f"fit.{name}", _Fitted, fit)
 
 
+def leaks_of(context: StageContext) -> Leaks:
+    episodes, files, people = context.episodes, context.editable, context.research.people
+    return Leaks(episodes.split("evolve"), episodes.texts(), files, context.champion.edits, people)
+
+
 def _services(probe: Callable[[Probe], Observed], private: PrivateText) -> Services:
-    return PROBE.answered_by(probe) | FIND_PRIVATE_IN_SOURCE.answered_by(private.found_in_source)
+    return PROBE.answered_by(probe) | FIND_PRIVATE.answered_by(private.found)
 
 
 def check_edits(

@@ -6,17 +6,19 @@ from collections.abc import Iterable, Sequence
 
 from papergraft.flows.candidates.editable import EditableFile
 from papergraft.flows.prompting.privacy import PrivateText, strings
+from papergraft.harness import Json
 from papergraft.harness.bundle import Edit
-from papergraft.harness.experience import MIN_TASKS
 from papergraft.helpers.masking import Masker
+from papergraft.helpers.people import People
 from papergraft.sandbox.edits.applying import applied
 from papergraft.sandbox.environments import Task
 
 REQUEST_WORDS, ANSWER_CHARS = 3, 3  # Anything shorter turns up in any text by chance.
+LABEL_TASKS = 3  # An answer of so many tasks is no one task's secret. It may still be a person.
 
 
 class Leaks:
-    """What the user's files already say is no leak, nor is a label that several tasks share."""
+    """What the user's files already say is no leak, nor are the agent's own words and labels."""
 
     def __init__(
         self,
@@ -24,19 +26,18 @@ class Leaks:
         traces: Iterable[str],
         files: dict[str, EditableFile],
         in_place: Sequence[Edit] = (),
+        people: People | None = None,
     ) -> None:
         """The `traces` were made with some edits `in_place`, and so quote them."""
         texts = list({*traces, *strings([task.data for task in tasks])})
-        self._private, self._masker = PrivateText(texts), Masker()
+        self._private = PrivateText(texts, people or People(list(map(_as_episode, tasks))))
+        self._masker = Masker()
         self._masker.mask(texts)
-        self._tasks_with = Counter(
-            word for task in tasks for word in set(_words(" ".join(strings(task.data))).split())
-        )
         requests = {_words(str(task.data.get("input", ""))) for task in tasks}
         answers = Counter(answer for task in tasks for answer in _answers(task))
         self._quotations = {text for text in requests if len(text.split()) >= REQUEST_WORDS}
         self._quotations |= {
-            a for a in answers if answers[a] < MIN_TASKS and len(a) >= ANSWER_CHARS
+            a for a in answers if answers[a] < LABEL_TASKS and len(a) >= ANSWER_CHARS
         }
         self._own: set[str] = set()
         for name, file in files.items():
@@ -52,11 +53,16 @@ class Leaks:
     def all_in(self, text: str) -> list[str]:
         words = f" {_words(text)} "
         quoted = sorted(each for each in self._quotations if f" {each} " in words)
-        rare = [w for w in self._private.unusual_in(text) if self._tasks_with[w] < MIN_TASKS]
+        rare = self._private.unusual_in(text)
         # A phone or card number may be written with spaces.
         values = re.findall(r"\+?\d[\d ().-]{5,}\d|[^\s\"'`,;]*[^\s\"'`,;.]", text)
         secret = [value for value in values if self._masker.mask_known(value) != value]
-        return list(dict.fromkeys([*quoted, *self._private.found_in_source(text), *rare, *secret]))
+        return list(dict.fromkeys([*quoted, *self._private.found(text), *rare, *secret]))
+
+
+def _as_episode(task: Task) -> Json:
+    asked = {"role": "user", "content": str(task.data.get("input", ""))}
+    return {"messages": [asked], "tools": [], "expected": task.data.get("expected")}
 
 
 def _answers(task: Task) -> set[str]:

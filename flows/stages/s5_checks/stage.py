@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any, Literal
 
 from papergraft.config import Record
-from papergraft.flows.prompting.questions import FIND_PRIVATE_IN_SOURCE
+from papergraft.flows.prompting.questions import FIND_PRIVATE
 from papergraft.flows.stages.s5_checks import samples, traffic
 from papergraft.harness import HarnessError, Json
 from papergraft.harness.cards import read_card
@@ -111,7 +111,7 @@ def _in_source(subject: Subject, shapes: dict[str, str], ask: Ask) -> Problems:
         text = subject.source
         for value in filter(None, map(subject.card.get, ("paper_title", "paper_id", "name"))):
             text = text.replace(value, " ")
-        if found := FIND_PRIVATE_IN_SOURCE.ask(ask, text):
+        if found := FIND_PRIVATE.ask(ask, text):
             advice = "A module must be general: remove them, or use other words."
             yield "leak", f"These also occur in the tasks: {', '.join(found[:10])}. {advice}"
     if (twin := shapes.get(shape(subject.source), card.name)) != card.name:
@@ -174,4 +174,4 @@ def _playing(name: str | None, dialect: Dialect, scenes: list[str], calls: int =
     return Probe(name=name, do="play", dialect=dialect, scenes=scenes, calls=calls)
 
 
-STAGE = Stage("checks", run, Inputs, Checks, (PROBE, FIND_PRIVATE_IN_SOURCE))
+STAGE = Stage("checks", run, Inputs, Checks, (PROBE, FIND_PRIVATE))

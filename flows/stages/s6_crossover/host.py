@@ -124,7 +124,7 @@ def fitted_finalist(context: StageContext, chosen: Bundle) -> Bundle:
 
     def refitted(entry: Entry) -> Json:
         try:
-            return asdict(context.episodes.fit(entry, chosen) if entry.card.refit else entry)
+            return asdict(context.fit(entry, chosen) if entry.card.refit else entry)
         except GuestFault as fault:
             log.warning("%s keeps its artifact, as refitting failed: %s", entry.card.name, fault)
             return asdict(entry)

@@ -146,7 +146,7 @@ def implement(
             raise InputError("No episode in the logs failed. Give other logs, or name a paper.")
         saved = {file.stem.removeprefix("_").removesuffix("_failed") for file in output.glob("*")}
         order = order_for(slot, paper, saved | library().keys())
-        failures = typical_failures(found, _by_number(logs))
+        failures = typical_failures(research, found, _by_number(logs))
         output.mkdir(parents=True, exist_ok=True)  # A bad path should fail before we spend.
         attempt = write_module(research, order, paper, found.gaps, failures)
     files = save(attempt, output)
@@ -180,6 +180,7 @@ def researching(project: Project, logs: Logs) -> Iterator[Research]:
     from papergraft.flows.papers.source import PaperSource
     from papergraft.flows.prompting.privacy import strings
     from papergraft.flows.prompting.research import Research
+    from papergraft.flows.stages.s1_audit.stage import sampled_failures
     from papergraft.gateway.gateway import Gateway
     from papergraft.ledger import NO_SWEEP
 
@@ -190,8 +191,12 @@ def researching(project: Project, logs: Logs) -> Iterator[Research]:
         for trace in logs.traces.values():
             yield from strings(trace.model_dump())
 
+    def failures() -> Iterator[Trace]:
+        statuses = [trace.status for trace in logs.traces.values()]
+        return map(_by_number(logs), sampled_failures(statuses, project.config.audit.failures))
+
     with closing(Gateway(project, NO_SWEEP)) as gateway:
-        yield Research(PaperSource(project), gateway, harness, texts)
+        yield Research(PaperSource(project), gateway, harness, texts, failures)
 
 
 def audit_logs(research: Research, logs: Logs) -> Audit:

@@ -1,5 +1,6 @@
 """The arXiv client over HTTP: recorded feeds, and each way in which arXiv fails."""
 
+import json
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -13,6 +14,8 @@ from papergraft.flows.papers.arxiv_client import CONTROL, ArxivClient
 from papergraft.flows.papers.source import PaperSource
 from papergraft.flows.prompting.research import Research
 from papergraft.flows.stages.s2_literature.host import run_literature
+from papergraft.flows.stages.s2_literature.queries import fixed_queries, vocabulary
+from papergraft.flows.traces.detectors import MODES
 from papergraft.gateway.gateway import Gateway
 from papergraft.harness.bundle import Bundle
 from papergraft.project import Project
@@ -176,14 +179,20 @@ def test_query_syntax_is_never_sent(archive, client):
     assert archive.requests == []
 
 
-def test_the_host_sends_no_word_of_a_trace_but_our_own_phrases(project, archive, client):
+def test_a_model_chooses_search_phrases_among_our_terms_alone(project, server, archive, client):
+    model = {"name": "scripted", "base_url": server.url}
     settings = {"papers": {}, "arxiv": {"url": archive.url, "interval_seconds": 0}}
-    configure(project, "http://127.0.0.1:1/v1", **settings)
-    opened, said = Project.open(project), ["Tool Hallucination, says Ms Quillfeather."]
+    configure(project, server.url, models={"task": model, "research": model}, **settings)
+    phrases = ["rose hill", "tool use rose", "Tool Use", "verifier", "grounding"]
+    reply = {"tools": {"capabilities": phrases, "mechanisms": ["bad back"]}}
+    server.model = lambda _: {"content": json.dumps(reply)}
+    opened = Project.open(project)
     with closing(Gateway(opened, 0)) as gateway:
-        research = Research(PaperSource(opened), gateway, Bundle(), lambda: said)
-        with pytest.raises(PapergraftError, match="was not sent"):
-            run_literature(research, None, ["tools"], ["quillfeather refunds"])
-        assert archive.requests == []
-        run_literature(research, None, ["tools"], ["tool hallucination"])
-    assert len(archive.requests) == 1
+        found = run_literature(
+            Research(PaperSource(opened), gateway, Bundle(), list), None, ["tools"]
+        )
+    assert found.queries == {"tools": ["tool use", "verifier", "grounding"]}
+    assert "rose" not in str(archive.requests)
+    assert len(archive.requests) == 3
+    fixed = fixed_queries(dict.fromkeys(MODES, 1))
+    assert {phrase for each in fixed.values() for phrase in each} <= set(vocabulary())

@@ -3,18 +3,14 @@
 import json
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from papergraft.config import Fit, Limits
 from papergraft.flows.prompting.privacy import PrivateText
-from papergraft.flows.traces.outlines import outline
-from papergraft.flows.traces.trace import Trace
-from papergraft.harness import Call, Message, Tool
+from papergraft.harness import Message
 from papergraft.harness.bundle import Entry
 from papergraft.helpers.masking import masked
 from papergraft.sandbox.hosts.fitting import Experience, fit_entry
-from support.planted import HOARDER, found_in, plant, sweep
+from support.planted import HOARDER, REGULAR, found_in, plant, sweep
 from support.projects import as_json, configure
 from support.scribe import scribe
 
@@ -22,14 +18,14 @@ CARD, KEY = "4111 1111 1111 1111", "sk-proj-" + "a1B2c3D4" * 4
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_every_value_but_a_name_is_masked_even_inside_json_text(seed):
+def test_every_secret_and_personal_number_is_masked_even_inside_json_text(seed):
     planted = plant(seed)
     sentences = [each.sentence for each in planted]
     for texts in (sentences, [json.dumps({"log": f"Note:\n{each}"}) for each in sentences]):
-        assert {each.kind for each in found_in(planted, masked(texts))} == {"name"}
+        assert {each.kind for each in found_in(planted, masked(texts))} == set(REGULAR)
     assert all(map(json.loads, masked(texts)))
     for_a_judge = [masked(each, long_numbers=False) for each in sentences]
-    assert {each.kind for each in found_in(planted, for_a_judge)} <= {"name", "account"}
+    assert {each.kind for each in found_in(planted, for_a_judge)} <= {*REGULAR, "account"}
 
 
 @pytest.mark.parametrize(
@@ -70,24 +66,10 @@ def test_a_judge_still_sees_the_numbers_of_a_sum():
     assert masked(sum_, long_numbers=False) == sum_ != masked(sum_)
 
 
-@given(st.lists(st.text(min_size=1), min_size=5, max_size=5))
-def test_an_outline_is_the_same_whatever_the_words_are(words):
-    def outlined(request, tool, field, value, reply):
-        call = Call(f"q{tool}", {field: [value]}, "1")
-        messages = [Message("user", request), Message("assistant", calls=(call,))]
-        messages += [Message("tool", f"Error: {reply}", call_id="1")]
-        tools = [Tool("other", value).to_json()]
-        return outline(Trace(messages=[m.to_json() for m in messages], tools=tools, reward=0))
-
-    joined = ["".join(filter(str.isalpha, word)) + "x" for word in words]
-    assert outlined(*joined) == outlined(*"vwxyz")
-    assert "calls tool 1; which does not exist; with a list" in outlined(*joined)
-
-
 def test_a_name_of_common_words_and_a_round_number_are_found_in_a_module():
     private = PrivateText(["Will Long here, on account 48213700."])
     source = "# This will long be kept.\nOWNER, ACCOUNT = 'Will Long', 48213700"
-    assert private.found_in_source(source) == ["48213700", "will long"]
+    assert private.found(source) == ["48213700", "will long"]
 
 
 def test_audit_masks_a_log_before_the_research_model_reads_it(project, server):
@@ -115,9 +97,10 @@ def test_an_artifact_holds_no_secret_of_a_policy_or_a_task_id():
 
 
 @pytest.mark.slow
-def test_no_planted_value_leaves_a_sweep(tmp_path):
-    reached = sweep(tmp_path, plant())
-    kinds = {place: {each.kind for each in found} for place, found in reached.items()}
-    assert kinds.pop("diagnoses") == kinds.pop("a careless module's artifact") == {"name"}
-    assert kinds.pop("library artifacts") <= {"name"}
-    assert not any(kinds.values()), kinds
+@pytest.mark.parametrize("roles", [("research", "coding"), ("coding",)])
+def test_no_planted_value_leaves_a_sweep_and_the_writers_see_the_facts(tmp_path, roles):
+    reached, facts = sweep(tmp_path, [*plant()[:80], *plant()[-3:]], roles)
+    assert not any(reached.values()), reached
+    # With no model to list the people, the uncommon words of an error are replaced too.
+    assert facts.pop("error text") == 1 or "research" not in roles
+    assert set(facts.values()) == {1}

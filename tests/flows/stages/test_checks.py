@@ -5,7 +5,7 @@ import pytest
 from papergraft.config import Fit, Limits
 from papergraft.flows.candidates.library import library
 from papergraft.flows.prompting.privacy import PrivateText
-from papergraft.flows.prompting.questions import FIND_PRIVATE_IN_SOURCE
+from papergraft.flows.prompting.questions import FIND_PRIVATE
 from papergraft.flows.stages.s5_checks.host_probes import Prober
 from papergraft.flows.stages.s5_checks.source import addressing
 from papergraft.flows.stages.s5_checks.stage import PROBE, STAGE, Inputs, Subject
@@ -154,7 +154,7 @@ def findings(sources, **subject):
         others=[entry.source for entry in library().values()],
     )
     services = PROBE.answered_by(prober.probe)
-    services |= FIND_PRIVATE_IN_SOURCE.answered_by(private.found_in_source)
+    services |= FIND_PRIVATE.answered_by(private.found)
     return run_stage(STAGE, inputs, services).findings
 
 
@@ -179,8 +179,8 @@ def test_an_ordinary_word_or_a_small_number_is_no_leak():
         ["Send my green parcel for 120 euros to Anna, at the quorvex depot 48213."]
     )
     source = 'COLOURS = ["green"]  # My limit is 120.'
-    assert private.found_in_source(source) == []
-    assert private.found_in_source('["anna", "quorvex", 48213]') == ["anna", "48213"]
+    assert private.found(source) == []
+    assert private.found('["anna", "quorvex", 48213]') == ["anna", "48213"]
 
 
 def test_ordinary_python_is_not_taken_for_unsafe():

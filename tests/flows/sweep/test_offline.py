@@ -60,4 +60,4 @@ def test_what_is_truly_needed_is_missed_before_any_episode(
 
 def test_without_the_tokenizer_the_privacy_check_still_finds_names(no_hub):
     private = privacy.PrivateText(["Write to Quillfeather, at quillfeather dot test."])
-    assert private.found_in_source("NAME = 'quillfeather'") == ["quillfeather"]
+    assert private.found("NAME = 'quillfeather'") == ["quillfeather"]
