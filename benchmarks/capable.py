@@ -24,7 +24,7 @@ class Capable:
         self._marks = {f"<<task {task['id']}>>": task["input"] for task in longest}
         self._replies = json.loads(self._file.read_bytes()) if self._file.exists() else {}
         self._asked = 0
-        self.mismatched = 0  # Replies that were played to another request than drew them.
+        self.unmatched = 0  # A reply is played only to the very request that drew it.
 
     def __call__(self, request: Json) -> Json:
         messages = request["messages"]
@@ -36,9 +36,8 @@ class Capable:
         if asked not in self._replies and self._live:
             self._record(asked, name, messages)
         if asked not in self._replies:
-            # The task model's replies vary a little by processor, and the requests quote them.
-            asked = next(key for key, each in self._replies.items() if each["name"] == name)
-            self.mismatched += 1
+            self.unmatched += 1
+            return {"content": "No reply to this request was recorded."}
         text = self._replies[asked]["reply"]
         for mark, quoted in self._marks.items():
             text = text.replace(mark, quoted)

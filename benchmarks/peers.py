@@ -74,7 +74,7 @@ class Contest:
                 else:
                     found = self._sweep(root)
             stored.write_text(
-                json.dumps(found | capable.usage() | {"mismatched": capable.mismatched})
+                json.dumps(found | capable.usage() | {"mismatched": capable.unmatched})
             )
         return json.loads(stored.read_bytes())
 

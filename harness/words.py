@@ -11,7 +11,7 @@ from functools import cache
 from pathlib import Path
 
 # A word ends where camelCase starts a new one. The letter of an escape in JSON text is no word.
-_WORD = re.compile(r"\\[nrt]|([^\W_](?:(?!(?<=[a-z])[A-Z][a-z])[^\W_])*)")
+_WORD = re.compile(r"\\[nrt]|([^\W_](?:(?!(?<=[a-z])[A-Z][a-zß-ÿ])[^\W_])*)")
 _ESCAPED_LETTER = re.compile(r"\\u(?!00[0-7]|d[89a-f])([0-9a-f]{4})", re.I)
 _UNSPACED = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 _ENDINGS = (

@@ -66,9 +66,10 @@ def excerpt(trace: Trace, telling: Sequence[int], chars: int) -> str:
     around = [n + shift for n in telling for shift in (0, 1, -1)]
     order = [*asked[:1], *steps[:-4:-1], *around, *asked, *reversed(steps)]
     kept: dict[int, str] = {}
-    left = chars
+    left, all_fit = chars, sum(len(_spoken(messages[n])) + 8 for n in steps) <= chars
     for n in (n for n in dict.fromkeys(order) if n in messages and n in steps):
         room = chars // (5 if n in asked[:1] else 16 if messages[n].role == "tool" else 12)
+        room = chars if all_fit else max(room, chars // (len(steps) + 1))
         if len(line := f"[{n}] {shortened(_spoken(messages[n]), room)}") <= left:
             kept[n], left = line, left - len(line)
     lines: list[str] = []

@@ -72,7 +72,8 @@ class Call(Visit):
 
     def opening(self):
         request = Message("user", f"{self.row['said']} Send parcel {self.parcel}.")
-        return Opening([Message("system", open("prompt.txt").read()), request], super().opening().tools)
+        policy = Message("system", open("prompt.txt").read())
+        return Opening([policy, request], super().opening().tools)
 
     def respond(self, message):
         results = super().respond(message)

@@ -185,6 +185,6 @@ def test_a_list_that_misses_the_decoy_is_not_trusted(project, server, audit, lis
 
 
 def test_the_plan_names_the_address_that_gets_traces(project, server, audit):
-    said = papergraft("sweep", "--dry-run", cwd=project)
+    said = papergraft("doctor", cwd=project)
     address = server.url.split("/")[2]
     assert f"Traces will be sent to {address} (the research model)." in said.stdout + said.stderr
