@@ -47,3 +47,8 @@ def reward(proxy, name, value, status=200):
     reply = requests.post(f"{proxy.url}/rewards", json=body, headers=KEY, timeout=120)
     assert reply.status_code == status, reply.text
     return reply.json()
+
+
+def stored_bytes(root):
+    """Of the canary's database, with its free pages and its write-ahead log."""
+    return b"".join(file.read_bytes() for file in root.glob(".papergraft/canary.sqlite*"))
