@@ -106,10 +106,10 @@ class Bundle:
         safe = tuple(entry for entry in self.entries if not known_fault(entry.card))
         return self if safe == self.entries else Bundle(safe, self.edits, self.entries)
 
-    @property
+    @cached_property
     def as_written(self) -> "Bundle":
-        """For comparing commits, which a new advisory does not change. Never run it."""
-        return Bundle(self.written, self.edits) if self.written else self
+        """For comparing with records, which a new advisory leaves alone. Never run it."""
+        return Bundle(self.written or self.entries, self.edits)
 
     @property
     def unsafe(self) -> dict[str, str]:

@@ -25,7 +25,7 @@ def production_traces(project: Project, champion: Bundle, tasks: Iterable[Task])
     """The champion's, apart from any that asks what a held-out task asks."""
     held_out = {_asking(task.data.get("input")) for task in tasks if task.split != "evolve"}
     with CanaryStore.of(project) as store:
-        texts = store.rewarded_texts(champion.id, AUDITED) if store else []
+        texts = store.rewarded_texts(champion.as_written.id, AUDITED) if store else []
     traces = (Trace(**text, reward=reward) for text, reward in texts)
     return [
         trace

@@ -96,7 +96,7 @@ def recall(inputs: SweepInputs) -> SweepMemory:
         new = {name: source for name, source in trial.about.added.items() if name not in again}
         declined += new.values()
         left_out = f" So {', '.join(new)} is left out." if new else ""
-        if trial.new == inputs.champion.id:
+        if trial.new == inputs.champion.as_written.id:
             left_out = " It is now the champion: consider reverting its merge."
         notices.append(
             f"Harness {trial.new[:8]} was rolled back in production. {trial.lost}{left_out}"

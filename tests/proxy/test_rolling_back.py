@@ -219,7 +219,8 @@ def test_texts_are_masked_before_they_are_stored_and_pruned_at_the_end(project, 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_side_so_slow_that_callers_hang_up_is_rolled_back(root, server, stream):
     server.model = lambda _: {"content": "Fine."}
-    slow = module("time.sleep(25)\nreturn self.inner.decide(step)", top="import time")
+    wait = f"while not os.path.exists('{root}/released'): time.sleep(0.2)"
+    slow = module(f"{wait}\nreturn self.inner.decide(step)", top="import os, time")
 
     def ask(number):
         body = {"model": "clerk", "messages": [{"role": "user", "content": "Hi"}], "stream": stream}
@@ -232,6 +233,7 @@ def test_a_side_so_slow_that_callers_hang_up_is_rolled_back(root, server, stream
             list(pool.map(ask, range(80)))
         lost = eventually(lambda: as_json("status", cwd=root)["canary"]["rolled_back"], 20)
         assert "more errors" in lost and Conversation().say(proxy, "Hi").sides == ["old"]
+        (root / "released").touch()
 
 
 @pytest.mark.slow

@@ -42,7 +42,10 @@ class Challenger:
     ) -> "Challenger":
         """What it changes is settled when it first starts, as the champion may move on."""
         for trial in known:
-            if (trial.new, trial.attempt) == (new.id, attempt) and trial.about.has_change:
+            if (trial.new, trial.attempt) == (
+                new.as_written.id,
+                attempt,
+            ) and trial.about.has_change:
                 return cls(new, trial.about.model_copy(update={"name": name}), share, attempt)
         held = {entry.source for entry in old.entries}
         added = {e.card.name: digest(e.source) for e in new.entries if e.source not in held}
@@ -58,7 +61,9 @@ class Challenger:
         return served.id == self.bundle.id or (about.has_change and has_it)
 
     def begin_trial(self, store: CanaryStore, old: Bundle) -> Trial:
-        return store.begin_trial(old.id, self.bundle.id, self.attempt, self.about, self.share)
+        """By the harnesses as they are written, so that a new advisory undoes no verdict."""
+        ids = old.as_written.id, self.bundle.as_written.id
+        return store.begin_trial(*ids, self.attempt, self.about, self.share)
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +108,7 @@ class Canary:
             self._texts.close()
 
     def trial(self, old: Bundle) -> Trial:
-        if (trial := self._trial) is None or trial.old != old.id:
+        if (trial := self._trial) is None or trial.old != old.as_written.id:
             trial = self._trial = self.challenger.begin_trial(self.store, old)
         return trial
 

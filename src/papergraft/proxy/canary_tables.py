@@ -13,7 +13,7 @@ FORMAT = 2
 # of their own, or a reply that the agent has cached would put all traffic on one side.
 STEP_USES = 5
 _PLAIN_ID = re.compile(r"[0-9a-f]{32}|[a-z_-]{0,16}\d{0,6}")
-_FILE = re.compile(r'"data:[\w/+.;=-]{0,100};base64,[\w+/=]*')
+_FILE = re.compile(r"data:[\w/+.;=-]{0,100};base64,[\w+/=]*")
 
 _FORMAT_1 = """
     CREATE TABLE trials (
@@ -65,7 +65,7 @@ def stored_id(name: str) -> str:
 
 def without_files(written: str) -> str:
     """JSON without the content of its pictures and files, which cannot be masked."""
-    return _FILE.sub('"data:,', written)
+    return _FILE.sub("data:,", written)
 
 
 def stored_text(text: Json) -> str:
