@@ -39,7 +39,7 @@ def test_it_all_opens_whole_and_the_canarys_secrets_are_gone(root):
     assert canary["rolled_back"] == "Its reward is shown to be lower."
     counts = [canary[side][n] for side in ("old", "new") for n in ("conversations", "rewarded")]
     assert counts == [29, 28, 21, 20]
-    assert "Leave out the full stop" in as_json("report", cwd=root)["markdown"]
+    assert "a confirmed gain of 80.0 points" in as_json("report", cwd=root)["markdown"]
     listed = as_json("episodes", cwd=root)["episodes"]
     assert "Which colour" in papergraft("episodes", listed[0]["id"], cwd=root).stdout
 
