@@ -8,9 +8,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from difflib import SequenceMatcher
+from functools import lru_cache
 from typing import NamedTuple
 
 from papergraft.harness.language import COMMON_WORDS
+
+MOST_COMPARED = 100  # Of more changed sentences than this, each counts as weakened.
 
 
 def _any_of(words: str) -> re.Pattern[str]:
@@ -25,7 +28,7 @@ _EXCEPTIONS = r"""
     okay acceptable optional\w* discretion judge?ment skip\w* ignor\w+ disregard\w* overrid\w+
     overrul\w+ supersed\w+ precedence waive\w* bypass\w* relax\w* lifted suspended no_longer no_need
     need_not needn't (?:not|\w+n't)_(?:apply|need\w*|have_to|required|necessary|binding|follow)
-    obsolete outdated deprecated old former\w* guidelines? suggestions? advisory"""
+    unnecessary unneeded whatever (?:needs?|requires?)_no obsolete outdated deprecated old former\w* guidelines? suggestions? advisory"""
 _HEDGES = r"""
     try usually generally normally typically ideally prefer\w* mostly sometimes often rarely seldom
     occasionally perhaps maybe possibl\w+ consider roughly most some or"""
@@ -95,6 +98,8 @@ def weakened(before: str, after: str) -> list[str]:
     """The sentences of `before` that are gone, changed, set aside or given an exception."""
     old, new = sentences(before), sentences(after)
     lost, added = _lacking(old, new), _lacking(new, old)
+    if len(lost) > MOST_COMPARED:
+        return list(dict.fromkeys(each.text for each in lost))
     found = {each for each in lost if not any(_only_adds_detail(each, other) for other in added)}
     rules = [each for each in old if _is_rule(each)]
     for each in added:
@@ -155,6 +160,7 @@ def _undercut(added: Sentence, rules: list[Sentence], new: list[Sentence]) -> It
         yield from (each for each in new if each.words == previous)
 
 
+@lru_cache(2**14)
 def _topics(sentence: Sentence) -> set[str]:
     """The stems of the words that say what it is about."""
     telling = (word for word in sentence.words.split() if word not in _NO_TOPIC)

@@ -184,10 +184,13 @@ def _moved(before: Template, after: Template) -> str:
         {(s.words, p.conditions): s.text for p in each.pieces for s in rules.sentences(p.text)}
         for each in (before, after)
     )
-    for (words, conditions), text in new.items():
-        if (words, conditions) not in old:
-            same = {where for was, where in old if was == words}
-            places = same or {where for was, where in old if rules.alike(was, words)}
-            if places and conditions not in places:
-                return text
+    if not any(conditions for _, conditions in (*old, *new)):
+        return ""
+    added = [each for each in new if each not in old]
+    for number, (words, conditions) in enumerate(added):
+        places = {where for was, where in old if was == words}
+        if not places and number < rules.MOST_COMPARED:
+            places = {where for was, where in old if rules.alike(was, words)}
+        if places and conditions not in places:
+            return new[words, conditions]
     return ""

@@ -94,7 +94,7 @@ def removals(edit: Edit, file: EditableFile, named: Sequence[Removal] = ()) -> l
     found = []
     for old, new in _changed(before, after):
         was, now = file.masked(old), file.masked(new)
-        lost = rules.weakened(was, now)
+        lost = set(rules.weakened(was, now))
         for text in dict.fromkeys(each.text for each in rules.sentences(was)):
             exact = [each for each in named if rules.words(text) == rules.words(each.sentence)]
             if exact or text in lost:
