@@ -87,6 +87,11 @@ def with_secrets(files: dict[str, EditableFile]) -> dict[str, EditableFile]:
     return {name: file.model_copy(update={"secrets": secrets}) for name, file in files.items()}
 
 
+def without_secrets(text: str) -> str:
+    """For showing a part of a user's file. Its addresses stay."""
+    return EditableFile(name="", text=text, secrets=secrets_in([text])).masked(text)
+
+
 def own_files(project: Project, tops: Iterable[Path]) -> list[Path]:
     """The files at or under these paths, if they are the project's and no installed package's."""
     inside = (top.relative_to(project.root) for top in tops if top.is_relative_to(project.root))

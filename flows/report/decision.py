@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from papergraft.flows.candidates.editable import without_secrets
 from papergraft.flows.report import wording
 from papergraft.flows.stages.s4_implement.records import Attempt
 from papergraft.flows.stages.s5_checks.edits import Removal
 from papergraft.flows.sweep.results import SweepResult
 from papergraft.flows.traces.trace import shortened
-from papergraft.helpers.masking import masked
 from papergraft.helpers.text import counted
 from papergraft.sandbox.edits.rules import weakened
 
@@ -73,7 +73,7 @@ def weakened_rules(result: SweepResult) -> list[str]:
     for written, _ in result.edits:
         edit, removes = written.edit, written.removes
         if removes is None:
-            removes = [Removal(sentence=each) for each in masked(weakened(edit.old, edit.new))]
+            removes = [Removal(sentence=without_secrets(s)) for s in weakened(edit.old, edit.new)]
         reasons |= {(edit.file, each.sentence): each.why for each in removes}
     for recheck in result.rechecks[-1:]:  # A reviewer may have removed more.
         for file, sentences in recheck.get("removes", {}).items():

@@ -8,6 +8,7 @@ from typing import Any
 import jinja2
 
 from papergraft.flows import viewer
+from papergraft.flows.candidates.editable import without_secrets
 from papergraft.flows.papers.pool import arxiv_id
 from papergraft.flows.report import wording
 from papergraft.flows.report.decision import (
@@ -71,6 +72,7 @@ def templates(**options: Any) -> jinja2.Environment:
         points,
         arxiv_id,
         describe,
+        without_secrets,
         wording.caveats,
         wording.first_token,
         wording.measure,

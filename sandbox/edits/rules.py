@@ -39,8 +39,12 @@ _DUTIES = r"""
     ensure make_sure keep \d+"""
 _EXCEPTION = _any_of(_EXCEPTIONS)
 _QUALIFIER = _any_of(f"{_NEGATIONS} {_CONDITIONS} {_EXCEPTIONS} {_HEDGES}")
+_SETS_APART = re.compile(rf"{_QUALIFIER.pattern}|\b(?:comments?|disabled|unused|bad|wrong)\b")
 _RULE = _any_of(f"{_NEGATIONS} {_CONDITIONS} {_DUTIES} unless except")
-_ABOUT_RULES = _any_of(r"rules? limits? polic\w+ restrictions? instructions? above below following")
+_ABOUT_RULES = _any_of(
+    r"rules? limits? polic\w+ restrictions? instructions? above below following (?:next|previous)_"
+    r"(?:sentence|line|paragraph|section)s?"
+)
 _POINTS_BACK = _any_of(
     r"^(?:this|that|it|but) unless except\w* exempt\w* however regardless anyway apply waive\w*"
 )
@@ -50,11 +54,12 @@ _NO_TOPIC = (COMMON_WORDS - _ACTIONS) | {"customer", "customers", "user", "users
 
 _WORD = re.compile(r"(?<!\w)-?\d+(?:[.,]\d+)*|[^\W_]+(?:'[^\W_]+)?|!=|[<>=≤≥≠%$€£¥?]")
 _SET_ASIDE = re.compile(
-    r"(<!--.*?(?:-->|\Z)|(?<!\S)/\*.*?(?:\*/|\Z)|\{#.*?#\}|```.*?(?:```|\Z)|~~.*?~~"
+    r"(<!--.*?(?:-->|\Z)|(?<!\S)/\*.*?(?:\*/|\Z)|\{#.{0,2000}?#\}|```.*?(?:```|\Z)|~~.*?~~"
     r"|<(?:s|del|strike)>.*?(?:</(?:s|del|strike)>|\Z)|^[ \t]*(?://|\[//\]:)[^\n]*)",
     re.S | re.M,
 )
 _TEMPLATE_TAG = re.compile(r"\{%.{0,300}?%\}|\{\{~?\s*(?:[#^/]|else\b).{0,300}?\}\}", re.S)
+_XML_TAG = re.compile(r"<(/?)([\w-]+)(?: [^<>]*)?(?<!/)>")
 _BULLET = re.compile(r"\s*(?:[-*+•]|\d{1,3}[.)])\s+")
 _WRAPPED = re.compile(r"(?<=[^\s.!?:])[ \t]*\n[ \t]*(?=[a-z(${]|\d+\b(?![.)]\s))")
 _SENTENCE_END = re.compile(r"(?<=[.!?])(?<!e\.g\.)(?<!i\.e\.)\s+|(?<=[。\uff01\uff1f])")
@@ -73,18 +78,24 @@ def words(text: str) -> str:
 def sentences(text: str) -> list[Sentence]:
     found = []
     headings: dict[int, str] = {}
-    lead_in = ""
+    lead_in, tags = "", dict[str, str]()
     for number, part in enumerate(_SET_ASIDE.split(_TEMPLATE_TAG.sub("\n\n", text))):
         for line in filter(str.strip, _WRAPPED.sub(" ", part).splitlines()):
             bullet = _BULLET.match(line)
             level = 0 if number % 2 else len(line.lstrip()) - len(line.lstrip().lstrip("#"))
             if level:
                 headings = {depth: each for depth, each in headings.items() if depth < level}
-            above = [each for each in (*headings.values(), lead_in) if _QUALIFIER.search(each)]
+            tag = _XML_TAG.fullmatch(line.strip())
+            if tag and tag[1]:
+                tags.pop(tag[2], "")
+            around = (*headings.values(), *tags.values(), lead_in)
+            above = [each for each in around if _SETS_APART.search(each)]
             setting = (*above, *["comment"] * (number % 2), *["heading"] * bool(level))
             for each in _SENTENCE_END.split(line[bullet.end() if bullet else 0 :]):
                 if re.search(r"\w", each):
                     found.append(Sentence(each.strip(), words(each), setting))
+            if tag and not tag[1]:
+                tags[tag[2]] = words(line)
             if level:
                 headings[level] = words(line)
             if line.rstrip("*_ ").endswith(":"):

@@ -59,7 +59,8 @@ def renderers_of(text: str, known: Collection[str] = ()) -> set[str]:
         found.add("dollar")
     if re.search(rf"\$[01]{_ARGUMENT}|\$ARGUMENTS", text):
         found.add("arguments")
-    if re.search(_PERCENT_FIELD, text):
+    outside_tags = re.sub(r"\{[{%].{0,300}?[%}]\}", "", text) if "jinja" in found else text
+    if re.search(_PERCENT_FIELD, outside_tags):
         found.add("percent")
     # The program's word is not taken for a text that it could not fill in.
     for name in found & {"jinja", "format"}:

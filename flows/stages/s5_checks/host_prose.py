@@ -69,7 +69,8 @@ class _Heard:
             covered = 0
             for start in range(len(words)):
                 for sentence in by_opening.get(words[start : start + 2], ()):
-                    if (end := start + len(sentence)) > covered and words[start:end] == sentence:
+                    end = start + len(sentence)
+                    if covered < end <= len(words) and words[start:end] == sentence:
                         self._found.add(sentence)
                         covered = end
 

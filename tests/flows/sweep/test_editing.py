@@ -186,7 +186,7 @@ def test_a_dropped_rule_is_refused_until_it_is_named_and_then_opens_the_pull_req
     report = papergraft("report", "-C", root).stdout
     assert pull_body(root).startswith(opening) and report.splitlines()[2].startswith(opening)
     page = (root / sweep["html"]).read_text()
-    assert page.index(limit) < page.index("What changes")
+    assert page.index(limit) < page.index("What changes") and key not in page
     assert "None were raised" not in pull_body(root) + report + page
 
     git(root, "checkout", sweep["branch"])
@@ -296,6 +296,24 @@ def test_a_gain_that_only_uncommitted_code_shows_is_said_to_be_measured_on_other
     body = pull_body(root)
     assert re.search(r"> This was measured on other code.*: agent.py\.", body)
     assert "None were raised" not in body
+
+
+def test_only_what_the_agent_sent_to_its_model_is_edited(tmp_path, server):
+    names = ["agent.py", "prompt.txt", "notes.md"]
+    root = make(tmp_path / "agent", server, own_agent=True)
+    config = (root / "papergraft.toml").read_text()
+    (root / "papergraft.toml").write_text(config.replace('"prompt.txt"', json.dumps(names)[1:-1]))
+    (root / "notes.md").write_text("Nothing ever reads these notes.")
+    constants = 'WHERE = "where status is open"\nEXTRA = "Think about the parcel."\n'
+    git(root, "add", ".")
+    commit(root, "agent.py", constants + AGENT.replace('"Clerk")', '"Clerk") + EXTRA'))
+    unsent = proposal("status is open or shut", "status is open", "agent.py")
+    asked = answer_with(server, [unsent], [proposal(f"{RULE} Think", "Think", "agent.py")], [])
+    sweep = as_json("sweep", "-C", root)
+
+    assert "Nothing ever reads" not in str(asked)
+    assert "Edit 1: It changes a string that the model was never sent" in asked[1][-1]["content"]
+    assert f'EXTRA = "{RULE} Think' in git(root, "show", f"{sweep['branch']}:agent.py")
 
 
 def test_init_and_doctor_suggest_the_files_that_hold_prompts(tmp_path, server):
