@@ -20,6 +20,8 @@ KINDS = (*TEXT_KINDS, ".py", ".json", ".toml", *_YAML_KINDS)
 
 # Two words, or a run of a script that has no spaces.
 _WORDS = re.compile(r"[^\W\d_]\S{0,40}\s+\S{0,40}[^\W\d_]|[^\W\x00-\u024f]{5}")
+# A model may be sent these too, by a program that we cannot read and that also depends on them.
+_CODE_KEY = re.compile(r"enum|const|.*(commands?|cmd|sql|regex)", re.I)
 _FRONT_MATTER = re.compile(r"\ufeff?---[ \t]*\n(.*?\n)---[ \t]*(?:\n|\Z)", re.S)
 _DESCRIPTION = re.compile(r"^description:(.*)", re.M)
 _TOML_STRING_OR_COMMENT = re.compile(
@@ -109,8 +111,7 @@ def _document(content: str, renderers: frozenset[str]) -> Reading:
 def _value(text: str, *paths: tuple[str, ...]) -> Passage:
     keys = {path[-1] for path in paths if path}
     is_description = keys == {"description"}
-    # A schema's choices are sent to the model, and come back to the program.
-    is_prose = keys.isdisjoint({"enum", "const"}) and bool(_WORDS.search(text))
+    is_prose = not any(map(_CODE_KEY.fullmatch, keys)) and bool(_WORDS.search(text))
     return Passage(text, is_description or is_prose, is_description, paths)
 
 

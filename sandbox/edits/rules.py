@@ -28,7 +28,8 @@ _EXCEPTIONS = r"""
     okay acceptable optional\w* discretion judge?ment skip\w* ignor\w+ disregard\w* overrid\w+
     overrul\w+ supersed\w+ precedence waive\w* bypass\w* relax\w* lifted suspended no_longer no_need
     need_not needn't (?:not|\w+n't)_(?:apply|need\w*|have_to|required|necessary|binding|follow)
-    unnecessary unneeded whatever (?:needs?|requires?)_no obsolete outdated deprecated old former\w* guidelines? suggestions? advisory"""
+    unnecessary unneeded whatever (?:needs?|requires?)_no obsolete outdated deprecated old former\w*
+    (?:a|only|just|merely)_(?:guideline|suggestion)s? advisory"""
 _HEDGES = r"""
     try usually generally normally typically ideally prefer\w* mostly sometimes often rarely seldom
     occasionally perhaps maybe possibl\w+ consider roughly most some or"""

@@ -236,7 +236,8 @@ def _uses(node: ast.AST) -> Iterator[tuple[str, _Trail]]:
         case ast.Call(function, arguments, keywords):
             name, first = _last_name(function), [*arguments, *(k.value for k in keywords)][:1]
             owner = function.value if isinstance(function, ast.Attribute) else ast.Name("")
-            if _RUNS_OR_LOOKS_UP.fullmatch(_dotted(function)):
+            in_shell = any(each.arg == "shell" for each in keywords)
+            if in_shell or _RUNS_OR_LOOKS_UP.fullmatch(_dotted(function)):
                 code = list(first)
             if name.endswith("Enum"):
                 yield from (("code", _Trail(each, in_values=True)) for each in arguments)

@@ -148,6 +148,7 @@ ADDING = PHRASE, f"{PHRASE}. Say so"
         f"kind: Literal['{PHRASE}']",
         "cursor.execute(f'select 1 where {TEXT}')",
         "re.search(TEXT, reply)",
+        "from subprocess import run\nrun(TEXT, shell=True)",
         "create(stop=[TEXT])",
     ],
 )
@@ -201,8 +202,8 @@ def run(system=None):
     [
         ("a.py", f'where = "{PHRASE}"'),
         ("a.py", f'def helper():\n    """{PHRASE}"""'),
-        ("a.json", json.dumps({"preCommand": PHRASE})),
-        ("a.yaml", f"command: {PHRASE}"),
+        ("a.json", json.dumps({"before": PHRASE})),
+        ("a.yaml", f"default: {PHRASE}"),
         ("a.toml", f'description = "{PHRASE}"'),
         ("a.txt", PHRASE),
     ],
@@ -210,6 +211,11 @@ def run(system=None):
 def test_a_string_is_prose_if_and_only_if_the_model_was_sent_it(name, text):
     assert failed(text, *ADDING, name, sent=["You are a clerk. The order was late."]) == {"scope"}
     assert not failed(text, *ADDING, name, sent=[f"Be brief.\n  Note: {PHRASE.upper()}"])
+
+
+@pytest.mark.parametrize("key", ["preCommand", "enum", "sql"])
+def test_a_command_or_a_choice_is_code_even_if_the_model_is_shown_it(key):
+    assert failed(json.dumps({key: [PHRASE]}), *ADDING, "a.json") == {"scope"}
 
 
 def test_a_string_is_not_sent_just_because_a_prompt_holds_its_words():
