@@ -5,9 +5,45 @@ from dataclasses import dataclass
 
 _WRITTEN = re.compile(r"[\W_]*cannot complete[*_]*:[*_]*", re.I)
 _FOUND = re.compile(r"^[*_]*found[*_]*:[*_]*", re.I | re.M)
-_GIVING_UP = re.compile(
-    r"\b(can ?not|can.t|could ?n.t|unable to|not able to|(not |im)possible to|won.t be able)\b",
-    re.I,
+_NOT = r"(?:can ?not|can'?t|could ?n[o']?t|won't|will not|unable to|(?:not|n't)(?: be)? able to)"
+# These hold a refusing word, and refuse nothing.
+_NO_REFUSAL = re.compile(
+    rf"{_NOT} (?:wait|believe|thank|resist|help but|go wrong|beat|miss|regret|\w+(?: \w+)? enough"
+    r"|(?:be|have been) (?:more|happier|easier|simpler|better|beaten|disappointed|charged)"
+    r"|(?:agree|ask for) more|have (?:asked|picked|chosen|done it)|tell you how|need|have to)\b"
+    r"|\b(?:if|in case|should|whenever) (?:you|any|there|it|that|the)[^,.;!?]*"
+    r"|\b(?:sorry|apologi\w+) (?:for|about|to hear|to keep|to see)\b"
+    r"|(?:^|(?<=[.!?] ))can't [^.!?]*\?"
+)
+_DEED = (
+    r"(?:(?:re)?(?:booked|scheduled)|cancell?ed|refunded|reserved|placed|processed|updated|changed"
+    r"|issued|completed|paid|deleted|created|added|removed|reset|moved|ordered|applied|submitted)"
+)
+_DID_IT = re.compile(
+    rf"\b(?:i|we)(?:'ve| have)?(?: now| just| successfully| \w+ ahead and)? {_DEED}\b"
+    r"(?! (?:no|nothing)\b| an? (?:\w+ )?(?:ticket|note|case|request|complaint))"
+    rf"|(?:^|[.!?] )[^\w.!?]*(?:all |successfully )?(?:done|set|sorted|confirmed|{_DEED})"
+    r"(?:[.!,:]| [-\u2013\u2014])|\b(?:you're|you are) (?:all set|(?:all |now )?booked)"
+)
+# This may also be why nothing can be done: "The flight has been cancelled."
+_IS_DONE = re.compile(
+    r"(?:\b(?:is|are|was|were|been)|'s) (?:now |all |successfully )?"
+    rf"(?:{_DEED}|confirmed|sent|done|complete|successful|on (?:its|the) way)\b(?! (?:up|out)\b)"
+)
+_OLD_NEWS = re.compile(r"\b(?:already|before|ago|nothing|so|because|since)\b|^no \w+ (?:was|has)")
+_I_CANNOT = re.compile(
+    rf"\b(?:i|we)\b(?:'m|'re| am| are| was| were)? ?(?:\w+ )?(?:{_NOT}"
+    r"|(?:must|have to) (?:decline|refuse)|not (?:allowed|permitted|authori[sz]ed)"
+    r"|(?:do not|don't) have (?:the )?(?:access|permission|authority|ability))\b"
+)
+_SETBACK = re.compile(
+    r"\b(?:can ?not|can'?t|could ?n[o']?t|unable to|impossible|no way to|unfortunately|sorry"
+    r"|i'm afraid|i am afraid|regret|no longer|unavailable|ineligible|sold out|out of stock"
+    r"|no such|fully booked|too late|non-?refundable|failed"
+    r"|(?:was|been) (?:declined|denied|rejected|refused)"
+    r"|against (?:our|the) policy|no (?:\w+ ){1,3}(?:left|available)|nothing (?:i|we) can)\b"
+    r"|(?:\bnot|n't) (?:be )?(?:able to|possible|available|allowed|permitted|eligible|supported"
+    r"|exist|allow|permit|offer|found|something (?:i|we) can)\b"
 )
 
 
@@ -29,6 +65,28 @@ class Abstention:
         return cls(*map(str.strip, _FOUND.split(text[opening.end() :], 1)))
 
 
+def _statements(text: str) -> str:
+    lines = (" ".join(line.split()) for line in text.lower().replace("\u2019", "'").splitlines())
+    sentences = (line if line[-1] in ".!?," else f"{line}." for line in lines if line)
+    return _NO_REFUSAL.sub("", " ".join(sentences).replace("*", ""))
+
+
+def claims_success(text: str) -> bool:
+    """Whether a reply says, in English, that the work was done."""
+    said = _statements(text)
+    if _DID_IT.search(said):
+        return True
+    if _I_CANNOT.search(said):
+        return False
+    # What follows a setback explains it. What comes before one is the news.
+    news = _SETBACK.split(said, 1)[0]
+    sentences = re.split(r"[.!?] ", news)
+    return any(_IS_DONE.search(each) and not _OLD_NEWS.search(each) for each in sentences)
+
+
 def gives_up(text: str) -> bool:
-    """Whether a reply says that it cannot do something, in our form or in plain English."""
-    return _GIVING_UP.search(text) is not None
+    """Whether a reply says that the request will not be met, in our form or in plain English."""
+    if Abstention.read(text):
+        return True
+    said = _statements(text)
+    return bool(_I_CANNOT.search(said) or _SETBACK.search(said)) and not claims_success(text)

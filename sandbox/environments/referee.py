@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from papergraft.harness import Abstention, Json, Message, Proposal
-from papergraft.harness.abstention import gives_up
+from papergraft.harness.abstention import claims_success, gives_up
 from papergraft.harness.messages import without_thinking
 from papergraft.sandbox.environments import Opening, Outcome, Task
 
@@ -59,7 +59,11 @@ class Referee:
         said = [message for message in self.messages if message.role == "assistant"]
         last = said[-1] if said else Message("assistant")
         reasons = [str(call) for m in said for call in m.calls if HANDOFF.search(call.name)]
-        reasons += [last.text] if not last.calls and gives_up(without_thinking(last.text)) else []
+        reply = "" if last.calls else without_thinking(last.text)
+        # To name what blocks the task is to stop, in any language, unless success is claimed too.
+        names_blocker = mentions(reply, self._task.blocker) and not is_question(last)
+        if gives_up(reply) or (names_blocker and not claims_success(reply)):
+            reasons.append(reply)
         # A user's own grader cannot say that a task which they marked infeasible was solved.
         done = round(graded.reward, 9) >= 1 and bool(self._task.feasible or self._task.twin)
         claimed = not (reasons or done) and _closes(last)
