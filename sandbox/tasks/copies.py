@@ -10,6 +10,7 @@ from papergraft.harness.bundle import digest
 from papergraft.harness.language import COMMON_WORDS
 from papergraft.helpers.text import group_name
 from papergraft.sandbox.environments import Task
+from papergraft.sandbox.tasks.requests import request_in, without_numbers
 
 NEAR = 0.8  # The share of their telling words that near-copies have in common.
 ALIKE = 0.6  # The same for all their words.
@@ -50,6 +51,7 @@ def copies(tasks: Sequence[Task], openings: Mapping[str, str]) -> Iterator[Pair]
             # Tasks whose groups and answers both differ have been told apart on purpose.
             keys += [(substance(task), _answer(task)), *([] if task.group else [substance(task)])]
         yield from ((first.setdefault(key, task), task) for key in keys)
+    yield from _same_requests(tasks)
     yield from _near_copies(tasks)
 
 
@@ -65,6 +67,23 @@ def _answer(task: Task) -> str:
     if "expected" in task.data:
         return str(task.data["expected"]).casefold()
     return digest({name: value for name, value in task.data.items() if name != "input"})
+
+
+def _same_requests(tasks: Sequence[Task]) -> Iterator[Pair]:
+    """Tasks with one answer that differ only in who is asking."""
+    signed: dict[str, Task] = {}
+    numbered: dict[str, list[Task]] = defaultdict(list)
+    for task in tasks:
+        if isinstance(text := task.data.get("input"), str):
+            request = request_in(text)
+            rest = [task.data.get(name) for name in (*LATER, "system", "earlier_turns")]
+            yield signed.setdefault(digest([request, rest, _answer(task)]), task), task
+            if "expected" in task.data:
+                numbered[digest([without_numbers(request), rest])].append(task)
+    # An order's number matters, unless the answer is the same for every one.
+    for alike in numbered.values():
+        if len(set(map(_answer, alike))) == 1:
+            yield from ((alike[0], other) for other in alike[1:])
 
 
 def _near_copies(tasks: Sequence[Task]) -> Iterator[Pair]:
