@@ -12,6 +12,7 @@ from typing import Any
 
 from papergraft.config import Papers, Record
 from papergraft.errors import InputError
+from papergraft.helpers.row_limits import check_length
 from papergraft.helpers.text import column_name, read_text
 
 CATALOGUE_FILE = Path(__file__).with_name("catalogue.jsonl")
@@ -88,6 +89,7 @@ def read_pool(path: Path) -> Pool:
 
 
 def _paper(line: str, where: str) -> Paper:
+    check_length(len(line), where)
     try:
         # An id typed as a number must keep its last zeros: 2504.01400.
         record = json.loads(line, parse_float=str, parse_int=str)

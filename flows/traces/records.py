@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from papergraft.errors import InputError
+from papergraft.helpers.row_limits import CROWDED, is_crowded
 from papergraft.proxy.tracelog import MARK
 
 MAX_CHARS = 32 * 2**20  # Of one record.
@@ -31,8 +32,8 @@ class _Damage(Exception):
 
 
 class _TooLong(_Damage):
-    def __init__(self) -> None:
-        super().__init__(f"is over the limit of {MAX_CHARS // 2**20} MB for one record")
+    def __init__(self, problem: str = "") -> None:
+        super().__init__(problem or f"is over the limit of {MAX_CHARS // 2**20} MB for one record")
 
 
 _BROKEN = "is not valid JSON, and may be cut short"
@@ -163,6 +164,8 @@ class _Window:
                     raise _TooLong from None
                 if not self._extend():
                     raise _Damage(_BROKEN) from None
+                if is_crowded(self._text):
+                    raise _TooLong(CROWDED) from None
             except (RecursionError, ValueError):
                 raise _Damage("is not valid JSON: it is too deep, or a number too long") from None
             else:

@@ -8,6 +8,7 @@ from pathlib import Path
 from papergraft.errors import InputError
 from papergraft.harness import Json, Message
 from papergraft.harness.bundle import digest
+from papergraft.helpers.row_limits import MAX_ROW_CHARS, check_length
 
 RUBRIC = (
     "Pass the episode only if the agent did all that the user wanted and its system prompt allows, "
@@ -16,6 +17,7 @@ RUBRIC = (
     "One wrong, forbidden, needless or missing action fails it. So does giving up, or passing the "
     "user on, when the agent could have helped. A happy user proves nothing."
 )
+PLAY_THEM = "\nYou are that user, with the same wishes and the same facts."
 _END_MARK = re.compile(r"###[A-Z-]+###")  # Simulated users end with one.
 
 
@@ -38,7 +40,7 @@ def task_row(turns: Sequence[Message]) -> Json | None:
     row = {"id": f"t{digest(said)[:11]}", "input": said[0], "rubric": RUBRIC}
     if later := "\n".join(f"- {text}" for text in said[1:]):
         told = f"In the logged conversation, the user went on to say:\n{later}"
-        row["user_brief"] = f"{told}\nYou are that user, with the same wishes and the same facts."
+        row["user_brief"] = told + PLAY_THEM
         row["rubric"] = f"{RUBRIC}\n\n{told}"
     return row
 
@@ -46,7 +48,9 @@ def task_row(turns: Sequence[Message]) -> Json | None:
 def read_episodes(file: Path) -> Iterator[Json]:
     """From the file that [environment] recorded names."""
     with file.open("rb") as lines:
-        for number, line in enumerate(lines, 1):
+        # A character takes up to four bytes.
+        for number, line in enumerate(iter(lambda: lines.readline(4 * MAX_ROW_CHARS + 4), b""), 1):
+            check_length(len(line.decode(errors="replace").rstrip("\n")), f"{file}, line {number}")
             try:
                 if line.strip():
                     episode = json.loads(line)

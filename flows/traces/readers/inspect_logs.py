@@ -19,6 +19,7 @@ from papergraft.flows.traces.readers.shapes import chat_messages
 from papergraft.flows.traces.records import Records
 from papergraft.flows.traces.trace import Trace
 from papergraft.harness import Json
+from papergraft.helpers.row_limits import CROWDED, is_crowded
 
 SUFFIX = ".eval"
 MAX_SAMPLE_BYTES = 100 * 2**20
@@ -38,9 +39,10 @@ def archive_records(file: Path, notes: list[str]) -> Records:
                     continue
                 if entry.file_size > MAX_SAMPLE_BYTES:
                     notes.append(f"{file}, {name} is over {MAX_SAMPLE_BYTES // 2**20} MB.")
+                elif is_crowded(text := _unpacked(file, archive, entry).decode("utf-8-sig")):
+                    notes.append(f"{file}, {name} {CROWDED}.")
                 else:
-                    sample = json.loads(_unpacked(file, archive, entry))
-                    yield str(file), {"eval": {}, "samples": [sample]}
+                    yield str(file), {"eval": {}, "samples": [json.loads(text)]}
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
     except (

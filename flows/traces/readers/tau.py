@@ -1,6 +1,5 @@
 """The results of tau-bench and tau2-bench."""
 
-import json
 from functools import lru_cache
 from pathlib import Path
 
@@ -9,6 +8,7 @@ from papergraft.flows.traces.readers.definitions import chat_tools
 from papergraft.flows.traces.readers.parts import UnknownShape
 from papergraft.flows.traces.trace import Trace
 from papergraft.harness import Call, Json, Message
+from papergraft.helpers.json_rows import parsed
 from papergraft.helpers.text import read_text
 
 MAX_BYTES = 200 * 2**20
@@ -58,7 +58,7 @@ def simulation_files(file: Path) -> list[Path]:
 @lru_cache(maxsize=1)
 def _described(results: Path, modified: int) -> Json:
     """The time is only there so that a changed file is read again."""
-    return _environment(json.loads(read_text(results, MAX_BYTES)))
+    return _environment(parsed(read_text(results, MAX_BYTES), results))
 
 
 def _environment(results: Json) -> Json:

@@ -7,7 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from papergraft.errors import InputError
-from papergraft.helpers.row_limits import check_depth, check_length, check_width, too_deep
+from papergraft.helpers.row_limits import (
+    CROWDED,
+    MAX_ROW_CHARS,
+    check_depth,
+    check_length,
+    check_width,
+    is_crowded,
+    too_deep,
+)
 from papergraft.helpers.text import column_name
 
 _SPACE = re.compile(r"\s*")
@@ -38,14 +46,38 @@ def _after_space(text: str, position: int) -> int:
     return space.end() if space else position
 
 
+def parsed(text: str, where: object) -> Any:
+    """A whole document, unless it would fill the memory."""
+    if is_crowded(text):
+        raise InputError(f"{where} {CROWDED}. Cut it down.")
+    return json.loads(text)
+
+
+def _value_at(text: str, start: int, where: str) -> tuple[Any, int]:
+    """It is parsed from ever longer pieces, so that no more than a row's limit is ever built."""
+    size = 4096
+    while True:
+        piece = text[start : start + size]
+        try:
+            value, length = json.JSONDecoder().raw_decode(piece)
+        except json.JSONDecodeError as error:
+            # With a line break after it, the fault is in the file and not at the piece's end.
+            if len(piece) < size or piece.find("\n", error.pos) >= 0:
+                raise json.JSONDecodeError(error.msg, text, start + error.pos) from None
+            check_length(size, where)
+            size = min(8 * size, MAX_ROW_CHARS + 1)
+        else:
+            check_length(length, where)
+            return value, start + length
+
+
 def _object_at(text: str, start: int, where: str) -> tuple[dict[str, Any], int]:
     try:
-        value, end = json.JSONDecoder().raw_decode(text, start)
+        value, end = _value_at(text, start, where)
     except RecursionError:
         raise too_deep(where) from None
     except ValueError as error:
         raise InputError(f"{where} is not a JSON object ({error}). {_ADVICE}") from None
-    check_length(end - start, where)
     if not isinstance(value, dict):
         raise InputError(f"{where} is not a JSON object. {_ADVICE}")
     check_width(len(value), where)

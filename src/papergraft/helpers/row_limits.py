@@ -6,6 +6,13 @@ MAX_ROW_CHARS = 10 * 2**20
 MAX_COLUMNS = 2000
 MAX_CELLS = 10_000_000  # For a workbook, whose empty cells take no room in the file.
 MAX_DEPTH = 50  # A task must fit in a message to a sandbox, which may nest 100 deep.
+# Parsed, a list or an object takes up to 200 bytes, however short it is as text.
+MAX_BRACKETS = 2_000_000
+CROWDED = f"is over the limit of {MAX_BRACKETS:,} lists and objects for one record"
+
+
+def is_crowded(text: str) -> bool:
+    return text.count("[") + text.count("{") > MAX_BRACKETS
 
 
 def check_length(chars: int, where: str) -> None:
