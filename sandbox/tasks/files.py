@@ -12,7 +12,9 @@ from papergraft.harness.bundle import digest
 from papergraft.helpers.rows import group_of, has_decimal_commas, read_rows, refuse_summary
 from papergraft.helpers.text import trimmed, yes_or_no
 from papergraft.sandbox.environments import Split, Task
+from papergraft.sandbox.environments.plain.graders import ASSERTIONS
 from papergraft.sandbox.tasks.copies import LATER
+from papergraft.sandbox.tasks.promptfoo import translated
 
 MAX_BYTES = 200 * 2**20
 NAMES = {
@@ -28,7 +30,9 @@ def read_tasks(path: Path, grader: object = "exact", own_agent: bool = False) ->
     commas = grader == "exact" and has_decimal_commas(path, MAX_BYTES, [NAMES["input"]])
     for line, row in read_rows(path, MAX_BYTES, [NAMES["input"]]):
         where = f"{path}, line {line}"
-        task = _task(row, where, needs_expected=grader in ("exact", "text"), own_agent=own_agent)
+        row = translated(row, grader, where)
+        needs_expected = grader in ("exact", "text") and ASSERTIONS not in row
+        task = _task(row, where, needs_expected, own_agent)
         if commas and _DECIMAL_COMMA.fullmatch(task.data.get("expected", "")):
             task.data["expected"] = _both_spellings(task.data["expected"], where)
         tasks.append(task)

@@ -59,6 +59,8 @@ class Plain:
         if task.feasible is False:  # There is no answer to check, but there may be harm to report.
             built_in = self._config["grader"] in ("exact", "text", "judge")
             grader = graders.nothing if built_in else graders.metrics_only(grader)
+        elif graders.ASSERTIONS in task.data:
+            grader = graders.after_assertions(grader)
         row = {"id": task.id, **task.data}
         self._session = PlainSession(row, str(row.get("system") or self._system), tools, grader)
         return self._session

@@ -64,6 +64,47 @@ def by_command(command: list[str]) -> Grader:
     return grade
 
 
+def _is_json(answer: str, _: str) -> bool:
+    try:
+        json.loads(answer, parse_constant=int)  # int refuses NaN and Infinity.
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _found(answer: str, listed: str) -> list[bool]:
+    return [item.strip() in answer for item in listed.split(",") if item.strip()]
+
+
+ASSERTIONS = "__assertions"  # In a task from promptfoo: each a test, its value, and its verdict.
+TESTS: dict[str, Callable[[str, str], bool]] = {
+    "equals": lambda answer, value: answer == value,
+    "contains": lambda answer, value: value in answer,
+    "icontains": lambda answer, value: value.lower() in answer.lower(),
+    "contains-any": lambda answer, value: any(_found(answer, value)),
+    "contains-all": lambda answer, value: all(_found(answer, value)),
+    "icontains-any": lambda answer, value: any(_found(answer.lower(), value.lower())),
+    "icontains-all": lambda answer, value: all(_found(answer.lower(), value.lower())),
+    "starts-with": str.startswith,
+    "regex": lambda answer, value: re.search(value, answer, re.ASCII) is not None,
+    "is-json": _is_json,
+}
+
+
+def after_assertions(grader: Grader) -> Grader:
+    """Every assertion must hold. The grader is then asked, if the task gives it anything to do."""
+
+    def grade(task: Json, run: Json) -> Any:
+        for test, value, wanted in task[ASSERTIONS]:
+            if TESTS[test](run["answer"], value) != wanted:
+                name = test if wanted else f"not-{test}"
+                return {"reward": 0, "reason": f"The answer failed {name}: {value}"}
+        is_left = "expected" in task or ("rubric" in task and grader not in (exact, same_text))
+        return grader(task, run) if is_left else True
+
+    return grade
+
+
 # A code such as 007 is not a number.
 _NUMBER = re.compile(r"[-+]?(0|[1-9]\d*|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?(e[-+]\d{1,3})?")
 _MEANINGFUL_FORMS = ("<super>", "<sub>", "<fraction>")  # 10² is not 102.

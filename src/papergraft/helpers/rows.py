@@ -18,6 +18,8 @@ from papergraft.helpers.workbooks import Line, is_workbook, read_sheets
 TITLE_LINES = 20
 HEADING_CHARS = 1000
 GROUP_COLUMNS = ("group", "group_id", "group_name", "task_group", "groups")
+# These keep their underscores, since __expected does not mean what expected does.
+_PROMPTFOO = re.compile(r"\s*__(expected|prefix|suffix|threshold|providerOutput|config)", re.I)
 _SUMMARY = re.compile(
     r"(grand |sub.?|overall )?(totals?|sum|summary|overall|mean|average|avg|median|sd|std|stdev)"
     r"([ _](rewards?|scores?|dev|of .*|\(.*\)))?[:.]?",
@@ -160,7 +162,8 @@ def _rows_under(header: _Header, lines: Iterable[Line], path: Path, advice: str)
 
 def _heading(cell: str) -> str:
     """Any cell is tried as a heading, and one can hold a whole document."""
-    return column_name(cell[:HEADING_CHARS])
+    name = column_name(cell[:HEADING_CHARS])
+    return f"__{name}" if _PROMPTFOO.match(cell) else name
 
 
 def _wanted(needed: Needed) -> str:

@@ -1,6 +1,7 @@
 """Tasks from a file, tools as functions, graders, and what makes a result stale."""
 
 import json
+import subprocess
 import sys
 
 import pytest
@@ -205,3 +206,68 @@ def test_a_change_makes_stale_exactly_the_results_that_depend_on_it(project, ser
     assert fresh(grader="judge") == (["a", "b", "c"], ["judge"] * 3)
     assert fresh(grader="judge", simulator="another") == ([], [])
     assert fresh(grader="judge", judge="stricter") == (["a", "b", "c"], ["stricter"] * 3)
+
+
+READ_IN_1_GB = """
+import resource, sys
+from pathlib import Path
+from papergraft.errors import InputError
+from papergraft.flows.papers.pool import read_pool
+from papergraft.flows.traces.logs import read_logs
+from papergraft.sandbox.tasks.conversations import read_episodes
+from papergraft.sandbox.tasks.files import read_tasks
+resource.setrlimit(resource.RLIMIT_DATA, (2**30, 2**30))
+for read in (read_tasks, read_pool, read_episodes, lambda file: read_logs([file])):
+    try:
+        list(read(Path(sys.argv[1])))
+    except InputError as error:
+        print(error)
+"""
+
+
+def test_every_reader_refuses_a_row_of_60_mb_within_1_gb(tmp_path):
+    (file := tmp_path / "rows.jsonl").write_text('{"input": [' + "{}," * 20 * 2**20 + "0]}\n")
+    done = subprocess.run(
+        [sys.executable, "-c", READ_IN_1_GB, file], capture_output=True, text=True
+    )
+    assert done.stdout.count("line 1 is over the limit of") == 4, done.stderr
+
+
+def test_promptfoos_assertions_are_graded_as_it_grades_them(project, server, graded):
+    verdicts = {
+        "It is Paris,": 1,
+        "equals: Paris,": 0,
+        "contains: Paris,not-icontains: ROME": 1,
+        "icontains: paris,contains: paris": 0,
+        '"contains-any: Rome, Paris",starts-with: It': 1,
+        '"contains-all: Rome, Paris",': 0,
+        r"regex: ^It \w+,not-is-json": 1,
+        ",is-json": 0,
+    }
+    rows = (f"{number},Question {number},{cells}" for number, cells in enumerate(verdicts))
+    (project / "tasks.csv").write_text("\n".join(["id,question,__expected1,__expected2", *rows]))
+    server.model = lambda _: {"content": "It is Paris"}
+    assert [result.reward for result in graded()] == list(verdicts.values())
+
+
+@pytest.mark.parametrize(
+    ("column", "cell", "complaint"),
+    [
+        ("__expected", "javascript: output.length < 9", "is not supported"),
+        ("__expected", "similar(0.8): Paris", "is not supported"),
+        ("__expected", "is-sql", "is not supported"),
+        ("__expected", "contains: {{city}}", "needs a template"),
+        ("__expected", "regex: (", "Python's re"),
+        ("__expected", "llm-rubric: Is kind", 'grader = "judge"'),
+        ("__threshold", "0.5", "column __threshold"),
+    ],
+)
+def test_the_rest_of_promptfoo_is_refused(tmp_path, column, cell, complaint):
+    with pytest.raises(InputError, match=f"line 2.*{complaint}"):
+        tasks_in(tmp_path, f"input,{column}\nWhere?,{cell}\n")
+
+
+def test_promptfoos_rubric_is_the_judges_and_a_users_grader_gets_the_cell(tmp_path):
+    (file := tmp_path / "t.csv").write_text("input,__expected\nHi,llm-rubric: Is kind\n")
+    assert read_tasks(file, "judge")[0].data["rubric"] == "Is kind"
+    assert read_tasks(file, "g.py:grade")[0].data["expected"] == "llm-rubric: Is kind"
