@@ -11,6 +11,7 @@ from pathlib import Path
 from papergraft.config import CONFIG, Record
 from papergraft.errors import InputError
 from papergraft.helpers.masking import secrets_in
+from papergraft.helpers.private_files import KEEP_OUT, is_private
 from papergraft.helpers.text import read_text
 from papergraft.project import Project
 from papergraft.sandbox.edits import passages
@@ -116,8 +117,11 @@ def suggestion(project: Project) -> str:
         or passages.kind_of(file.name) in passages.TEXT_KINDS
         or _SPEAKS_TO_A_MODEL.search(file.text)
     )
-    if not (names := list(islice(likely, SUGGESTED))):
-        return ""
+    found = list(islice(likely, MAX_FILES))
+    if not (
+        names := list(islice((n for n in found if not is_private(project.root, n)), SUGGESTED))
+    ):
+        return f"{found[0]} cannot get edits. {KEEP_OUT}" if found else ""
     model = "" if project.config.models.research else " Add [models.research] too, to write them."
     setting = f"editable = {json.dumps(names, ensure_ascii=False)}"
     return f"For edits to your own prompts, add this under [candidates]: {setting}.{model}"

@@ -8,6 +8,7 @@ from papergraft.config import CONFIG
 from papergraft.errors import InputError
 from papergraft.flows.git.repository import Repository
 from papergraft.flows.git.revisions import yardstick
+from papergraft.helpers.private_files import KEEP_OUT, is_private
 from papergraft.project import Project
 from papergraft.sandbox.hosts.agent import AgentProcess
 from papergraft.sandbox.hosts.environment import environment_files
@@ -16,11 +17,6 @@ from papergraft.sandbox.isolation import access
 # Installed packages, and what appears when a folder is merely used.
 _NOT_THE_AGENT = {"node_modules", "site-packages", "dist-packages", "__pycache__", ".git"}
 _NOT_THE_AGENT |= {".DS_Store", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
-_REMEDY = (
-    "Both sides would use today's copy, so a change to it would go unseen. Commit it, or stop "
-    "listing it. To keep it out of git, run `papergraft evaluate --output FILE` before and after "
-    "your change, and then `papergraft compare --fail-if-worse`."
-)
 
 
 def shared_mounts(sides: Iterable[Project], base: str, new: str | None) -> list[str]:
@@ -33,7 +29,9 @@ def shared_mounts(sides: Iterable[Project], base: str, new: str | None) -> list[
     commits = [base, new] if new else [base]
     for commit in commits:
         if repository.text(commit, CONFIG) is None:
-            raise InputError(f"{CONFIG} is not in the commit {commit[:8]}. {_REMEDY}")
+            raise InputError(
+                f"{CONFIG} is not in the commit {commit[:8]}. {_remedy(project, CONFIG)}"
+            )
     top = Path(repository.git.working_dir)
     listed = repository.git.ls_files("-v", "-z", "--recurse-submodules").split("\0")
     # Any other letter marks a file whose changes git has been told to overlook.
@@ -51,7 +49,10 @@ def shared_mounts(sides: Iterable[Project], base: str, new: str | None) -> list[
 
     own = sorted({project.root / CONFIG, *(path for each in projects for path in _own(each))})
     if found := [file for path in own for file in untracked(path)]:
-        raise InputError(f"Git does not track {name(found[0])}, which the agent uses. {_REMEDY}")
+        file = name(found[0])
+        raise InputError(
+            f"Git does not track {file}, which the agent uses. {_remedy(project, file)}"
+        )
 
     # A mount is most often data, so it is refused only with a sign that the change is there.
     mounts = sorted({path for each in projects for path in _mounts(each)})
@@ -64,8 +65,18 @@ def shared_mounts(sides: Iterable[Project], base: str, new: str | None) -> list[
         is_edited = new is None and int(os.path.getmtime(newest)) > committed
         if is_edited or nothing_differs:
             sign = "is newer than the base" if is_edited else "is all that could have changed"
-            raise InputError(f"Git does not track {name(newest)}, which {sign}. {_REMEDY}")
+            file = name(newest)
+            raise InputError(f"Git does not track {file}, which {sign}. {_remedy(project, file)}")
     return list(map(name, shared))
+
+
+def _remedy(project: Project, name: str) -> str:
+    advice = KEEP_OUT if is_private(project.root, name) else "Commit it, or stop listing it."
+    return (
+        f"Both sides would use today's copy, so a change to it would go unseen. {advice} "
+        "Without git, run `papergraft evaluate --output FILE` before and after your change, and "
+        "then `papergraft compare --fail-if-worse`."
+    )
 
 
 def _own(project: Project) -> list[Path]:

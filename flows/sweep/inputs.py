@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
-from pathlib import PurePosixPath
+from pathlib import Path, PurePosixPath
 
 from papergraft.config import HELPER_ROLES, Gate, ModelConfig, Models
 from papergraft.errors import InputError
@@ -21,6 +21,7 @@ from papergraft.gateway.gateway import model_identity
 from papergraft.gateway.versions import last_change
 from papergraft.harness.bundle import Bundle, Entry, digest
 from papergraft.harness.loop import BEHAVIOUR
+from papergraft.helpers.private_files import KEEP_OUT, is_private
 from papergraft.project import Project
 from papergraft.sandbox.environments import Split, Task
 from papergraft.sandbox.episodes.batches import BatchRunner
@@ -32,9 +33,11 @@ from papergraft.sandbox.tasks.loading import load_tasks
 
 def unedited_notices(repository: Repository, base: str, names: Iterable[str]) -> dict[str, str]:
     """Episodes run on the work tree, and a proposal is made on `base`, so the two must agree."""
+    top = Path(repository.git.working_dir)
+    advice = {True: KEEP_OUT, False: "Commit and push it, or pull."}
     return {
-        name: f"{name} gets no edits, as it is not the same here and on the base branch. Commit "
-        "and push it, or pull."
+        name: f"{name} gets no edits, as it is not the same here and on the base branch. "
+        + advice[is_private(top, str(repository.path_of(name)))]
         for name in names
         if not repository.has_same(base, name)
     }

@@ -9,6 +9,7 @@ import pytest
 
 from papergraft.flows.stats.agreement import Agreement, Rated
 from papergraft.harness import Call, Message, Tool
+from papergraft.onboarding.doctor import Doctor
 from papergraft.project import Project
 from papergraft.sandbox.tasks.loading import load_tasks
 from support.projects import as_json, git, papergraft
@@ -99,6 +100,58 @@ def test_tools_that_a_log_does_not_describe_are_guessed_from_calls_that_worked(t
         Tool.from_json, json.loads((tmp_path / "project/from-logs/tools.json").read_text())
     )
     assert (tool.name, tool.properties) == ("send_parcel", {"parcel": {"type": "string"}})
+
+
+def chat(said, system="You run a shop.", call=None):
+    turns = (
+        [Message("assistant", calls=(call,)), Message("tool", "ok", call_id="c")] if call else []
+    )
+    messages = [{"role": "system", "content": system}, {"role": "user", "content": said}]
+    return {"messages": messages + [m.to_json() for m in (*turns, Message("assistant", "Done."))]}
+
+
+def test_every_conversation_is_kept_or_counted_and_keeps_its_own_prompt(tmp_path, server):
+    root, picture = tmp_path / "project", {"type": "image_url", "image_url": {"url": "a.png"}}
+    customers = [chat("What do I owe?", f"You serve customer {n}.") for n in range(30)]
+    pictures = [chat([{"type": "text", "text": f"What is {n}?"}, picture]) for n in range(10)]
+    others = [customers[0], chat([picture]), chat(""), chat("x" * 11 * 2**20)]
+    notes = str(init(root, server, *customers, *pictures, *others)["notes"])
+    for said in ("11 conversations with a picture", "1 conversation with the same words"):
+        assert f"Left out {said}" in notes
+    assert "1 conversation in which no user" in notes and "1 conversation over the limit" in notes
+    assert len({row["system"] for row in rows(root)}) == 30
+    assert not (root / "from-logs/system.md").exists()
+
+    before = rows(root)
+    later = [chat(f"Question {n}", "You serve Ann.") for n in range(40)]
+    notes = str(init(root, server, *reversed(customers), *later)["notes"])
+    assert "30 conversations that an earlier run drafted" in notes and rows(root)[:30] == before
+    assert [row["system"] for row in rows(root)[30:]] == ["You serve Ann."] * 40
+
+
+def test_a_number_tells_logged_tasks_apart_only_if_the_agent_used_it(tmp_path, server):
+    logged = [chat(f"Can I still return order {n}?\nThanks, Ann") for n in range(100, 110)]
+    for n in range(200, 210):
+        logged.append(chat(f"Cancel order {n}.", call=Call("cancel", {"order": n}, "c")))
+    init(root := tmp_path / "project", server, *logged)
+    assert (len(rows(root)), len({row["group"] for row in rows(root)})) == (20, 11)
+
+
+def test_nothing_advises_committing_a_prompt_from_the_logs(tmp_path, server):
+    root, server.model = tmp_path / "project", players
+    prompt = "You are helping Ann Lee, whose card is 4111 1111 1111 1111. Be kind to her."
+    init(root, server, *(chat(f"Question {n}", prompt) for n in range(60)))
+
+    def advice():
+        return Doctor(Project.open(root), 1)._edits()[1]
+
+    assert "editable =" not in advice() and "keep it out of git" in advice()
+    assert "keep it out of git" in papergraft("regress", cwd=root, code=2).stderr
+    with (root / "papergraft.toml").open("a") as config:
+        config.write(f'[models.research]\nname = "m"\nbase_url = "{server.url}"\n')
+        config.write('[candidates]\neditable = ["from-logs/system.md"]\n')
+    (root / "from-logs/.gitignore").unlink()
+    assert "Commit" not in advice() and "keep it out of git" in advice()
 
 
 def labelled(root, server, label):

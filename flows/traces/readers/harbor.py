@@ -1,14 +1,15 @@
 """Harbor's ATIF trajectories, and the trial folders that hold their rewards."""
 
-import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from papergraft.flows.traces.formats import Found, Source
+from papergraft.flows.traces.readers.parts import ATTACHMENT_MARK
 from papergraft.flows.traces.trace import Trace
 from papergraft.harness import Call, Json, Message
+from papergraft.helpers.json_rows import parsed
 from papergraft.helpers.text import read_text
 
 MAX_BYTES = 200 * 2**20
@@ -39,7 +40,7 @@ def _trial(trajectory: Json, file: Path) -> Trace:
         name = trajectory.get("continued_trajectory_ref")
         if not name or not (part := file.with_name(Path(name).name)).is_file():
             break
-        trajectory = json.loads(read_text(part, MAX_BYTES))
+        trajectory = parsed(read_text(part, MAX_BYTES), part)
         messages += _messages([s for s in trajectory["steps"] if not s.get("is_copied_context")])
 
     trial = file.absolute().parents[1] if file.absolute().parent.name == "agent" else None
@@ -58,7 +59,7 @@ def _trial(trajectory: Json, file: Path) -> Trace:
 
 def _stored(trial: Path | None, name: str) -> Any:
     present = trial and (trial / name).is_file()
-    return json.loads(read_text(trial / name, MAX_BYTES) or "null") if trial and present else None
+    return parsed(read_text(trial / name, MAX_BYTES) or "null", name) if trial and present else None
 
 
 def _messages(steps: list[Json]) -> Iterator[Message]:
@@ -76,4 +77,5 @@ def _messages(steps: list[Json]) -> Iterator[Message]:
 
 
 def _text(content: Any) -> str:
-    return Message.from_json({"role": "", "content": content}).text
+    message = Message.from_json({"role": "", "content": content})
+    return "\n".join(filter(None, [message.text, *(ATTACHMENT_MARK for _ in message.attachments)]))

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from papergraft.harness import Call, Json, Message
 
-Kind = Literal["text", "call", "result", "passed over"]
+Kind = Literal["text", "call", "result", "attachment", "passed over"]
 
 ERROR_MARK = "Error: "
 
@@ -21,13 +21,17 @@ _RESULTS = (
 # The audit has no use for these, and loses no action without them.
 _PASSED_OVER = (
     *("thinking", "redacted_thinking", "reasoning", "reasoningContent", "encrypted_content"),
+    *("fallback", "compaction", "step-start", "cachePoint"),
+)
+ATTACHMENT_MARK = "[attachment]"  # It stands where a picture, a recording or a file was.
+_ATTACHMENTS = (
     *("image", "image_url", "input_image", "input_audio", "audio", "video", "document", "file"),
     *("input_file", "blob", "uri", "binary", "image-url", "audio-url", "video-url", "document-url"),
-    *("inline_data", "inlineData", "file_data", "fileData", "cachePoint", "container_upload"),
-    *("fallback", "compaction", "step-start"),
+    *("inline_data", "inlineData", "file_data", "fileData", "container_upload"),
 )
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(_PASSED_OVER, "passed over"),
+    **dict.fromkeys(_ATTACHMENTS, "attachment"),
     **dict.fromkeys(_TEXT, "text"),
     **dict.fromkeys(_CALLS, "call"),
     **dict.fromkeys(_RESULTS, "result"),
@@ -129,7 +133,8 @@ def text_of(content: Any) -> str:
     if blocks and all(map(_is_block, blocks)):
         texts = [said(block) for block in blocks if classified(block)[0] == "text"]
         if texts or all(map(_is_picture, blocks)):
-            return "\n".join(texts)
+            marks = (ATTACHMENT_MARK for block in blocks if classified(block)[0] == "attachment")
+            return "\n".join([*texts, *marks])
     return json.dumps(content, ensure_ascii=False)
 
 
@@ -137,7 +142,8 @@ def _is_block(block: Any) -> bool:
     if not isinstance(block, dict) or not ("type" in block or block.keys() == {"text"}):
         return False
     kind, _ = classified(block)
-    return kind == "passed over" or (kind == "text" and first(block, "text", "content") is not None)
+    has_text = kind == "text" and first(block, "text", "content") is not None
+    return has_text or kind in ("attachment", "passed over")
 
 
 def _is_picture(block: Json) -> bool:

@@ -2,7 +2,13 @@
 
 from collections.abc import Iterator
 
-from papergraft.flows.traces.readers.parts import UnknownShape, call_of, text_of, tool_result
+from papergraft.flows.traces.readers.parts import (
+    ATTACHMENT_MARK,
+    UnknownShape,
+    call_of,
+    text_of,
+    tool_result,
+)
 from papergraft.harness import Json
 
 _PASSED_OVER = (
@@ -26,7 +32,8 @@ def pydantic_turns(message: Json) -> Iterator[Json]:
         elif kind == "user-prompt":
             # Beside its texts, a list holds pictures and files.
             pieces = content if isinstance(content, list) else [content]
-            texts = (p.get("content") if isinstance(p, dict) else p for p in pieces)
+            kept = (p for p in pieces if not isinstance(p, dict) or p.get("kind") != "cache-point")
+            texts = (p.get("content", ATTACHMENT_MARK) if isinstance(p, dict) else p for p in kept)
             yield {"role": "user", "content": "\n".join(t for t in texts if isinstance(t, str))}
         elif kind == "text":
             yield {"role": "assistant", "content": content}

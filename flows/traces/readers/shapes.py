@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from papergraft.flows.traces.readers.parts import (
+    ATTACHMENT_MARK,
     UnknownShape,
     call_of,
     classified,
@@ -107,6 +108,8 @@ def _turns(message: Json) -> Iterator[Json]:
         kind, fields = classified(part)
         if kind == "text":
             texts.append(said(fields))
+        elif kind == "attachment" and role != "assistant":
+            texts.append(ATTACHMENT_MARK)
         elif kind == "call":
             # LangChain keeps Anthropic's blocks beside its own list of the same calls.
             calls += [call for call in [call_of(fields)] if call["id"] not in listed]

@@ -5,17 +5,20 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import Any
 
+from papergraft.flows.traces.readers.parts import ATTACHMENT_MARK
 from papergraft.flows.traces.trace import Trace
 from papergraft.harness import Json, Message, Tool
+from papergraft.harness.bundle import digest
 from papergraft.harness.messages import EXAMPLES_KEY
 from papergraft.sandbox.environments import Split, Task
 from papergraft.sandbox.environments.referee import is_question
 from papergraft.sandbox.episodes.conversations import fingerprint
-from papergraft.sandbox.tasks.conversations import task_row
+from papergraft.sandbox.tasks.conversations import PLAY_THEM, task_row
 from papergraft.sandbox.tasks.loading import assign_splits
+from papergraft.sandbox.tasks.requests import request_in, without_numbers
 
 FEWEST_SHARING = (
     5  # Conversations that must open alike before that counts as the agent's own doing.
@@ -41,21 +44,44 @@ class Conversation:
     trace: Trace
 
     @property
+    def has_later_instructions(self) -> bool:
+        messages = self.trace.episode().messages
+        return any(m.is_policy and m.text not in self.system for m in messages)
+
+    @property
     def recorded(self) -> Json:
         opening = [Message("system", self.system)] if self.system else []
         return {"id": self.row["id"], "messages": [m.to_json() for m in (*opening, *self.turns)]}
 
 
-def conversations(traces: Sequence[Trace]) -> list[Conversation]:
-    """Those in which a user asked for something, and the agent answered."""
+def conversations(traces: Sequence[Trace], left_out: Counter[str]) -> list[Conversation]:
+    """Those that a task can stand for. The others are counted in `left_out`, by the reason."""
     parts = [_split_policy(trace) for trace in traces]
     shared = _shared_openings([turns for _, turns in parts])
     found = []
     for trace, (system, turns), count in zip(traces, parts, shared, strict=True):
-        own = turns[count:]
-        if (row := task_row(own)) and any(turn.role == "assistant" for turn in own):
+        own, messages = turns[count:], trace.episode().messages
+        if any(m.attachments or ATTACHMENT_MARK in m.text for m in messages):
+            left_out["with a picture or another attachment, which a task cannot hold"] += 1
+        elif (row := task_row(own)) and any(turn.role == "assistant" for turn in own):
             found.append(Conversation(system, turns[:count], own, row, trace))
+        else:
+            left_out["in which no user asked, or the agent never answered"] += 1
     return found
+
+
+def told_apart(found: Sequence[Conversation], prompts: Mapping[str, str]) -> list[Conversation]:
+    """The same words under another system prompt are another task, with an id of its own.
+
+    `prompts` has the system prompt of each id that is already taken.
+    """
+    taken, named = dict(prompts), []
+    for each in found:
+        name = each.row["id"]
+        if taken.setdefault(name, each.system) != each.system:
+            name = f"t{digest([name, each.system])[:11]}"
+        named.append(replace(each, row={**each.row, "id": name}))
+    return named
 
 
 def _split_policy(trace: Trace) -> tuple[str, tuple[Message, ...]]:
@@ -139,9 +165,10 @@ def new_tasks(
     looked_up = {name for each in found for name in _in_calls(each.turns)}
     tasks = [*placed.values(), *fresh]
     # With no splits named, this only joins groups. A group's split is then settled below.
-    unplaced = [replace(task, split=None) for task in tasks]
+    unplaced = [replace(task, data=_as_drafted(task.data), split=None) for task in tasks]
+    linked = chain(_about_the_same(unplaced, looked_up), _asking_the_same(unplaced, found))
     groups = defaultdict(list)
-    for task in assign_splits(unplaced, shares, linked=_about_the_same(unplaced, looked_up)):
+    for task in assign_splits(unplaced, shares, linked=linked):
         groups[task.group].append(task)
     added = []
     for members in groups.values():
@@ -151,6 +178,24 @@ def new_tasks(
             group, split = min(homes, default=(members[0].group, members[0].split))
             added += [replace(t, group=group, split=split) for t in members if t.id in rows]
     return sorted(added, key=lambda task: task.id)
+
+
+def _as_drafted(row: Json) -> Json:
+    """A fresh task has no prompt of its own yet, and must still match a known one that has."""
+    return {name: value for name, value in row.items() if name not in ("system", "earlier_turns")}
+
+
+def _asking_the_same(
+    tasks: Sequence[Task], found: Sequence[Conversation]
+) -> Iterator[tuple[Task, Task]]:
+    """Tasks that differ only in greetings, signatures, and numbers that the agent never used."""
+    calls = " ".join(str(call) for each in found for turn in each.turns for call in turn.calls)
+    used = set(re.findall(r"\w[\w-]*", calls.casefold()))
+    first: dict[tuple[str, ...], Task] = {}
+    for task in tasks:
+        later = str(task.data.get("user_brief", "")).removesuffix(PLAY_THEM).split("\n- ")
+        asked = [without_numbers(request_in(text), used) for text in (task.data["input"], *later)]
+        yield first.setdefault(tuple(asked), task), task
 
 
 def _in_calls(turns: Iterable[Message]) -> list[str]:

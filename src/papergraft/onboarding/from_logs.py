@@ -12,9 +12,11 @@ from papergraft.config import CONFIG, Splits
 from papergraft.errors import InputError
 from papergraft.flows.traces.logs import read_logs
 from papergraft.flows.traces.trace import shortened
-from papergraft.harness import Json, Tool
+from papergraft.harness import Json, Message, Tool
 from papergraft.harness.bundle import digest
-from papergraft.helpers.text import plain
+from papergraft.helpers.private_files import LOGS_FOLDER
+from papergraft.helpers.row_limits import MAX_ROW_CHARS
+from papergraft.helpers.text import counted, plain
 from papergraft.onboarding import drafting
 from papergraft.onboarding.drafting import Conversation
 from papergraft.project import load_config
@@ -22,8 +24,8 @@ from papergraft.sandbox.environments import Task
 from papergraft.sandbox.tasks.conversations import read_episodes
 from papergraft.sandbox.tasks.files import read_tasks
 
-FOLDER = "from-logs"
 MOST_CONVERSATIONS = 2000  # In one run. More tasks than this make a sweep dearer, and no better.
+SHOWN = 5  # Reasons for skipping a file or a record.
 TO_LABEL, CELL_CHARS = 40, 30_000  # A spreadsheet's cell holds 32,767.
 
 
@@ -39,12 +41,17 @@ class Draft:
 
 def draft(root: Path, paths: Sequence[Path]) -> Draft:
     """Nothing that is already in the folder is changed, so a person's edits stay."""
-    folder, logs = root / FOLDER, read_logs(paths)
+    folder, logs = root / LOGS_FOLDER, read_logs(paths)
     names = sorted(logs.traces, key=digest)[:MOST_CONVERSATIONS]
-    if not (found := drafting.conversations([logs.traces[name] for name in names])):
-        raise InputError(
-            "In no logged episode did a user ask and the agent answer. Name other logs."
-        )
+    left_out = Counter[str]()
+    found = drafting.conversations([logs.traces[name] for name in names], left_out)
+    found = [each for each in found if _fits(each, left_out)]
+    skipped = [f"Skipped: {reason}" for reason in logs.skipped[:SHOWN]]
+    if logs.skipped[SHOWN:]:
+        skipped.append(f"Skipped {len(logs.skipped) - SHOWN:,} more files or records.")
+    if not found:
+        reasons = " ".join([*skipped, *_counts(left_out)])
+        raise InputError(f"No logged episode can be a task. {reasons} Name other logs.")
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     # These files hold customers' words, so they are not committed unless someone decides to.
     if not (folder / "tasks.jsonl").exists():
@@ -52,7 +59,9 @@ def draft(root: Path, paths: Sequence[Path]) -> Draft:
     splits = load_config(root).splits if (root / CONFIG).exists() else Splits()
     known = read_tasks(folder / "tasks.jsonl", "judge") if (folder / "tasks.jsonl").exists() else []
     episodes = folder / "episodes.jsonl"
-    recorded = {each["id"] for each in read_episodes(episodes)} if episodes.exists() else set()
+    logged = read_episodes(episodes) if episodes.exists() else ()
+    prompts = {each["id"]: _prompt_of(each) for each in logged}
+    found, recorded = drafting.told_apart(found, prompts), prompts.keys()
     # A task that has an episode and no row was removed by a person, and stays out.
     wanted = {task.id for task in known}
     fresh = [each for each in found if each.row["id"] not in recorded - wanted]
@@ -60,7 +69,13 @@ def draft(root: Path, paths: Sequence[Path]) -> Draft:
     added = drafting.new_tasks(fresh, known, shares)
     by_id = {each.row["id"]: each for each in reversed(found)}
 
-    system = _keep_system(folder / "system.md", found)
+    new = by_id.keys() - recorded - wanted
+    left_out["with the same words and prompt as another"] = len(found) - len(by_id)
+    left_out["that an earlier run drafted"] = len(by_id) - len(new)
+    left_out["that would tie two splits together"] = len(new) - len(added)
+
+    earlier = [prompts[t.id] for t in known if prompts.get(t.id) and "system" not in t.data]
+    system = _keep_system(folder / "system.md", found, earlier)
     tools, guessed = _add_tools(folder / "tools.json", found)
     _append(
         folder / "tasks.jsonl", (_row(task, by_id[task.id], system, bool(tools)) for task in added)
@@ -69,24 +84,53 @@ def draft(root: Path, paths: Sequence[Path]) -> Draft:
     if not (folder / "labels.csv").exists():
         _write_labels(folder / "labels.csv", [by_id[t.id] for t in added if t.split != "confirm"])
 
-    notes = [f"Skipped: {reason}" for reason in logs.skipped[:5]]
+    notes = [*skipped, *_counts(left_out)]
     if len(logs.traces) > len(names):
         notes.append(f"Took a sample of {len(names):,} from {len(logs.traces):,} episodes.")
-    if system and system != (folder / "system.md").read_text("utf-8-sig"):
-        notes.append(f"Check {FOLDER}/system.md, which is not these logs' usual system prompt.")
+    if own := sum(by_id[task.id].system not in ("", system) for task in added):
+        notes.append(f"{own:,} of the tasks keep a system prompt of their own.")
+    if late := sum(by_id[task.id].has_later_instructions for task in added):
+        notes.append(f"{late:,} of the tasks lack a system message that came after the first turn.")
     if guessed:
         notes.append(
             f"The logs do not describe {len(guessed)} of the tools, so their schemas are guessed. "
-            f"Put the real ones in {FOLDER}/tools.json."
+            f"Put the real ones in {LOGS_FOLDER}/tools.json."
         )
     steps = max(sum(turn.role == "assistant" for turn in each.turns) for each in found)
     talks = any("user_brief" in task.data for task in added)
     return Draft(added, bool(system), bool(tools), talks, steps, notes)
 
 
-def _keep_system(file: Path, found: Sequence[Conversation]) -> str:
-    """The usual system prompt in these logs, which is written out only the first time."""
-    [(usual, _)] = Counter(each.system for each in found).most_common(1)
+def _fits(conversation: Conversation, left_out: Counter[str]) -> bool:
+    """Whether its lines in our files could be read back."""
+    examples = [turn.to_json() for turn in conversation.examples]
+    lines = conversation.recorded, [conversation.row, conversation.system, examples]
+    room = MAX_ROW_CHARS - 200  # For the names of its group, split and columns.
+    if all(len(json.dumps(line, ensure_ascii=False)) <= room for line in lines):
+        return True
+    left_out[f"over the limit of {MAX_ROW_CHARS >> 20} MB for one row"] += 1
+    return False
+
+
+def _counts(left_out: Counter[str]) -> list[str]:
+    return [f"Left out {counted(n, 'conversation')} {why}." for why, n in left_out.items() if n]
+
+
+def _prompt_of(episode: Json) -> str:
+    return "\n\n".join(m.text for m in map(Message.from_json, episode["messages"]) if m.is_policy)
+
+
+def _keep_system(file: Path, found: Sequence[Conversation], earlier: Sequence[str]) -> str:
+    """The logged prompt that system.md stands for, however a person has edited that since.
+
+    `earlier` has the logged prompts of the tasks that already use the file. A prompt that most
+    conversations lack is likely to be about one customer, so it never becomes everyone's.
+    """
+    if file.with_name("tasks.jsonl").exists():
+        return max(earlier, key=Counter(earlier).__getitem__, default="")
+    [(usual, count)] = Counter(each.system for each in found).most_common(1)
+    if count <= len(found) / 2:
+        return ""
     if usual and not file.exists():
         file.write_text(usual, "utf-8", errors="replace")
     return usual

@@ -22,8 +22,9 @@ from papergraft.flows.candidates.folders import folder_files
 from papergraft.flows.git.repository import AUTHOR
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle
+from papergraft.helpers.private_files import LOGS_FOLDER
 from papergraft.onboarding import benchmarks
-from papergraft.onboarding.from_logs import FOLDER, draft
+from papergraft.onboarding.from_logs import draft
 from papergraft.project import load_config, validated
 from papergraft.sandbox.environments.desk.tasks import generate
 from papergraft.sandbox.environments.steering.scenarios import read_scenarios
@@ -112,7 +113,7 @@ def _from_logs(root: Path, given: Options) -> tuple[dict[str, bool], list[str]]:
     if not given.logs:
         raise InputError("Name your agent's logs with --logs.")
     is_new = not (root / CONFIG).exists()
-    if not is_new and load_config(root).environment.tasks != f"{FOLDER}/tasks.jsonl":
+    if not is_new and load_config(root).environment.tasks != f"{LOGS_FOLDER}/tasks.jsonl":
         raise InputError(f"{root / CONFIG} has tasks of its own. Name another folder.")
     if is_new and not given.model:
         raise InputError("Name your agent's model with --model, --base-url and --key-env.")
@@ -121,11 +122,11 @@ def _from_logs(root: Path, given: Options) -> tuple[dict[str, bool], list[str]]:
     drafted = draft(root, given.logs)
     splits = Counter(task.split for task in drafted.added)
     counts = ", ".join(f"{splits[name]} {name}" for name in ("evolve", "search", "confirm"))
-    notes = [f"Added {len(drafted.added)} tasks to {root / FOLDER}: {counts}.", *drafted.notes]
+    notes = [f"Added {len(drafted.added)} tasks to {root / LOGS_FOLDER}: {counts}.", *drafted.notes]
     if not is_new:
         return {}, notes
     own = [
-        f'{key} = "{FOLDER}/{file}"\n'
+        f'{key} = "{LOGS_FOLDER}/{file}"\n'
         for key, file, is_there in [
             ("system_file", "system.md", drafted.has_system),
             ("tools", "tools.json", drafted.has_tools),
@@ -140,8 +141,8 @@ def _from_logs(root: Path, given: Options) -> tuple[dict[str, bool], list[str]]:
         "steps": max(6, 2 * drafted.most_steps),
     }
     notes.append(
-        f"Read them, and label some episodes in {FOLDER}/labels.csv to measure the judge. That "
-        "folder holds your users' words, so git ignores it."
+        f"Read them, and label some episodes in {LOGS_FOLDER}/labels.csv to measure the judge. "
+        "That folder holds your users' words, so git ignores it."
     )
     return _write_files(root, "logs", model, False, values), notes
 

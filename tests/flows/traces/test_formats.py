@@ -7,6 +7,7 @@ import pytest
 from papergraft.errors import InputError
 from papergraft.flows.traces.detectors import detect
 from papergraft.flows.traces.logs import read_logs
+from papergraft.flows.traces.readers.shapes import chat_messages
 
 TURNS = [
     "system: Be kind.",
@@ -44,7 +45,7 @@ ITEMS = [
 PYDANTIC = [
     {"kind": kind, "instructions": "Be kind.", "parts": [{"part_kind": part, **fields}]}
     for kind, part, fields in [
-        ("request", "user-prompt", {"content": ["Hi", {"kind": "image-url", "url": "a.png"}]}),
+        ("request", "user-prompt", {"content": ["Hi", {"kind": "cache-point"}]}),
         ("response", "tool-call", {"tool_name": "find", "args": ARGUMENTS, "tool_call_id": "c"}),
         ("request", "retry-prompt", {"tool_name": "find", "content": "gone", "tool_call_id": "c"}),
         ("response", "text", {"content": "Bye"}),
@@ -338,3 +339,16 @@ def test_claude_codes_split_replies_and_subagents(read, write, turns):
 def test_what_cannot_be_read_is_named(write, record, complaint):
     with pytest.raises(InputError, match=complaint):
         read_logs([write(record)])
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {"role": "user", "content": [{"type": "image", "source": {"data": "AA=="}}]},
+        {"role": "user", "parts": [{"inlineData": {"data": "AA=="}}]},
+        {"role": "tool", "content": [{"type": "image", "data": "AA=="}]},
+        {"kind": "request", "parts": [{"part_kind": "user-prompt", "content": [{"url": "a.png"}]}]},
+    ],
+)
+def test_a_picture_leaves_a_mark(message):
+    assert [turn["content"] for turn in chat_messages([message])] == ["[attachment]"]
