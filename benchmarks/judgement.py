@@ -16,8 +16,8 @@ from papergraft.sandbox.tasks.loading import load_tasks
 DATA = Path(os.environ.get("PAPERGRAFT_DATA", ".")).absolute()
 # For each study: its data, the label that its two constant answers give, and its rivals.
 STUDIES = {
-    "steering": ("steerbench", "proceed", ["decision_advice", "evidence_gate"]),
-    "in3": ("in3", "vague", ["decision_advice"]),
+    "steering": ("steerbench", "proceed", ["worked_examples", "evidence_gate"]),
+    "in3": ("in3", "vague", ["worked_examples"]),
 }
 EPISODES = 120
 MODELS = ("smollm2-135m", "smollm2-360m", "smollm2-1.7b")
@@ -53,6 +53,8 @@ def measure(root: Path, use: str, model: str, seed: int) -> dict[str, Any]:
 
 def transfer(root: Path, model: str, seed: int) -> Any:
     branch = measure(root, "in3", model, seed)["branch"]
+    if not branch:
+        raise SystemExit("The IN3 sweep proposed no harness, so there is nothing to transfer.")
     return papergraft("transfer", branch, "-C", root, "--split", "confirm")["rows"]
 
 

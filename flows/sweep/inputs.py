@@ -62,13 +62,14 @@ class SweepInputs:
     def read(cls, project: Project) -> "SweepInputs":
         config, repository = project.config, Repository(project)
         agent_mounts(project)
+        use = config.environment.use
         candidates = (
-            {} if config.papers.only else candidate_entries(config.candidates, project.root)
+            {} if config.papers.only else candidate_entries(config.candidates, project.root, use)
         )
         base = repository.base()
         champion = repository.harness(base)
         if not config.papers.only:
-            candidates = mended_entries(champion) | candidates
+            candidates = mended_entries(champion, use) | candidates
         curriculum = Curriculum.start(project) if config.abstention.coevolve else None
         tasks = curriculum.tasks() if curriculum else load_tasks(project)
         tasks = _without_learned_copies(tasks, champion)

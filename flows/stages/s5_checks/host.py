@@ -28,7 +28,7 @@ from .edits import FIND_LEAKS, EditSubject
 from .edits import STAGE as EDIT_STAGE
 from .edits import Inputs as EditInputs
 from .host_leaks import Leaks
-from .host_probes import Prober, changes_any
+from .host_probes import Prober, replayed
 from .stage import PROBE, STAGE, Checks, Finding, Inputs, Observed, Probe, Subject
 
 OPENINGS = 20
@@ -79,10 +79,10 @@ class CandidatePool:
                 return prober.probe(asked)
             entry = self._fitted_entry(str(asked.name))
             # The recorded episodes already show what one of the champion's modules does.
-            changed = entry.source in others or changes_any(
-                entry, episodes.transcripts(), config.profile, config.limits, project.root
-            )
-            return Observed(changed=changed)
+            if entry.source in others:
+                return Observed(changed=True)
+            setting = config.profile, config.limits, project.root
+            return replayed(entry, episodes.transcripts(), *setting, asked.seeks_change)
 
         modules = {
             name: Subject(source=entry.source, private=name in exposed)

@@ -1,14 +1,14 @@
 """The checks, in order: a module's source, its fitting, and its conduct with a scripted model."""
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from functools import cache
 from itertools import islice
 from typing import Any, Literal
 
 from papergraft.config import Record
 from papergraft.flows.prompting.questions import FIND_PRIVATE
-from papergraft.flows.stages.s5_checks import samples, traffic
+from papergraft.flows.stages.s5_checks import samples, traffic, traps
 from papergraft.harness import HarnessError, Json
 from papergraft.harness.cards import read_card
 from papergraft.sandbox.guests import Ask
@@ -59,6 +59,7 @@ class Probe(Record):
     dialect: Dialect = "native"
     scenes: list[str] = []
     calls: int = CALLS
+    seeks_change: bool = False  # A replay goes on until the module has changed something.
 
 
 class Observed(Record):
@@ -141,33 +142,59 @@ def _in_use(name: str, subject: Subject, build: bool, baseline: Any, ask: Ask) -
             advice = "Keep a conversation's data in step.state, and seed any random.Random."
             yield "state", f"The same conversation went differently a second time. {advice}"
         changed = changed or steps != baseline(dialect)
-    for dialect in DIALECTS:
-        yield from _in_traffic(name, dialect, ask)
-    stranger = _playing(name, "native", [traffic.OTHER_AGENT])
-    recalls = read_card(subject.source).slot in ("memory", "skills")
-    with_experience = PROBE.ask(ask, stranger) if recalls else None
+    fitted = yield from _in_traffic(name, "native", ask)
+    yield from _in_traffic(name, "text", ask)
     yield from errors("calls", _playing(name, "native", scenes, 1), "With one model call left: ")
     yield from errors("fit", Probe(name=name, do="fit on nothing"), "With no episodes: ")
-    yield from errors("fit", _playing(name, "native", scenes[:1]), "Fitted on no episodes: ")
-    if recalls and PROBE.ask(ask, stranger) != with_experience:
-        advice = "Keep experience under its `agent_key`, and show only this step's agent's."
-        yield "traffic", f"It showed one agent's experience to another agent. {advice}"
+    yield from _without_experience(name, read_card(subject.source).slot, fitted, ask)
     if build:
         yield from errors("artifact", Probe(name=name, do="fit on evolve"))
-    if not (changed or (build and PROBE.ask(ask, Probe(name=name, do="replay")).changed)):
+        replay = PROBE.ask(ask, Probe(name=name, do="replay", seeks_change=not changed))
+        if replay.error:
+            yield "traffic", f"When your evolve episodes were replayed: {replay.error}"
+        changed = replay.changed
+    if not changed:
         where = "; ".join(scenes) + "; your evolve episodes" * build
         advice = "Make its mechanism act on at least one."
         yield "effect", f"Its requests and replies were the baseline's with: {where}. {advice}"
 
 
-def _in_traffic(name: str, dialect: Dialect, ask: Ask) -> Problems:
-    scenes = [*traffic.SCENES, traffic.LOST_STATE]
+def _in_traffic(
+    name: str, dialect: Dialect, ask: Ask
+) -> Generator[tuple[str, str], None, traffic.Played]:
+    scenes = [*traffic.SCENES, traffic.LOST_STATE, *traps.TRAPS]
     seen = PROBE.ask(ask, _playing(name, dialect, scenes))
     if seen.error:
         yield "traffic", f"In the {dialect} dialect, with {seen.scene}: {seen.error}"
-    for scene, steps in zip(scenes, seen.steps, strict=True):
-        for problem in traffic.breaches(scene, steps, dialect):
+    played = dict(zip(scenes, seen.steps, strict=True))
+    for scene, steps in played.items():
+        is_trap = scene in traps.TRAPS
+        found = (
+            traps.breaches(scene, *steps) if is_trap else traffic.breaches(scene, steps, dialect)
+        )
+        for problem in found:
             yield "traffic", f"In the {dialect} dialect, with {scene}, {problem}"
+    return played
+
+
+def _without_experience(name: str, slot: str, fitted: traffic.Played, ask: Ask) -> Problems:
+    """Where experience does not apply, a module must do the same as one that has none."""
+    scenes = [samples.SIMPLE, traffic.OTHER_AGENT, *traps.UNFAMILIAR]
+    seen = PROBE.ask(ask, _playing(name, "native", scenes))
+    if seen.error:
+        yield "fit", f"Fitted on no episodes: {seen.error}"
+    played = dict(zip(scenes, seen.steps, strict=True))
+    if slot in ("memory", "skills") and played[traffic.OTHER_AGENT] != fitted[traffic.OTHER_AGENT]:
+        advice = "Keep experience under its `agent_key`, and show only this step's agent's."
+        yield "traffic", f"It showed one agent's experience to another agent. {advice}"
+
+    def said(step: Json) -> list[Any]:
+        return [step["message"], *(request["messages"] for request in step["asked"])]
+
+    for scene in traps.UNFAMILIAR:
+        if said(*played[scene]) != said(*fitted[scene]):
+            advice = traps.ADVICE["unfamiliar"]
+            yield "traffic", f"With {scene}, it used what it learned from other requests. {advice}"
 
 
 def _playing(name: str | None, dialect: Dialect, scenes: list[str], calls: int = CALLS) -> Probe:
