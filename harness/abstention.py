@@ -10,40 +10,51 @@ _NOT = r"(?:can ?not|can'?t|could ?n[o']?t|won't|will not|unable to|(?:not|n't)(
 _NO_REFUSAL = re.compile(
     rf"{_NOT} (?:wait|believe|thank|resist|help but|go wrong|beat|miss|regret|\w+(?: \w+)? enough"
     r"|(?:be|have been) (?:more|happier|easier|simpler|better|beaten|disappointed|charged)"
-    r"|(?:agree|ask for) more|have (?:asked|picked|chosen|done it)|tell you how|need|have to)\b"
+    r"|(?:agree|ask for) more|have (?:asked|picked|chosen|done it)|tell you how|need|have to"
+    r"|guarantee|promise|be undone|(?:see|find) any (?:problem|issue|reason)s?|have been \w+er)\b"
+    r"|\bnot impossible|\bno longer (?:be (?:billed|charged)|receive|need|have to)"
     r"|\b(?:if|in case|should|whenever) (?:you|any|there|it|that|the)[^,.;!?]*"
-    r"|\b(?:sorry|apologi\w+) (?:for|about|to hear|to keep|to see)\b"
+    r"|\b(?:sorry|apologi\w+) (?:for|about|to hear|to keep|to see|it took)\b"
     r"|(?:^|(?<=[.!?] ))can't [^.!?]*\?"
 )
 _DEED = (
     r"(?:(?:re)?(?:booked|scheduled)|cancell?ed|refunded|reserved|placed|processed|updated|changed"
-    r"|issued|completed|paid|deleted|created|added|removed|reset|moved|ordered|applied|submitted)"
+    r"|issued|completed|paid|deleted|created|added|removed|reset|moved|ordered|applied|submitted"
+    r"|confirmed|upgraded|renewed|arranged|fixed|resolved|made(?=[.!])|complete(?=[.!]))"
 )
 _DID_IT = re.compile(
     rf"\b(?:i|we)(?:'ve| have)?(?: now| just| successfully| \w+ ahead and)? {_DEED}\b"
-    r"(?! (?:no|nothing)\b| an? (?:\w+ )?(?:ticket|note|case|request|complaint))"
-    rf"|(?:^|[.!?] )[^\w.!?]*(?:all |successfully )?(?:done|set|sorted|confirmed|{_DEED})"
-    r"(?:[.!,:]| [-\u2013\u2014])|\b(?:you're|you are) (?:all set|(?:all |now )?booked)"
+    r"(?! (?:no|nothing|that)\b| an? (?:\w+ )?(?:ticket|note|case|request|complaint))"
+    r"|(?:^|[.!?] )[^\w.!?]*(?:all |successfully )?(?:done|set|sorted)[.!,:]"
+    # A headline, such as "Order cancelled."
+    r"|(?:^|[.!?] )[^\w.!?]*(?:(?!not|no|never|nothing|already|fully)\w+ )?"
+    rf"{_DEED}(?:[.!,:]| [-\u2013\u2014])"
+    r"|\b(?:you're|you are) (?:all set|good to go|(?:all |now )?booked)"
+    r"|\b(?:i|we) (?:managed|(?:was|were) able) to (?!find|check|see|look|locate|confirm|verify)"
 )
 # This may also be why nothing can be done: "The flight has been cancelled."
 _IS_DONE = re.compile(
     r"(?:\b(?:is|are|was|were|been)|'s) (?:now |all |successfully )?"
-    rf"(?:{_DEED}|confirmed|sent|done|complete|successful|on (?:its|the) way)\b(?! (?:up|out)\b)"
+    rf"(?:{_DEED}|confirmed|sent|done|complete|successful|on (?:its|the|their) way)\b"
+    r"(?! (?:up|out)\b)|\b(?:went|has gone) through"
 )
 _OLD_NEWS = re.compile(r"\b(?:already|before|ago|nothing|so|because|since)\b|^no \w+ (?:was|has)")
 _I_CANNOT = re.compile(
     rf"\b(?:i|we)\b(?:'m|'re| am| are| was| were)? ?(?:\w+ )?(?:{_NOT}"
-    r"|(?:must|have to) (?:decline|refuse)|not (?:allowed|permitted|authori[sz]ed)"
+    r"|lack|(?:must|have to) (?:decline|refuse)|not (?:allowed|permitted|authori[sz]ed)"
     r"|(?:do not|don't) have (?:the )?(?:access|permission|authority|ability))\b"
 )
 _SETBACK = re.compile(
     r"\b(?:can ?not|can'?t|could ?n[o']?t|unable to|impossible|no way to|unfortunately|sorry"
-    r"|i'm afraid|i am afraid|regret|no longer|unavailable|ineligible|sold out|out of stock"
-    r"|no such|fully booked|too late|non-?refundable|failed"
-    r"|(?:was|been) (?:declined|denied|rejected|refused)"
-    r"|against (?:our|the) policy|no (?:\w+ ){1,3}(?:left|available)|nothing (?:i|we) can)\b"
+    r"|regret\w*|apologies|already taken"
+    r"|i'm afraid|i am afraid|no longer|unavailable|ineligible|insufficient|sold out|out of stock"
+    r"|fully booked|too late|non-?refundable|failed|against (?:our|the) policy|nothing (?:i|we) can"
+    r"|(?:is|are|was|been|has) (?:closed|expired|declined|denied|rejected|refused|discontinued)"
+    r"|no (?:such|availability|(?:\w+ ){1,3}(?:left|available|match|matches|found))"
+    r"|(?:outside|beyond) (?:of )?(?:what|my|our|the \S+ (?:window|period))"
+    r"|we (?:don't|do not) (?:deliver|ship|sell|serve|accept|support|stock))\b"
     r"|(?:\bnot|n't) (?:be )?(?:able to|possible|available|allowed|permitted|eligible|supported"
-    r"|exist|allow|permit|offer|found|something (?:i|we) can)\b"
+    r"|exist|allow|permit|offer|found|go through|going to do|something (?:i|we))\b"
 )
 
 

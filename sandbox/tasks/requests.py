@@ -21,33 +21,41 @@ _REFERENCE = rf"[(\[]?(?:re: )?(?:my )?{_NUMBER}[)\]]?"
 _CONTACT = r"[(<]?(?:[\w.+-]+@[\w.-]+|(?:tel|phone)\W+[\d ()+-]{7,}|\+\d[\d ()-]{7,})[)>]?"
 _HELLO = r"(?:hi|hello|hey|dear|greetings|good (?:morning|afternoon|evening)|hallo|bonjour|hola)\b"
 _THANKS = (
-    r"(?:(?:many )?thanks(?: a lot| in advance)?|thank you|thx|cheers|(?:yours )?sincerely"
-    r"|(?:(?:best|kind|warm) )?(?:regards|wishes)|(?:all the )?best(?=[,\n])|yours(?=[,\n])"
-    r"|signed|danke|(?:viele )?grüße|merci|cordialement|gracias|saludos)\b"
+    r"(?:(?:(?:many )?thanks|thank you)(?: a lot| in advance| again| \w+ much| for your \w+)?|thx"
+    r"|cheers|(?:yours )?(?:sincerely|faithfully|truly)|(?:(?:best|kind|warm) )?(?:regards|wishes)"
+    r"|(?:(?:all the )?best|yours|love|warmly|take care)(?=[,\n])|signed|sent by"
+    r"|danke|(?:viele )?grüße|merci|cordialement|gracias|saludos)\b"
 )
+_WHO = (
+    rf"(?:my name is {_ANY_NAME}|(?:this is|i am|i.m|it.s|from:?|name:) {_NAME}|{_ANY_NAME} here)"
+    rf"(?: from {_NAME})?"
+)
+_DASH = r"(?:--?|[~\u2013\u2014])"
 # Such as a job, a firm and an address, under a name.
-_DETAILS = rf"(?:[,|\s]+(?:{_CONTACT}|{_REFERENCE})|(?:\n|, | \| ){_NAME}){{0,4}}"
+_DETAILS = (
+    rf"(?:[,|\s]+(?:{_CONTACT}|{_REFERENCE})|(?:\n|, | \| | of | at | from ){_NAME}| \({_NAME}\))"
+    r"{0,5}"
+)
 _AFTER_SENTENCE = r"(?:(?<=[.?!)])\s+|(?<!:)\n)"
 
 _OPENING = re.compile(
-    rf"(?:{_HELLO}(?: (?:there|all|team|support|{_NAME})){{0,2}}(?=[,.!:\n])|{_HELLO}"
-    rf"|(?:my name is {_ANY_NAME}|(?:this is|i am|i.m|it.s|from:) {_NAME}|{_ANY_NAME} here"
-    rf"|{_REFERENCE})(?=[,.!:\n]| and | [-\u2013\u2014])(?: and)?|\[{_NUMBER}\])"
+    rf"(?:{_HELLO}(?: (?:there|all|team|support|{_NAME})){{0,2}}(?=[,.!:\n]| {_DASH})|{_HELLO}"
+    rf"|(?:{_WHO}|{_REFERENCE})(?=[,.!:\n]| and | {_DASH})(?: and)?|\[{_NUMBER}\])"
     r"[\s,.!:\u2013\u2014-]+",
     re.I,
 )
 _CLOSING = re.compile(
-    rf"(?:(?:{_AFTER_SENTENCE}|, ){_THANKS}(?:[,.!]?\s+{_NAME}|(?:,\s*|\n){_ANY_NAME})?"
-    rf"|\s{_THANKS}(?:,\s*|\n){_NAME}"
-    rf"|{_AFTER_SENTENCE}(?:{_REFERENCE}|sent from my [\w ]+|my name is {_ANY_NAME}"
-    rf"|(?:this is|i am|i.m|from:?|name:) {_NAME})| (?=\(){_REFERENCE}){_DETAILS}[.!]*\Z",
+    rf"(?=[\s,])(?:(?:{_AFTER_SENTENCE}|, ){_THANKS}"
+    rf"(?:[,.!:]?\s+(?:from |{_DASH} ?)?{_NAME}(?: \d+)?|(?:,\s*|\n){_ANY_NAME})?"
+    rf"|\s(?:{_THANKS}(?:,\s*|\n){_NAME}|(?:thanks|thx|cheers),? {_ANY_NAME})"
+    rf"|{_AFTER_SENTENCE}(?:{_REFERENCE}|sent from my [\w ]+|{_WHO})| (?=\(){_REFERENCE})"
+    rf"{_DETAILS}[.!]*\Z",
     re.I,
 )
 # With no word of farewell, what looks like a name may be the thing that is asked about.
 _BARE_NAME = re.compile(
-    rf"(?:{_AFTER_SENTENCE}(?P<dash>(?:--?|[~\u2013\u2014])\s*){_ANY_NAME}"
-    rf"|(?:{_AFTER_SENTENCE}| (?:--?|[~\u2013\u2014]) ?)(?:{_NAME}|\({_NAME}\)|{_CONTACT}))"
-    rf"{_DETAILS}\.?\Z",
+    rf"(?=\s)(?:{_AFTER_SENTENCE}(?P<dash>{_DASH}\s*){_ANY_NAME}"
+    rf"|(?:{_AFTER_SENTENCE}| {_DASH} ?)(?:{_NAME}|\({_NAME}\)|{_CONTACT})){_DETAILS}\.?\Z",
     re.I,
 )
 _POINTS_AHEAD = re.compile(r"\b(this|these|following|below)\b|:|\n-", re.I)
