@@ -29,6 +29,7 @@ from .edits import STAGE as EDIT_STAGE
 from .edits import Inputs as EditInputs
 from .host_leaks import Leaks
 from .host_probes import Prober, replayed
+from .host_prose import proven_files
 from .stage import PROBE, STAGE, Checks, Finding, Inputs, Observed, Probe, Subject
 
 OPENINGS = 20
@@ -97,8 +98,8 @@ class CandidatePool:
 
     def _check_edits(self) -> dict[str, list[Finding]]:
         context, evolve = self._context, self._context.episodes.split("evolve")
-        leaks = leaks_of(context)
-        return check_edits(self._edits, context.project, context.editable, leaks, evolve)
+        files = proven_files(context.editable, context.episodes)
+        return check_edits(self._edits, context.project, files, leaks_of(context), evolve)
 
     def genes(self, checked: Checks) -> dict[str, Part]:
         """The champion's parts, then each candidate that passed and is not one of them."""
