@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import git
-
 LOGS_FOLDER = "from-logs"
 KEEP_OUT = (
     "It may hold a customer's details or a secret, so keep it out of git. Put your agent's own "
@@ -13,5 +11,7 @@ KEEP_OUT = (
 
 def is_private(root: Path, name: str) -> bool:
     """Whether git ignores a file of the project's, or it was drafted from customers' logs."""
+    import git  # Stages import this file too, and their sandbox has no git.
+
     ignored = git.Git(root).check_ignore("--", name, with_exceptions=False)
     return bool(ignored) or LOGS_FOLDER in Path(name).parts
