@@ -71,8 +71,8 @@ class Plan(Record):
         return (
             f"Plan: up to {self.episodes:,} episodes and about {tokens:,.0f} tokens{cost} (from "
             f"{basis}).\nThe gate should confirm a true gain of "
-            f"{100 * self.detectable_gain:.0f} points or more, four times in five{noise}."
-            f"{advice if self.more_tasks else ''}{readers if self.readers else ''}"
+            f"{100 * self.detectable_gain:.0f} points or more in the average group, four times in "
+            f"five{noise}.{advice if self.more_tasks else ''}{readers if self.readers else ''}"
         )
 
 

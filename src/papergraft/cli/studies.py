@@ -101,8 +101,9 @@ def transfer(
     ]
     swaps = [
         f"{swap.cheap} with the harness costs {swap.saving:.0%} less than {swap.dear} without, for "
-        f"{points(swap.gain)} points ({points(swap.low)} to {points(swap.high)}). A loss of "
-        f"{100 * MARGIN:g} points is {'' if swap.matches else 'not '}ruled out."
+        f"{points(swap.gain)} points in the average group ({points(swap.low)} to "
+        f"{points(swap.high)}). A loss of {100 * MARGIN:g} points is "
+        f"{'' if swap.matches else 'not '}ruled out."
         for swap in found.swaps
     ]
     none = "No priced model with the harness is cheaper than another without it."
