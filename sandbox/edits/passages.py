@@ -51,7 +51,7 @@ def kind_of(name: str) -> str:
 @lru_cache(256)
 def read(name: str, content: str) -> Reading:
     """Raises ValueError if the file does not parse."""
-    content, kind = content.removeprefix("\ufeff").replace("\r\n", "\n"), kind_of(name)
+    content, kind = re.sub(r"\r\n?", "\n", content.removeprefix("\ufeff")), kind_of(name)
     passages: list[Passage] = []
     try:
         if kind == ".py":

@@ -3,12 +3,14 @@
 import json
 import random
 import string
+from types import SimpleNamespace
 
 import jinja2
 import pytest
 import yaml
 
 from papergraft.flows.candidates.editable import EditableFile, with_secrets
+from papergraft.flows.report.decision import weakened_rules
 from papergraft.flows.stages.s4_implement.records import WrittenEdit
 from papergraft.flows.stages.s5_checks.edits import EditSubject, Removal, edit_problems, removals
 from papergraft.flows.stages.s5_checks.host_prose import with_prose
@@ -121,6 +123,8 @@ def test_an_edit_that_was_stored_without_its_removals_opens_and_must_still_name_
     files = {"prompt.md": EditableFile(name="prompt.md", text=POLICY)}
     [(check, _)] = edit_problems(WrittenEdit(**stored).subject, files, lambda *_: [])
     assert check == "rules"
+    proposed = SimpleNamespace(edits=[(WrittenEdit(**stored), None)], rechecks=[])
+    assert weakened_rules(proposed) == [f'In prompt.md: "{LIMIT}" No reason was given.']
 
 
 PHRASE = "the order was not found"
@@ -231,6 +235,7 @@ def test_a_skill_that_was_offered_may_be_edited_though_no_task_loaded_it():
     change = "slowly.", "slowly. Go row by row."
     offered = ["Skills:\n- the table mender: Mends broken tables."]
     assert not failed(skill, *change, sent=offered)
+    assert failed(skill.replace("\n", "\r"), "mender", "mender too", sent=offered) == {"scope"}
     assert failed(skill, "mender", "mender too", sent=offered) == {"scope"}
     assert failed(skill, *change, sent=["You have no skills."]) == {"scope"}
 
