@@ -11,6 +11,7 @@ from papergraft.flows.stages.training import Trainer
 from papergraft.gateway.gateway import Gateway
 from papergraft.harness import Call, Episode, Message, Proposal
 from papergraft.harness.bundle import Bundle, Entry
+from papergraft.harness.voices import END_OF_NOTE, NOTE
 from papergraft.modules.workflow.ask_controller import Estimate, estimate, fitted, value_of
 from papergraft.project import Project
 from papergraft.sandbox.environments.desk import Desk
@@ -224,13 +225,27 @@ def test_an_answer_is_news_if_it_gives_a_value(answer, used, is_news):
     ("answer", "seen"),
     [
         ("Renew book 7 for 14 days.", "Renew book 7 for 14 days."),
-        ("Fourteen.", "Renew book 7 for the usual time.\nDays: Fourteen."),
+        (
+            "Fourteen.",
+            f"Renew book 7 for the usual time.\n\n{NOTE}\nDays:\n{END_OF_NOTE}\n\nFourteen.",
+        ),
     ],
 )
 def test_an_answer_is_folded_into_the_request(answer, seen):
     agent, asked = Agent("ask_controller"), says(text="Could you tell me the days?")
     agent.step("Renew book 7 for the usual time.", asked, Message("user", answer))
     assert agent.texts[1:] == [seen]
+
+
+@pytest.mark.parametrize(
+    ("said", "asks"),
+    [("Renew book 9.", True), ("Thanks, that is all", False), ("Do not renew book 9.", False)],
+)
+def test_the_controller_asks_only_about_requests_like_its_own(said, asks):
+    agent = Agent(
+        "ask_controller", artifact={"weights": {"<bias>": 1}, "requests": ["Renew book 7."]}
+    )
+    assert agent.step(said).text.endswith("?") == asks
 
 
 @pytest.mark.slow
