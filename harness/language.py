@@ -32,7 +32,7 @@ _FOREIGN_WORDS = frozenset(
 NEGATION = re.compile(
     r"n['\u2019]t\b|\b(?:no(?!\.? ?\d)|not|never|none|nothing|neither|nor|cannot|unable|avoid"
     r"|refrain|hold off|(?:do|does|did|ca|wo|is|should|must)nt|nicht|kein\w*|nie|niet|geen|ne|pas"
-    r"|jamais|non|nunca|não|nao|inte|ikke|не|нет)\b|[不别別勿]|ない|ません",
+    r"|jamais|non|nunca|não|nao|inte|ikke|without|не|нет)\b|[不别別勿]|ない|ません",
     re.I,
 )
 _QUALIFIER = (

@@ -69,9 +69,10 @@ def _pieces(text: str, unshown: list[str]) -> list[Piece]:
             del unshown[number]
             return [*_pieces(before, unshown), (own, True), *_pieces(after, unshown)]
     # A request may be shown a part at a time, but only from its start and in order.
-    part = re.escape(text.strip().removesuffix("."))
+    part = text.strip().removesuffix(".")
     for number, own in enumerate(unshown):
-        if part and (shown := re.match(rf"{_JOINERS}{part}(?!\w)", own, re.I)):
+        fits = 0 < len(part) <= len(own)
+        if fits and (shown := re.match(rf"{_JOINERS}{re.escape(part)}(?!\w)", own, re.I)):
             unshown[number] = own[shown.end() :]
             return [(text, True)]
     return [(text.strip(), False)]
