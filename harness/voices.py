@@ -28,8 +28,9 @@ def with_notes_marked(prompt: Sequence[Message], conversation: Sequence[Message]
     marked, has_begun = list(prompt), False
     for n in turns:
         text = prompt[n].text
-        unshown = [holders[n]] if n in holders else loose if n >= (start or 0) else []
-        pieces = _pieces(text, unshown)
+        if holders.get(n, "").strip():
+            loose.insert(0, holders[n])
+        pieces = _pieces(text, loose if n >= (start or 0) else [])
         has_begun = has_begun or any(is_own for _, is_own in pieces)
         has_begun = has_begun or (start is not None and n >= start)
         following = prompt[n + 1].role if n + 1 < len(prompt) else ""
