@@ -4,7 +4,7 @@ import re
 import shlex
 from dataclasses import replace
 from datetime import date
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
@@ -16,12 +16,24 @@ from papergraft.sandbox.environments import registry
 CONFIG = "papergraft.toml"
 FORMAT = 1
 BUILTIN = "builtin"
-# The models that Papergraft downloads and serves by name, with their sizes in parameters.
+
+
+class Published(NamedTuple):
+    """A model that Papergraft downloads and serves by name."""
+
+    repository: str
+    size: str  # In parameters.
+    download: str
+    calls_tools: bool = False  # Through its own chat template.
+
+
+_SMALLEST = Published("HuggingFaceTB/SmolLM2-135M-Instruct", "135M", "270 MB")
 LOCAL_MODELS = {
-    BUILTIN: "135M",
-    "smollm2-135m": "135M",
-    "smollm2-360m": "360M",
-    "smollm2-1.7b": "1.7B",
+    BUILTIN: _SMALLEST,
+    "granite-4.0-350m": Published("ibm-granite/granite-4.0-350m", "350M", "705 MB", True),
+    "smollm2-135m": _SMALLEST,
+    "smollm2-360m": Published("HuggingFaceTB/SmolLM2-360M-Instruct", "360M", "725 MB"),
+    "smollm2-1.7b": Published("HuggingFaceTB/SmolLM2-1.7B-Instruct", "1.7B", "3.4 GB"),
 }
 BUILTIN_MODEL = {"name": BUILTIN, "request": {"temperature": 0, "max_tokens": 32}}
 CATALOGUE = "catalogue"
@@ -79,7 +91,7 @@ class ModelConfig(Record):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.local and not self.size and not self.name.lower().endswith(".gguf"):
+        if self.local and not self.published and not self.name.lower().endswith(".gguf"):
             raise ValueError(
                 f"set base_url, or name a .gguf file or one of {', '.join(LOCAL_MODELS)}"
             )
@@ -99,10 +111,12 @@ class ModelConfig(Record):
         return self.base_url is None
 
     @property
-    def size(self) -> str | None:
+    def published(self) -> Published | None:
         """For a model that we download. It may also be named as its repository is."""
-        name = self.name.lower().removeprefix("huggingfacetb/").removesuffix("-instruct")
-        return LOCAL_MODELS.get(name) if self.local else None
+        by_repository = {each.repository.lower(): each for each in LOCAL_MODELS.values()}
+        name = self.name.lower()
+        found = by_repository.get(name) or LOCAL_MODELS.get(name.removesuffix("-instruct"))
+        return found if self.local else None
 
     @property
     def deterministic(self) -> bool:
@@ -114,8 +128,9 @@ class ModelConfig(Record):
         return self.context_tokens or (4096 if self.local else 128_000)
 
     def profile(self, max_calls: int) -> Profile:
+        calls_tools = self.published.calls_tools if self.published else not self.local
         return Profile(
-            dialect=self.dialect or ("text" if self.local else "native"),
+            dialect=self.dialect or ("native" if calls_tools else "text"),
             grammar=self.local if self.grammar is None else self.grammar,
             context_chars=self.window * 3,
             max_calls=max_calls,

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 import tomli_w
 
+from papergraft.config import LOCAL_MODELS
 from papergraft.flows.stages import STAGES
 from papergraft.gateway.gateway import Gateway
 from papergraft.gateway.weights import local_weights
@@ -26,7 +27,7 @@ pytestmark = pytest.mark.model
 
 @pytest.mark.slow
 def test_a_named_gguf_file_answers_and_obeys_our_grammar(project):
-    (project / "mine.gguf").symlink_to(local_weights("135M"))
+    (project / "mine.gguf").symlink_to(local_weights(LOCAL_MODELS["builtin"]))
     configure(project, "", models={"task": {"name": "mine.gguf"}}, workers=1)
     properties = {
         "size": {"enum": ['a "large" one', "é\\"]},
@@ -64,6 +65,15 @@ def test_a_named_gguf_file_answers_and_obeys_our_grammar(project):
         )
     assert call_problems(free.calls[0], tools)
     assert not call_problems(constrained.calls[0], tools), json.dumps(str(constrained))
+
+
+@pytest.mark.slow
+def test_granite_is_served_by_name_and_calls_tools_natively(project):
+    model = {"name": "granite-4.0-350m", "request": {"temperature": 0, "max_tokens": 64}}
+    environment = {"use": "depot.py:Depot", "settings": {"per_split": 2}}
+    configure(project, "", models={"task": model}, environment=environment, workers=1)
+    assert Project.open(project).config.profile.dialect == "native"
+    assert as_json("evaluate", "--split", "evolve", cwd=project)["mean_reward"] == 1
 
 
 @pytest.mark.slow

@@ -221,9 +221,9 @@ def save(attempt: Attempt, folder: Path) -> dict[str, Path]:
 def task_model(research: Research) -> str:
     """What a designer should know. A private model's name is left out."""
     model = research.project.config.models.task
-    profile = model.profile(1)
+    profile, named = model.profile(1), model.published
     parts = [
-        f"a very small one, of {model.size} parameters" if model.size else "a frozen chat model",
+        f"a very small one, of {named.size} parameters" if named else "a frozen chat model",
         f"with a context of {model.window:,} tokens",
         {
             "native": "with native tool calls",

@@ -68,8 +68,9 @@ class Run:
         self._project, self._schedule = project, schedule
         self._inputs, self._start = SweepInputs.read(project), project.ledger.spend(NO_SWEEP)
         config = project.config
-        self._weights = (
-            weights or published_files(str(config.models.task.size))["config.json"].parent
+        named = config.models.task.published
+        self._weights = weights or (
+            published_files(named)["config.json"].parent if named else Path()
         )
         settings = config.candidates.settings.get("ask_controller", {})
         self._entry = Entry(library()["ask_controller"].source, settings)
@@ -204,7 +205,9 @@ def _require_trainable(project: Project, weights: Path | None) -> None:
         )
     if model.adapter:
         raise InputError("Training starts from the plain model. Remove adapter from [models.task].")
-    if not (model.size or weights):
+    if model.published and model.published.calls_tools:
+        raise InputError("Training needs a model of the Llama family. Name a smollm2 model.")
+    if not (model.published or weights):
         raise InputError(
             f"Name the Hugging Face folder that {model.name} came from with --weights."
         )

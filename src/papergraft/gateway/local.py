@@ -29,7 +29,8 @@ class LocalModel:
     def __init__(self, config: ModelConfig, project: Project) -> None:
         self._config, self._logs = config, project.state
         self._count, self._adapter = min(project.workers, CORES), adapter_file(project, config)
-        self._weights = local_weights(config.size) if config.size else project.root / config.name
+        named = config.published
+        self._weights = local_weights(named) if named else project.root / config.name
         if not self._weights.is_file():
             raise InputError(f"There is no model file at {self._weights}. Fix the model's name.")
         self._servers: list[Child] = []

@@ -1,4 +1,4 @@
-"""SmolLM2's weights: published as safetensors, served as 8-bit GGUF. Adapters are GGUF too."""
+"""The local models' weights: published as safetensors, served as 8-bit GGUF. Adapters are GGUF too."""
 
 import json
 import logging
@@ -8,29 +8,32 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+from gguf import TokenType
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 
+from papergraft.config import Published
 from papergraft.helpers.downloads import fetch
 
 log = logging.getLogger(__name__)
 
-# By number of parameters: the download, and the converted file.
-DISK = {"135M": ("270 MB", "145 MB"), "360M": ("725 MB", "385 MB"), "1.7B": ("3.4 GB", "1.8 GB")}
 FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
+TEMPLATE = "chat_template.jinja"  # Granite's is a file of its own.
+
+Tensors = Iterator[tuple[str, NDArray[np.float32]]]
 
 
-def published_files(size: str) -> dict[str, Path]:
-    return fetch(f"HuggingFaceTB/SmolLM2-{size}-Instruct", FILES, DISK[size][0])
+def published_files(model: Published) -> dict[str, Path]:
+    return fetch(model.repository, FILES + [TEMPLATE] * model.calls_tools, model.download)
 
 
-def local_weights(size: str) -> Path:
-    """The converted file, downloaded and built on first use."""
+def local_weights(model: Published) -> Path:
+    """The converted file, which is downloaded and built on first use. It is half as large."""
     folder = user_cache_path("papergraft", ensure_exists=True)
-    target = folder / f"smollm2-{size.lower()}-instruct-q8_0.gguf"
+    target = folder / f"{model.repository.partition('/')[2].lower()}-q8_0.gguf"
     if not target.exists():
-        files = published_files(size)
-        log.info("Converting it to %s (%s)", target, DISK[size][1])
+        files = published_files(model)
+        log.info("Converting it to %s", target)
         partial = target.with_suffix(f".{os.getpid()}.partial")
         _convert(files, partial)
         partial.replace(target)
@@ -39,8 +42,9 @@ def local_weights(size: str) -> Path:
 
 def _convert(files: dict[str, Path], target: Path) -> None:
     config = json.loads(files["config.json"].read_bytes())
+    is_granite = config["model_type"].startswith("granite")
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
-    writer = gguf.GGUFWriter(target, "llama")
+    writer = gguf.GGUFWriter(target, "granite" if is_granite else "llama")
     writer.add_context_length(config["max_position_embeddings"])
     writer.add_embedding_length(config["hidden_size"])
     writer.add_block_count(config["num_hidden_layers"])
@@ -50,11 +54,17 @@ def _convert(files: dict[str, Path], target: Path) -> None:
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+    if is_granite:
+        writer.add_attention_scale(config["attention_multiplier"])
+        writer.add_embedding_scale(config["embedding_multiplier"])
+        writer.add_residual_scale(config["residual_multiplier"])
+        writer.add_logit_scale(config["logits_scaling"])
+    writer.add_tokenizer_pre("dbrx" if is_granite else "smollm")
     _add_tokenizer(writer, files, config["eos_token_id"])
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     q8 = gguf.GGMLQuantizationType.Q8_0
-    for name, weights in _tensors(files["model.safetensors"]):
+    for name, weights in _as_llama(_tensors(files["model.safetensors"])):
         if count := heads.get(name.split(".")[-2]):
             # llama.cpp rotates adjacent pairs, where the original rotates the halves of a head.
             halves = weights.reshape(count, 2, -1, weights.shape[1])
@@ -65,6 +75,18 @@ def _convert(files: dict[str, Path], target: Path) -> None:
         else:
             writer.add_tensor(renamed, gguf.quantize(weights, q8), raw_dtype=q8)
     _finish(writer)
+
+
+def _as_llama(tensors: Tensors) -> Tensors:
+    """Granite stacks the gate and up matrices of each layer, and has other names for them."""
+    stacked = "shared_mlp.input_linear"
+    for name, weights in tensors:
+        if stacked in name:
+            gate, up = np.split(weights, 2)
+            yield name.replace(stacked, "mlp.gate_proj"), gate
+            yield name.replace(stacked, "mlp.up_proj"), up
+        else:
+            yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), weights
 
 
 def write_adapter(
@@ -92,23 +114,23 @@ def _finish(writer: gguf.GGUFWriter) -> None:
 def _add_tokenizer(writer: gguf.GGUFWriter, files: dict[str, Path], end_token: int) -> None:
     tokenizer = json.loads(files["tokenizer.json"].read_bytes())
     vocabulary = tokenizer["model"]["vocab"]
-    special = {token["content"] for token in tokenizer["added_tokens"]}
+    kinds = {
+        token["content"]: TokenType.CONTROL if token["special"] else TokenType.USER_DEFINED
+        for token in tokenizer["added_tokens"]
+    }
     tokens = sorted(vocabulary, key=vocabulary.get)
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
     writer.add_token_list(tokens)
-    writer.add_token_types(
-        [gguf.TokenType.CONTROL if token in special else gguf.TokenType.NORMAL for token in tokens]
-    )
-    writer.add_token_merges(tokenizer["model"]["merges"])
+    writer.add_token_types([kinds.get(token, TokenType.NORMAL) for token in tokens])
+    merges = tokenizer["model"]["merges"]
+    writer.add_token_merges([each if isinstance(each, str) else " ".join(each) for each in merges])
     writer.add_eos_token_id(end_token)
     writer.add_add_bos_token(False)
-    writer.add_chat_template(
-        json.loads(files["tokenizer_config.json"].read_bytes())["chat_template"]
-    )
+    settings = json.loads(files["tokenizer_config.json"].read_bytes())
+    writer.add_chat_template(settings.get("chat_template") or files[TEMPLATE].read_text("utf-8"))
 
 
-def _tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
+def _tensors(path: Path) -> Tensors:
     """Read bfloat16 safetensors, which the safetensors package cannot do without torch."""
     data = np.memmap(path, mode="r")
     start = 8 + int.from_bytes(data[:8].tobytes(), "little")

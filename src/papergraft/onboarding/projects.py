@@ -157,8 +157,11 @@ def _model(given: Json, benchmark: bool, paper: bool) -> Json:
         raise InputError("Also give the model's name, with --model.")
     model = given or (_PAPERS_MODEL if paper else BUILTIN_MODEL)
     trial = {"format": FORMAT, "models": {"task": model}, "environment": {"tasks": "none"}}
-    if validated(trial, "--model and --base-url").models.task.size and not benchmark:
-        return {**BUILTIN_MODEL, **model}
+    named = validated(trial, "--model and --base-url").models.task.published
+    if named and not benchmark:
+        # A native call is JSON, which takes more tokens than one in the text dialect.
+        longer = {"request": {"temperature": 0, "max_tokens": 256}} if named.calls_tools else {}
+        return {**BUILTIN_MODEL, **longer, **model}
     return model
 
 
@@ -173,7 +176,7 @@ def _write_files(root: Path, route: str, model: Json, paper: bool, values: Json)
         "model": _model_lines(model),
         "python": _toml(sys.executable),
         "base": _toml(base),
-        "sizes": _sizes(route) if ModelConfig(**model).size else "",
+        "sizes": _sizes(route) if ModelConfig(**model).published else "",
         **values,
     }
     config = (folder / ("paper.toml" if paper else "config.toml")).read_text()

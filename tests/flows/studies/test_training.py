@@ -10,6 +10,7 @@ from contextlib import closing
 import pytest
 from platformdirs import user_cache_path
 
+from papergraft.config import LOCAL_MODELS
 from papergraft.gateway import weights
 from papergraft.gateway.gateway import Gateway
 from papergraft.project import Project
@@ -46,7 +47,10 @@ def extra():
 @pytest.fixture(scope="module")
 def tiny(extra, tmp_path_factory):
     """A Hugging Face folder, with the same model as tiny.gguf."""
-    folder, files = tmp_path_factory.mktemp("tiny"), weights.published_files("135M")
+    folder, files = (
+        tmp_path_factory.mktemp("tiny"),
+        weights.published_files(LOCAL_MODELS["builtin"]),
+    )
     sizes = {"hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 3}
     heads = {"num_attention_heads": 2, "num_key_value_heads": 1}
     config = json.loads(files["config.json"].read_bytes()) | sizes | heads
