@@ -114,6 +114,13 @@ class Disguise:
         self._first_number = seed % len(_OPENINGS)
         self._stand_ins: dict[tuple[str, bool], str] = {}
 
+    @property
+    def made_up_ids(self) -> set[str]:
+        """Those that are too long to turn up by chance. Other stand-ins are known by their look."""
+        return {
+            each for (_, is_date), each in self._stand_ins.items() if len(each) > 3 and not is_date
+        }
+
     def episode(self, episode: Episode) -> Episode:
         """Its policies and tools stay."""
         messages = tuple(m if m.is_policy else self.message(m) for m in episode.messages)

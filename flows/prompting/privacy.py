@@ -90,6 +90,7 @@ def strings(value: Any) -> Iterator[str]:
 class PrivateText:
     def __init__(self, texts: Iterable[str] = (), people: People | None = None) -> None:
         self._own = people.own if people else set()
+        self._made_up_ids = people.made_up_ids if people else set()
         self._listed = PersonalValues(people.listed if people else (), self._own)
         words: set[str] = set()
         names: set[str] = set()
@@ -118,7 +119,9 @@ class PrivateText:
         text = plain(text)
         words = folded_words(text)
         found = [folded(text[start:end]) for start, end, _ in self._listed.find(text)]
-        found += filter(is_stand_in, words)
+        found += (
+            w for w in words if is_stand_in(w) or (w in self._made_up_ids and not _is_public(w))
+        )
         found += (
             word
             for word in words

@@ -89,6 +89,25 @@ class Research:
             )
         return lists
 
+    @property
+    def task_model(self) -> str:
+        """The task model, in words for a writer. A private model's name is left out."""
+        model = self.project.config.models.task
+        profile, named = model.profile(1), model.published
+        parts = [
+            f"a very small one, of {named.size} parameters" if named else "a frozen chat model",
+            f"with a context of {model.window:,} tokens",
+            {
+                "native": "with native tool calls",
+                "text": "whose calls are written as text",
+                "code": "whose actions are blocks of Python, each a call with one `code` argument",
+            }[profile.dialect],
+            f"on a server that {'can' if profile.grammar else 'cannot'} constrain decoding",
+        ]
+        if limit := model.request.get("max_tokens") or model.request.get("max_completion_tokens"):
+            parts.append(f"and every reply is cut off at {limit} tokens")
+        return ", ".join(parts)
+
     def voice(self, role: Role) -> Voice:
         # At three characters a token, this leaves a third of the window for the reply.
         return Voice(prompts=self._prompts, chars=self._gateway.config(role).window * 2)
@@ -111,7 +130,12 @@ class Research:
 
 def _as_episode(trace: Trace) -> Json:
     # An answer key that was made from the solution is made from it again, once that is hidden.
-    notes = {"reason", "error", *(("expected", "answer") if trace.solution is None else ())}
+    notes = {
+        "reason",
+        "error",
+        "unsent",
+        *(("expected", "answer") if trace.solution is None else ()),
+    }
     said = {"messages": trace.messages, "tools": trace.tools, "expected": trace.solution}
     return {**said, "notes": trace.model_dump(include=notes)}
 

@@ -1,6 +1,6 @@
 """What the host of a stage is given: one generation's harness, episodes, models and store."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
@@ -115,12 +115,19 @@ class Episodes:
         """A transcript of each agent, by its key."""
         return {_agent_key(transcript): transcript for transcript in self.transcripts()}
 
-    def fit(self, entry: Entry, harness: Bundle, hide: Hide | None = None) -> Entry:
+    def fit(
+        self,
+        entry: Entry,
+        harness: Bundle,
+        hide: Hide | None = None,
+        tasks: list[Task] | None = None,
+    ) -> Entry:
         """Fit a module on a harness's evolve episodes. Raises GuestFault."""
-        project, tasks, phase = self._project, self.split("evolve"), f"evolve/{self._era}"
+        project, phase = self._project, f"evolve/{self._era}"
+        tasks = self.split("evolve") if tasks is None else tasks
         trainer = Trainer(project, self.runner, harness, entry, tasks, phase)
         experience = trainer.experience(
-            self.on_evolve(harness), partial(embed, ledger=self._ledger)
+            self.on_evolve(harness, tasks), partial(embed, ledger=self._ledger)
         )
         experience, config = replace(experience, hide=hide), project.config
         return fit_entry(entry, experience, config.fit, config.limits, (project.root,))
@@ -156,9 +163,13 @@ class StageContext:
     def champion_genes(self) -> dict[str, Part]:
         return genes_of(self.champion)
 
-    def fit(self, entry: Entry, harness: Bundle) -> Entry:
+    def fit(self, entry: Entry, harness: Bundle, tasks: list[Task] | None = None) -> Entry:
         """The people are looked for only if the module asks for an episode."""
-        return self.episodes.fit(entry, harness, lambda some: self.research.people.hidden(some))
+
+        def hide(episodes: Sequence[Json]) -> list[Json]:
+            return self.research.people.hidden(episodes)
+
+        return self.episodes.fit(entry, harness, hide, tasks)
 
 
 def genes_of(champion: Bundle) -> dict[str, Part]:

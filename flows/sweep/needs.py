@@ -16,6 +16,7 @@ from papergraft.flows.stages.s3_topics.host import run_topics
 from papergraft.flows.stages.s3_topics.stage import Topics
 from papergraft.flows.sweep.inputs import SweepInputs
 from papergraft.harness.bundle import Entry
+from papergraft.harness.contracts import SLOTS
 from papergraft.ledger import Store
 from papergraft.sandbox.hosts.embedder import encoder_files, has_encoder
 
@@ -54,7 +55,8 @@ def _embeds(entry: Entry) -> bool:
 
 def literature_if_possible(research: Research, audit: Audit) -> Literature:
     try:
-        return run_literature(research, audit)
+        is_aimed = audit.slots and research.project.config.search.strategy != "published"
+        return run_literature(research, audit, audit.slots if is_aimed else SLOTS)
     except ArxivOutage as outage:
         if research.project.config.models.coding:
             raise
@@ -63,8 +65,10 @@ def literature_if_possible(research: Research, audit: Audit) -> Literature:
     return Literature(pool=0, skipped=0, queries={}, hits={}, notice=notice)
 
 
-def topics_if_possible(research: Research, papers: Literature, known: list[str]) -> Topics:
+def topics_if_possible(
+    research: Research, papers: Literature, known: list[str], audit: Audit
+) -> Topics:
     if research.project.config.models.coding or not papers.retrieved or has_encoder():
-        return run_topics(research, papers, known)
+        return run_topics(research, papers, known, audit)
     notice = "The embedding model could not be downloaded, so this sweep has no reading list."
     return Topics(topics=[], notice=notice)

@@ -9,7 +9,10 @@ from urllib.parse import urlsplit
 
 from papergraft.config import EPISODE_ROLES, Config, ModelConfig, Record
 from papergraft.errors import InputError
-from papergraft.flows.stages.s4_implement.edits import DRAFTS, EDITS, KEPT, TRIAL_EPISODES
+from papergraft.flows.stages.s1_audit.stage import MAIN_GAPS
+from papergraft.flows.stages.s3_topics.stage import PAPERS_FOR_A_GAP
+from papergraft.flows.stages.s4_implement.edits import EDITS
+from papergraft.flows.stages.s4_implement.trials import DRAFTS, EDIT_TASKS, MODULE_TASKS
 from papergraft.flows.stages.s6_crossover.published import COMBINATIONS
 from papergraft.flows.stats.looks import next_look
 from papergraft.flows.stats.power import (
@@ -34,6 +37,7 @@ OVERHEAD = 1.5  # Of a candidate's episode, over the champion's.
 GUESSED_STEPS, GUESSED_REPLY, GUESSED_RESULT = 8, 100, 200  # Before any episode is measured.
 # Tokens read and written.
 PER_FAILURE, PER_PAPER, PER_MODULE = (3000, 100), (900, 70), (32_000, 8000)
+PER_REVISION = (25_000, 3000)
 PER_EDITING = (20_000, 4000)  # For each draft, apart from the files themselves.
 LISTED_TOKENS = 6000  # Of a long episode, without its policy and tools.
 USEFUL_GAIN = 0.1
@@ -94,7 +98,7 @@ def plan(inputs: SweepInputs, measured: Sequence[Result]) -> Plan:
     least = search if config.search.episodes else min(search, SEARCH_RANGE[0])
     if config.search.strategy == "published":
         harnesses = 1 + len(inputs.candidates) + written + COMBINATIONS
-        harnesses += EDITS + KEPT if inputs.editable else 0
+        harnesses += EDITS if inputs.editable else 0
         least = search = harnesses * len(inputs.split("search")) * config.search.trials
     task, *helpers = _episode_tokens(inputs, measured)
     seconds = fmean([result.seconds for result in measured] or [0]) / inputs.project.workers
@@ -129,7 +133,7 @@ def plan(inputs: SweepInputs, measured: Sequence[Result]) -> Plan:
         gate = 2 * trials * (tryout + len(confirm) + len(config.gate.guard_tasks))
         examples = 2 * min(EXAMPLE_TASKS, len(inputs.split("search")))
         episodes = generations * (len(inputs.split("evolve")) + search) + examples + gate
-        drafting = (DRAFTS - 1) * TRIAL_EPISODES if inputs.editable else 0
+        drafting = _trial_episodes(inputs, written)
         episodes += growing + generations * (_forks(inputs) + drafting)
         total = research.plus(episode, episodes)
         gain, more_tasks = power(trials)
@@ -171,6 +175,12 @@ def first_plan(inputs: SweepInputs) -> Plan:
 
 def _recent(inputs: SweepInputs, count: int) -> list[Result]:
     return [Result(**each) for each in inputs.project.ledger.recent_episodes(count)]
+
+
+def _trial_episodes(inputs: SweepInputs, modules: int) -> int:
+    evolve, config = len(inputs.split("evolve")), inputs.project.config
+    of_modules = 0 if config.implement.approval else modules * min(evolve, MODULE_TASKS)
+    return DRAFTS * (of_modules + (min(EDITS * evolve, EDIT_TASKS) if inputs.editable else 0))
 
 
 def _readers(config: Config) -> list[str]:
@@ -235,7 +245,11 @@ def _modules_written(config: Config) -> int:
         return 1 if config.papers.slot else len(SLOTS)
     traces = config.implement.traces
     from_traces = len(SLOTS if traces is True else traces or ())
-    return len(SLOTS) * config.papers.choose + from_traces if config.models.coding else 0
+    from_papers = len(SLOTS) * config.papers.choose
+    if config.models.research and config.search.strategy != "published":
+        from_papers = min(from_papers, MAIN_GAPS * PAPERS_FOR_A_GAP)
+        from_traces = MAIN_GAPS if traces is True else from_traces
+    return from_papers + from_traces if config.models.coding else 0
 
 
 def _research_tokens(config: Config, evolve: int, written: int) -> list[tuple[ModelConfig, Tokens]]:
@@ -245,5 +259,6 @@ def _research_tokens(config: Config, evolve: int, written: int) -> list[tuple[Mo
         (models.research, PER_PAPER, len(SLOTS) * config.papers.retrieve),
         (models.research or models.coding, PER_MODULE, written / 2),
         (models.coding, PER_MODULE, written / 2),
+        (models.coding, PER_REVISION, 0 if config.implement.approval else written * (DRAFTS - 1)),
     ]
     return [(model, (read * n, wrote * n)) for model, (read, wrote), n in jobs if model]

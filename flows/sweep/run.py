@@ -125,7 +125,7 @@ class Sweep:
             *self._tried_papers,
         ]
         topics = self._stage(
-            context, "topics", Topics, lambda: topics_if_possible(research, papers, known)
+            context, "topics", Topics, lambda: topics_if_possible(research, papers, known, audit)
         )
         self._observer.clustered(topics)
 

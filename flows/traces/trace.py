@@ -25,6 +25,7 @@ class Trace(Record):
     expected: list[Json] = []  # Calls from the log's answer key, each a `name` and `arguments`.
     answer: str = ""  # The expected reply, in a task with no tools.
     solution: Any = None  # The task's expected answer, as its author wrote it.
+    unsent: list[str] = []  # The model's replies to the modules, within one step.
 
     @classmethod
     def of(cls, result: Result, transcript: Json) -> "Trace":
@@ -76,6 +77,9 @@ def excerpt(trace: Trace, telling: Sequence[int], chars: int) -> str:
     for place, n in enumerate(steps):
         if n in kept or not place or steps[place - 1] in kept:
             lines.append(kept.get(n, "[steps left out]"))
+    if trace.unsent:
+        said = " | ".join(shortened(reply, chars // 8) for reply in trace.unsent)
+        lines.append(f"Within one step, the model's replies to the harness were: {said}")
     if trace.out_of_steps:
         lines.append("The episode ran out of steps or time.")
     if trace.error:

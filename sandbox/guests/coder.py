@@ -4,6 +4,8 @@ import os
 import resource
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -21,25 +23,33 @@ findings = json.load(urllib.request.urlopen("{url}/check", source))
 print("\\n".join(f"{{f['check']}}: {{f['message']}}" for f in findings) or "ok")
 sys.exit(bool(findings))
 """
+_TRIAL = """#!{python} -IS
+import json, pathlib, urllib.request
+source = json.dumps(pathlib.Path("{work}/module.py").read_text()).encode()
+print(*json.load(urllib.request.urlopen("{url}/trial", source)), sep="\\n\\n")
+"""
 
 
 class Guest:
     def __init__(self, ask: Ask) -> None:
         self._ask, self._ending = ask, ""
         self._process: subprocess.Popen[bytes] | None = None
+        self._in_trial, self._trial_seconds = threading.Lock(), 0.0
 
     def run(self, job: Json) -> Json:
         most = min(PROCESSES, resource.getrlimit(resource.RLIMIT_NPROC)[1])
         resource.setrlimit(resource.RLIMIT_NPROC, (most, most))
         routes = bridge.model_routes(self._answer, ["coder"])
         routes["/check"] = lambda source, _: (200, self._ask("check", source))
+        routes["/trial"] = lambda source, _: (200, self._trial(source))
         url = bridge.serve(routes)
         WORK.mkdir()
         module = WORK / "module.py"
         module.write_text(job["source"])
         (WORK / "TASK.md").write_text(job["task"])
-        (WORK / "check").write_text(_CHECK.format(python=sys.executable, work=WORK, url=url))
-        (WORK / "check").chmod(0o755)
+        for name, script in (("check", _CHECK), ("trial", _TRIAL)):
+            (WORK / name).write_text(script.format(python=sys.executable, work=WORK, url=url))
+            (WORK / name).chmod(0o755)
         self._run(job, url)
         said = LOG.read_text(errors="replace").strip()[-600:]
         source = module.read_text(errors="replace")[: 2**20] if module.is_file() else ""
@@ -59,12 +69,30 @@ class Guest:
         with LOG.open("wb") as log:
             try:
                 self._process = subprocess.Popen(command, cwd=WORK, env=env, stdout=log, stderr=log)
-                status = self._process.wait(job["seconds"])
+                status = self._wait(self._process, job["seconds"])
                 self._ending = self._ending or f"it exited with status {status}"
             except subprocess.TimeoutExpired:
                 self._end(f"it ran for more than {job['seconds']:g} s")
             except OSError as error:
                 self._ending = f"it could not start ({error})"
+
+    def _trial(self, source: Any) -> Any:
+        with self._in_trial:
+            started = time.monotonic()
+            shown = self._ask("trial", source)
+            self._trial_seconds += time.monotonic() - started
+            return shown
+
+    def _wait(self, process: "subprocess.Popen[bytes]", seconds: float) -> int:
+        """The time that its trials take is not its own."""
+        while True:
+            try:
+                return process.wait(seconds)
+            except subprocess.TimeoutExpired:
+                with self._in_trial:
+                    seconds, self._trial_seconds = self._trial_seconds, 0.0
+                if not seconds:
+                    raise
 
     def _end(self, reason: str) -> None:
         self._ending = reason

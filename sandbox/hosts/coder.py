@@ -1,4 +1,4 @@
-"""A command-line coding agent in a sandbox, seen from outside. It gets a model and the checks."""
+"""A sandboxed command-line coding agent, seen from outside. It gets a model, checks and trials."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -32,9 +32,11 @@ class CodingAgent:
         project: Project,
         writer: Writer,
         check: Callable[[str], list[Json]],
+        trial: Callable[[str], list[str]],
         budget: Callable[[], bool],
     ) -> None:
         self._project, self._writer, self._check, self._budget = project, writer, check, budget
+        self._trial = trial
         self._calls = self._checks = 0
 
     def run(self, job: Json) -> Json:
@@ -60,9 +62,8 @@ class CodingAgent:
                     return {"refusal": str(refusal)}
 
             try:
-                done = box.call(
-                    "run", body, config.seconds + 30, {"model": model, "check": self._ran}
-                )
+                services = {"model": model, "check": self._ran, "trial": self._tried}
+                done = box.call("run", body, config.seconds + 30, services)
                 source, ending = str(done["source"]), str(done["ending"])
             except (GuestFault, LookupError, TypeError) as fault:
                 return {"source": "", "problem": f"the agent was stopped, as {fault}"}
@@ -78,6 +79,9 @@ class CodingAgent:
         if self._checks > MAX_CHECKS:
             raise GuestFault(f"it ran the checks more than {MAX_CHECKS} times")
         return self._check(str(source))
+
+    def _tried(self, source: Any) -> list[str]:
+        return self._trial(str(source))
 
 
 def _safe(request: Any) -> Json:

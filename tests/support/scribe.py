@@ -54,7 +54,10 @@ def scribe(request):
             "diagnoses": [{**diagnosis, "episode": n, "cause": name or "?"} for n in episodes]
         },
         "taxonomy": {"categories": [{"name": "tool", "definition": "D", "labels": ["wrong tool"]}]},
-        "people": {"names": [name or "tamsin", "tamsin okorafe"], "health": ["warfarin"]},
+        "people": {
+            "names": [*re.findall("Zebedee|Quillfeather", prompt), "tamsin okorafe"],
+            "health": ["warfarin"],
+        },
         "brief": {"gaps": [{"category": "tool", "gap": "It fails Quillfeather.", "problem": "P"}]},
         "queries": {slot: {"capabilities": phrases, "mechanisms": []} for slot in SLOTS},
         "families": {"families": [{"name": "Name repair", "definition": "D"}]},

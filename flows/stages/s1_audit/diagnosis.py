@@ -13,9 +13,11 @@ from pydantic import BaseModel, BeforeValidator, Field
 
 from papergraft.config import Record
 from papergraft.flows.prompting.questions import Asker, Invalid, Question, parsed, required
+from papergraft.flows.prompting.templates import SlotNote
 from papergraft.flows.traces.detectors import detect
 from papergraft.flows.traces.trace import Trace, excerpt, shortened
 from papergraft.harness import Tool
+from papergraft.harness.contracts import Slot
 from papergraft.harness.people import as_text
 
 CATEGORIES = (
@@ -32,13 +34,15 @@ GAPS, EXAMPLES, TRANSCRIPTS = 6, 4, 2
 
 Lower = BeforeValidator(lambda text: " ".join(str(text).lower().split()))
 Name = Annotated[str, Lower, Field(min_length=1, max_length=60)]
+Phrase = Annotated[str, Lower, Field(max_length=120)]
 Prose = Annotated[str, Field(min_length=1, max_length=800)]
 Redact = Callable[[str], str]
 
 
 class Diagnosis(BaseModel):
     episode: int
-    category: Name
+    category: Phrase  # As the model gave it, and then the name of its merged category.
+    mechanism: Phrase = ""  # What exactly went wrong.
     blame: Annotated[Literal["agent", "environment", "grader", "simulator", "task"], Lower]
     fixable: bool
     step: int  # A position in the trace's messages.
@@ -46,17 +50,22 @@ class Diagnosis(BaseModel):
 
 
 class Category(Record):
+    """Failures with one mechanism."""
+
     name: str
     definition: str
     kind: str = OTHER  # The nearest of CATEGORIES. Unlike the model's words, it may be published.
     failures: int
     fixable: int  # Those that are the agent's fault, and need no training.
+    solved_alike: list[int] = []  # Solved episodes whose requests are most like theirs.
 
 
 class Gap(BaseModel):
-    category: Name
+    category: Phrase
     gap: Prose
     problem: Prose
+    slots: list[Slot] = []  # Where a remedy could live, the likeliest first.
+    failures: int = 0
 
 
 class _Diagnoses(BaseModel):
@@ -64,9 +73,9 @@ class _Diagnoses(BaseModel):
 
 
 class _Merge(BaseModel):
-    name: Name
+    name: Annotated[Phrase, Field(min_length=1)]
     definition: Prose
-    labels: list[Name]
+    labels: list[Phrase]
 
 
 class _Taxonomy(BaseModel):
@@ -149,7 +158,10 @@ def _batches(
 
 
 def classify(asker: Asker, diagnoses: list[Diagnosis]) -> list[Category]:
-    """Merge the diagnoses' labels, renaming them in place. The most fixable category is first."""
+    """Merge the diagnoses' mechanisms, and rename them in place. The most fixable is first."""
+    kinds = {each.episode: each.category for each in diagnoses}
+    for each in diagnoses:
+        each.category = each.mechanism or each.category
     counts = Counter(each.category for each in diagnoses)
 
     def parse(text: str) -> list[_Merge]:
@@ -164,13 +176,13 @@ def classify(asker: Asker, diagnoses: list[Diagnosis]) -> list[Category]:
     ]
     merges = asker.one(Question("taxonomy", "all failures", {"labels": labels}, parse))
     renamed = {label: merge.name for merge in merges for label in merge.labels}
-    kinds: dict[str, str] = {}
-    for label, _ in counts.most_common():
-        if label in CATEGORIES:
-            kinds.setdefault(renamed[label], label)
-    kinds |= {name: name for name in renamed.values() if name in CATEGORIES}
     for each in diagnoses:
         each.category = renamed[each.category]
+
+    def kind(name: str) -> str:
+        given = Counter(kinds[each.episode] for each in diagnoses if each.category == name)
+        return next((each for each, _ in given.most_common() if each in CATEGORIES), OTHER)
+
     failures = Counter(each.category for each in diagnoses)
     fixable = Counter(each.category for each in _ours(diagnoses))
     definitions = {merge.name: merge.definition for merge in merges}
@@ -178,7 +190,7 @@ def classify(asker: Asker, diagnoses: list[Diagnosis]) -> list[Category]:
         Category(
             name=name,
             definition=definitions[name],
-            kind=kinds.get(name, OTHER),
+            kind=kind(name),
             failures=count,
             fixable=fixable[name],
         )
@@ -191,6 +203,7 @@ def brief(
     failures: Mapping[int, Trace],
     diagnoses: list[Diagnosis],
     categories: list[Category],
+    slots: Sequence[SlotNote],
     redact: Redact,
 ) -> list[Gap]:
     """A gap for each of the first categories."""
@@ -203,7 +216,13 @@ def brief(
         if len(gaps) != len(top):
             raise Invalid(f"give one gap for each of the {len(top)} categories, in order")
         return [
-            Gap(category=category.kind, gap=redact(each.gap), problem=redact(each.problem))
+            Gap(
+                category=category.kind,
+                gap=redact(each.gap),
+                problem=redact(each.problem),
+                slots=each.slots,
+                failures=category.fixable,
+            )
             for category, each in zip(top, gaps, strict=True)
         ]
 
@@ -216,7 +235,9 @@ def brief(
         {"kind": c.name, "definition": c.definition, "count": c.fixable, "examples": examples(c)}
         for c in top
     ]
-    return asker.one(Question("brief", "all failures", {"categories": shown}, parse))
+    return asker.one(
+        Question("brief", "all failures", {"categories": shown, "slots": slots}, parse)
+    )
 
 
 def _ours(diagnoses: list[Diagnosis]) -> list[Diagnosis]:

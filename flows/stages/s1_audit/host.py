@@ -8,7 +8,7 @@ from papergraft.flows.traces.trace import Status, Trace
 from .diagnosis import told, tools_in
 from .stage import HIDDEN_TRACE, STAGE, TRACE, Audit, Inputs
 
-SHOWN_FAILURES, FAILURE_CHARS = 8, 4000
+AIMED, ALIKE, OTHERS, EPISODE_CHARS = 6, 3, 6, 4000
 
 
 def run_audit(research: Research, statuses: list[Status], trace: Callable[[int], Trace]) -> Audit:
@@ -16,17 +16,34 @@ def run_audit(research: Research, statuses: list[Status], trace: Callable[[int],
         return research.without_people([trace(number)])[0]
 
     most = research.project.config.audit.failures
-    inputs = Inputs(statuses=statuses, voice=research.researcher, most=most)
+    slots = list(research.slots.values())
+    inputs = Inputs(statuses=statuses, voice=research.researcher, slots=slots, most=most)
     services = TRACE.answered_by(trace) | HIDDEN_TRACE.answered_by(hidden_trace)
     return research.run(STAGE, inputs, services)
 
 
-def typical_failures(research: Research, audit: Audit, trace: Callable[[int], Trace]) -> list[str]:
-    """Failures that differ, without their people: one for each category, then for each sign."""
+def evidence(
+    research: Research, audit: Audit, trace: Callable[[int], Trace], aim: int | None = None
+) -> list[str]:
+    """Episodes for a writer, without their people. `aim` is the place of a category.
+
+    That category's failures come first, then solved episodes like them, then failures that differ.
+    """
+    causes = {each.episode: f" Diagnosis: {each.cause}" for each in audit.diagnoses}
+    titles: dict[int, str] = {}
+    if aim is not None:
+        titles |= dict.fromkeys(audit.episodes_of(aim)[:AIMED], "A failure of the kind to mend.")
+        alike = audit.categories[aim].solved_alike[:ALIKE]
+        titles |= dict.fromkeys(alike, "A solved episode like those, which must stay solved.")
     by_category = {each.category: each.episode for each in audit.diagnoses if each.blame == "agent"}
-    numbers = [*by_category.values(), *(number for number, _ in audit.examples.values())]
-    chosen = [trace(number) for number in list(dict.fromkeys(numbers))[:SHOWN_FAILURES]]
+    others = dict.fromkeys([*by_category.values(), *(n for n, _ in audit.examples.values())])
+    titles |= dict.fromkeys([n for n in others if n not in titles][:OTHERS], "A failure.")
+    hidden = research.without_people([trace(number) for number in titles])
     return [
-        f"{told(each, FAILURE_CHARS)}\n{tools_in(each, FAILURE_CHARS)}".strip()
-        for each in research.without_people(chosen)
+        f"{title}{causes.get(number, '')}\n{shown(each, EPISODE_CHARS)}"
+        for (number, title), each in zip(titles.items(), hidden, strict=True)
     ]
+
+
+def shown(trace: Trace, chars: int) -> str:
+    return f"{told(trace, chars)}\n{tools_in(trace, chars // 2)}".strip()

@@ -2,13 +2,16 @@
 
 import random
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 
 from papergraft.config import Record
 from papergraft.flows.prompting.questions import REDACT, RESEARCH, Asker, Voice
+from papergraft.flows.prompting.templates import SlotNote
 from papergraft.flows.traces.detectors import MODES, detect
 from papergraft.flows.traces.trace import Status, Trace
+from papergraft.harness import similarities
+from papergraft.harness.contracts import Slot
 from papergraft.sandbox.guests import Ask
 from papergraft.sandbox.hosts.stage import Service, Stage
 
@@ -19,10 +22,15 @@ from .diagnosis import Category, Diagnosis, Gap, brief, classify, diagnose
 TRACE = Service("trace", int, Trace)
 HIDDEN_TRACE = Service("hidden trace", int, Trace)  # Without its people.
 
+ALIKE, COMPARED, REQUEST_CHARS = 8, 2000, 300
+MAIN_GAPS = 4
+WORTH_MENDING = 0.1  # The least share of the fixable failures, for any gap but the first.
+
 
 class Inputs(Record):
     statuses: list[Status]
     voice: Voice | None = None
+    slots: list[SlotNote] = []
     most: int = 100  # Failures to diagnose.
 
 
@@ -63,6 +71,22 @@ class Audit(Record):
             counts[category.kind] += category.failures
         return counts
 
+    @property
+    def main_gaps(self) -> list[Gap]:
+        """Those that are common enough to write for. Each has the place of its category."""
+        least = WORTH_MENDING * sum(category.fixable for category in self.categories)
+        gaps = self.gaps[:MAIN_GAPS]
+        return [gap for place, gap in enumerate(gaps) if not place or gap.failures >= least]
+
+    @property
+    def slots(self) -> list[Slot]:
+        """Where the main failures could be mended. Empty if no model has said."""
+        return list(dict.fromkeys(slot for gap in self.main_gaps for slot in gap.slots))
+
+    def episodes_of(self, category: int) -> list[int]:
+        name = self.categories[category].name
+        return [d.episode for d in self.diagnoses if d.category == name and d.blame == "agent"]
+
     def share_showing(self, signs: Sequence[str]) -> float:
         """At least this share of the failures shows one of these signs."""
         return max((self.modes.get(sign, 0) for sign in signs), default=0) / max(1, self.failed)
@@ -84,8 +108,12 @@ def run(inputs: Inputs, ask: Ask) -> Audit:
     modes: Counter[str] = Counter()
     others: dict[Status, Counter[str]] = {"solved": Counter(), "unscored": Counter()}
     examples: dict[str, tuple[int, int | None]] = {}
-    traces = (TRACE.ask(ask, number) for number in range(len(inputs.statuses)))
-    read = [(detect(trace), slips(trace)) for trace in traces]
+    read, solved = [], dict[int, str]()
+    for number, status in enumerate(inputs.statuses):
+        trace = TRACE.ask(ask, number)
+        read.append((detect(trace), slips(trace)))
+        if status == "solved" and inputs.voice and len(solved) < COMPARED:
+            solved[number] = trace.episode().request[:REQUEST_CHARS]
     decline = decay([erred for _, erred in read])
     # Failures come first, so that they give the examples.
     for number in dict.fromkeys([*failed, *range(len(inputs.statuses))]):
@@ -111,9 +139,18 @@ def run(inputs: Inputs, ask: Ask) -> Audit:
     asker = Asker(inputs.voice, ask)
     failures = {n: HIDDEN_TRACE.ask(ask, n) for n in sampled_failures(inputs.statuses, inputs.most)}
     diagnoses = diagnose(asker, failures)
-    categories = classify(asker, diagnoses)
-    gaps = brief(asker, failures, diagnoses, categories, partial(REDACT.ask, ask))
+    categories = []
+    for category in classify(asker, diagnoses):
+        its = (failures[each.episode] for each in diagnoses if each.category == category.name)
+        categories.append(category.model_copy(update={"solved_alike": _alike(its, solved)}))
+    gaps = brief(asker, failures, diagnoses, categories, inputs.slots, partial(REDACT.ask, ask))
     return audit.model_copy(update={"diagnoses": diagnoses, "categories": categories, "gaps": gaps})
+
+
+def _alike(failures: Iterable[Trace], solved: dict[int, str]) -> list[int]:
+    requests = " ".join(trace.episode().request[:REQUEST_CHARS] for trace in failures)
+    scores = dict(zip(solved, similarities(requests, list(solved.values())), strict=True))
+    return sorted(solved, key=lambda number: -scores[number])[:ALIKE]
 
 
 # It only reads text, and is the first thing that a new user tries.

@@ -16,8 +16,9 @@ from papergraft.flows.prompting.questions import (
     required,
 )
 from papergraft.flows.prompting.templates import SlotNote
-from papergraft.flows.stages.s1_audit.diagnosis import Lower, Name, Prose
+from papergraft.flows.stages.s1_audit.diagnosis import Gap, Lower, Name, Prose
 from papergraft.flows.stages.s2_literature.stage import Hit
+from papergraft.harness import Json
 from papergraft.harness.contracts import Slot
 
 MAX_FAMILIES = 12
@@ -43,6 +44,8 @@ class _Verdict(BaseModel):
     kind: Annotated[Literal["method", "survey", "benchmark", "other"], Lower]
     family: str | None = None
     quotation: str | None = None
+    mends: int | None = None
+    promise: int | None = None
 
 
 class _Verdicts(BaseModel):
@@ -54,6 +57,8 @@ class Placing(NamedTuple):
 
     family: str | None
     reason: str
+    mends: int | None = None  # The place of a gap.
+    promise: int | None = None  # From 0 to 3, that its method would mend that gap.
 
 
 def name_families(
@@ -83,6 +88,8 @@ def place_papers(
     hits: Mapping[Slot, Sequence[Hit]],
     families: Mapping[Slot, Sequence[Family]],
     slots: Mapping[Slot, SlotNote],
+    gaps: Sequence[Gap] = (),
+    model: str = "",
 ) -> dict[tuple[Slot, str], Placing]:
     """A paper whose quotation is not in its abstract is asked about once more, then left out."""
     placings = {(s, h.id): Placing(None, "no family fits") for s in families for h in hits[s]}
@@ -95,7 +102,8 @@ def place_papers(
         questions = []
         for slot, start, batch in batches:
             listing = "\n".join(f"- {f.name}: {f.definition}" for f in families[slot])
-            values = {"slot": slots[slot], "families": listing, "papers": batch}
+            values: Json = {"slot": slots[slot], "families": listing, "papers": batch}
+            values |= {"gaps": gaps, "model": model}
             subject = f"{slot}, from paper {start + 1}{again}"
             questions.append(Question("assign", subject, values, partial(_parse, len(batch))))
         answers, waiting = asker.each(questions), {}
@@ -127,4 +135,5 @@ def _verified(verdict: _Verdict | None, hit: Hit, families: Sequence[Family]) ->
     name, quotation = " ".join((verdict.family or "").lower().split()), verdict.quotation or ""
     known = any(family.name == name for family in families)
     shown = len(quotation.split()) >= MIN_QUOTED_WORDS and quotes(quotation, hit.abstract)
-    return Placing(name, quotation[:300]) if known and shown else None
+    mends = verdict.mends - 1 if verdict.mends else None
+    return Placing(name, quotation[:300], mends, verdict.promise) if known and shown else None

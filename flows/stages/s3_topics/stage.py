@@ -1,4 +1,4 @@
-"""Cluster each slot's papers, and choose a few that differ."""
+"""Cluster each slot's papers, and choose a few that differ and would mend a failure."""
 
 import re
 from collections.abc import Collection
@@ -9,6 +9,7 @@ import numpy as np
 from papergraft.config import Record
 from papergraft.flows.prompting.questions import RESEARCH, Asker, Voice
 from papergraft.flows.prompting.templates import SlotNote
+from papergraft.flows.stages.s1_audit.diagnosis import Gap
 from papergraft.flows.stages.s2_literature.stage import Hit
 from papergraft.harness.contracts import Slot
 from papergraft.helpers.text import counted
@@ -16,9 +17,10 @@ from papergraft.sandbox.guests import Ask
 from papergraft.sandbox.hosts.stage import EMBED, Stage
 
 from .clustering import cluster
-from .families import name_families, place_papers
+from .families import Placing, name_families, place_papers
 
 _NO_MECHANISM = re.compile(r"survey|benchmark|bench\b|\breview\b|^position\b", re.I)
+PAPERS_FOR_A_GAP, LEAST_PROMISE = 2, 2
 
 
 class Inputs(Record):
@@ -27,6 +29,8 @@ class Inputs(Record):
     slots: dict[Slot, SlotNote] = {}
     known: list[str] = []  # Papers that already have a module.
     voice: Voice | None = None
+    gaps: list[Gap] = []  # The failures to choose papers for. With none, the largest topics decide.
+    model: str = ""  # The task model, in words.
 
 
 class Member(Record):
@@ -35,6 +39,8 @@ class Member(Record):
     chosen: bool = False
     quotation: str = ""  # Found in its abstract.
     point: tuple[float, float] = (0, 0)  # On the slot's map.
+    mends: int | None = None  # The place of the gap that its method would mend.
+    promise: int | None = None  # From 0 to 3. None if no model has judged it.
 
 
 class Topic(Record):
@@ -71,10 +77,17 @@ def run(inputs: Inputs, ask: Ask) -> Topics:
     vectors = dict(zip(texts, EMBED.ask(ask, list(texts.values())), strict=True))
     points = {slot: _flattened({h.id: vectors[h.id] for h in each}) for slot, each in hits.items()}
 
-    def topic(slot: Slot, label: str, members: dict[str, str], **more: str) -> Topic:
+    def topic(slot: Slot, label: str, members: dict[str, Placing], **more: str) -> Topic:
         centre = np.mean([vectors[name] for name in members], axis=0)
         papers = [
-            Member(id=h.id, title=h.title, quotation=members[h.id], point=points[slot][h.id])
+            Member(
+                id=h.id,
+                title=h.title,
+                quotation=members[h.id].reason,
+                point=points[slot][h.id],
+                mends=members[h.id].mends,
+                promise=members[h.id].promise,
+            )
             for h in hits[slot]
             if h.id in members
         ]
@@ -92,22 +105,20 @@ def run(inputs: Inputs, ask: Ask) -> Topics:
     screened = []
     if inputs.voice is None:
         topics = [
-            topic(slot, label, {hit.id: "" for hit in members})
+            topic(slot, label, {hit.id: Placing(label, "") for hit in members})
             for slot, groups in clusters.items()
             for label, members in groups
         ]
     else:
         asker = Asker(inputs.voice, ask)
         families = name_families(asker, clusters, inputs.slots)
-        placed = place_papers(asker, hits, families, inputs.slots)
+        placed = place_papers(asker, hits, families, inputs.slots, inputs.gaps, inputs.model)
         topics = [
             topic(slot, f.name, members, definition=f.definition, provided=f.provided or "")
             for slot, each in families.items()
             for f in each
             if (
-                members := {
-                    n: p.reason for (s, n), p in placed.items() if (s, p.family) == (slot, f.name)
-                }
+                members := {n: p for (s, n), p in placed.items() if (s, p.family) == (slot, f.name)}
             )
         ]
         screened = [
@@ -126,16 +137,46 @@ def _flattened(vectors: dict[str, list[float]]) -> dict[str, tuple[float, float]
 
 def _with_choices(topics: list[Topic], hits: dict[Slot, list[Hit]], inputs: Inputs) -> list[Topic]:
     marked, taken = [], set(inputs.known)
+    is_judged = any(paper.promise is not None for topic in topics for paper in topic.papers)
+    for_gaps = _for_gaps(topics, inputs) if inputs.gaps and is_judged else None
     for slot, each in hits.items():
         rank = {hit.id: hit.rank for hit in each}
         ours = [topic for topic in topics if topic.slot == slot]
         ours.sort(key=lambda topic: (-len(topic.papers), rank[topic.papers[0].id]))
-        chosen = _round_robin([topic for topic in ours if not topic.provided], taken, inputs.choose)
+        if for_gaps is None:
+            chosen = _round_robin([t for t in ours if not t.provided], taken, inputs.choose)
+        else:
+            chosen = {paper for paper, its_slot in for_gaps.items() if its_slot == slot}
         taken |= chosen
         for topic in ours:
             papers = [p.model_copy(update={"chosen": p.id in chosen}) for p in topic.papers]
             marked.append(topic.model_copy(update={"papers": papers}))
     return marked
+
+
+def _for_gaps(topics: list[Topic], inputs: Inputs) -> dict[str, Slot]:
+    """Each gap in turn takes its most promising paper, from a topic that it has not yet used."""
+    offered = [
+        (paper, topic, place)
+        for topic in topics
+        for place, paper in enumerate(topic.papers)
+        if (paper.promise or 0) >= LEAST_PROMISE and not topic.provided
+    ]
+    offered.sort(key=lambda each: (-(each[0].promise or 0), each[2]))
+    chosen: dict[str, Slot] = {}
+    used: set[tuple[int, Slot, str]] = set()
+    titles: set[str] = set()
+    for gap in [*range(len(inputs.gaps))] * PAPERS_FOR_A_GAP:
+        for paper, topic, _ in offered:
+            is_new = paper.id not in inputs.known and paper.title.lower() not in titles
+            has_room = [*chosen.values()].count(topic.slot) < inputs.choose
+            its_topic = gap, topic.slot, topic.label
+            if paper.mends == gap and is_new and has_room and its_topic not in used:
+                chosen[paper.id] = topic.slot
+                used.add(its_topic)
+                titles.add(paper.title.lower())
+                break
+    return chosen
 
 
 def _round_robin(topics: list[Topic], taken: Collection[str], count: int) -> set[str]:

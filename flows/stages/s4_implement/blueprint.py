@@ -2,7 +2,9 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate
 from typing import NamedTuple
 
 from pydantic import BaseModel
@@ -15,6 +17,7 @@ from papergraft.flows.traces.trace import shortened
 from papergraft.harness.baseline import Baseline
 
 from .records import Materials
+from .trials import Trial
 
 HEADINGS = (
     *("mechanism", "assumptions", "interface", "state and artifacts", "procedure", "model calls"),
@@ -74,14 +77,11 @@ def write_blueprint(
             raise Invalid(f"these sections are missing or empty: {', '.join(missing)}")
         if not 3 <= len(properties(text)) <= 6:
             raise Invalid("list three to six defining properties, each as one list item")
-        if private := private_in(text):
-            raise Invalid(f"these come from the episodes, so leave them out: {private[:10]}")
-        return text
+        return _public(private_in, text)
 
     paper = materials.paper
     room = max(2000, asker.chars - PROMPT_CHARS - sum(map(len, materials.current)))
-    each_failure = room // (3 if paper else 1) // max(1, len(materials.failures))
-    failures = [shortened(text, each_failure) for text in materials.failures]
+    failures = within(materials.failures, room // (3 if paper else 1))
     room -= sum(map(len, failures)) if paper else 0
     code = {path: text[: min(12_000, room // 4 // len(code))] for path, text in code.items()}
     chars = min(materials.paper_chars, room - sum(map(len, code.values())))
@@ -92,8 +92,40 @@ def write_blueprint(
         "abstract_only": bool(paper and paper.problem),
         "code": code,
         "failures": failures,
+        "aim": materials.aim is not None and materials.aim + 1,
     }
     return asker.one(Question("blueprint", materials.order.name, values, parse))
+
+
+def advise(
+    asker: Asker,
+    materials: Materials,
+    tried: dict[str, Trial],
+    private_in: Callable[[str], list[str]],
+) -> str:
+    """What to change after the latest trial, for a coding model that may not see its episodes."""
+    source, trial = list(tried.items())[-1]
+    values = {
+        "slot": materials.order.slot,
+        "model": materials.model,
+        "source": source,
+        "outcomes": [each.outcome for each in tried.values()],
+        "episodes": within(trial.episodes, asker.chars // 2),
+    }
+    subject = f"{materials.order.name}, draft {len(tried)}"
+    return asker.one(Question("advise", subject, values, partial(_public, private_in)))
+
+
+def within(episodes: Sequence[str], chars: int) -> list[str]:
+    """As many of the first as there is room for. The first is cut, if even it is too long."""
+    fitting = sum(size <= chars for size in accumulate(map(len, episodes)))
+    return [shortened(episode, chars) for episode in episodes[: max(1, fitting)]]
+
+
+def _public(private_in: Callable[[str], list[str]], text: str) -> str:
+    if private := private_in(text):
+        raise Invalid(f"these come from the episodes, so leave them out: {private[:10]}")
+    return text
 
 
 def _sections(blueprint: str) -> dict[str, str]:

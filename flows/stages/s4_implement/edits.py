@@ -1,13 +1,9 @@
-"""Writing edits to the user's own text, in drafts.
-
-Nobody can foresee what a model will make of a prompt. So each draft is tried on a few evolve tasks,
-and the next is written from what the agent then did.
-"""
+"""Writing edits to the user's own text, several in each draft."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, count
 
 from pydantic import BaseModel, Field
 
@@ -37,10 +33,10 @@ from papergraft.sandbox.guests import Ask
 from papergraft.sandbox.hosts.stage import Service, Stage
 
 from .records import WrittenEdit
+from .trials import Trial, drafted, helpful
 
-EDITS, DRAFTS = 4, 4  # In one reply, and for one generation.
-KEPT = 3  # Edits of earlier drafts that go on to the search.
-TRIAL_EPISODES = 48  # For each draft but the last.
+EDITS = 4  # In one reply, and of all the drafts, to go on to the search.
+TRIED_EPISODES = 8
 
 
 class Tried(Record):
@@ -49,16 +45,9 @@ class Tried(Record):
     edit: Edit
     outcome: str
     episodes: list[str] = []
-    gain: float = 0
-    is_flawless: bool = False
 
 
-class Trial(Record):
-    draft: int
-    edits: list[Edit]
-
-
-TRY_EDITS = Service("try edits", Trial, list[Tried])
+TRY_EDITS = Service("try edits", list[Edit], list[Trial])
 
 
 class Inputs(Record):
@@ -70,6 +59,7 @@ class Inputs(Record):
     episodes: list[str]  # Without the people in them.
     papers: list[Paper]
     tried: list[Tried]
+    trials: bool  # False if no evolve task has failed.
     voice: Voice
 
 
@@ -142,23 +132,24 @@ class _Replies:
 
 
 def run(inputs: Inputs, ask: Ask) -> Written:
-    """The last draft's edits, and the best of those before it."""
-    asker = Asker(inputs.voice, ask)
+    """The edits that did best in their trials, and those of the last draft that failed a check."""
+    asker, numbers = Asker(inputs.voice, ask), count(1)
     written: dict[Edit, WrittenEdit] = {}
-    tried: dict[Edit, Tried] = {}
-    for number in range(1, DRAFTS + 1):
-        passed, failed = _draft(inputs, ask, asker, number, list(tried.values()))
-        fresh = [each for each in passed if each.edit not in written]
-        written |= {each.edit: each for each in fresh}
-        if number == DRAFTS or not fresh:
-            break
-        outcomes = TRY_EDITS.ask(ask, Trial(draft=number, edits=[each.edit for each in fresh]))
-        tried |= {each.edit: outcome for each, outcome in zip(fresh, outcomes, strict=True)}
-        if any(outcome.is_flawless for outcome in outcomes):
-            break
-    # Of two that did as well, the later was written with more to go by.
-    best = sorted(tried, key=lambda edit: tried[edit].gain)[-KEPT:]
-    chosen = {*best, *(each.edit for each in fresh)}
+    failed: list[WrittenEdit] = []
+
+    def write(trials: dict[Edit, Trial]) -> list[Edit]:
+        tried = [
+            Tried(edit=edit, outcome=str(trial.outcome), episodes=trial.episodes[:TRIED_EPISODES])
+            for edit, trial in trials.items()
+        ]
+        passed, failed[:] = _draft(inputs, ask, asker, next(numbers), tried)
+        written.update((each.edit, each) for each in passed if each.edit not in written)
+        return [each.edit for each in passed]
+
+    if inputs.trials:
+        chosen = helpful(drafted(write, partial(TRY_EDITS.ask, ask)))[:EDITS]
+    else:
+        chosen = write({})
     return Written(edits=[*(written[edit] for edit in written if edit in chosen), *failed])
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from papergraft.flows.prompting.questions import CODING, RESEARCH
 from papergraft.flows.prompting.research import Research, answering
 from papergraft.flows.stages.context import StageContext
 from papergraft.flows.stages.s1_audit.diagnosis import Gap
-from papergraft.flows.stages.s1_audit.host import typical_failures
+from papergraft.flows.stages.s1_audit.host import evidence
 from papergraft.flows.stages.s1_audit.stage import Audit
 from papergraft.flows.stages.s2_literature.stage import Literature
 from papergraft.flows.stages.s3_topics.stage import Topics
@@ -32,11 +33,13 @@ from papergraft.helpers.workers import in_parallel
 from papergraft.sandbox.hosts.coder import CodingAgent
 from papergraft.sandbox.hosts.embedder import has_encoder
 
+from .host_trials import Trials
 from .records import (
     CHECK,
     HAS_BUDGET,
     READ_FILE,
     RUN_CODER,
+    TRY_MODULE,
     Attempt,
     CoderJob,
     CoderResult,
@@ -44,6 +47,7 @@ from .records import (
     Order,
 )
 from .shortlist import Offered, Shortlist
+from .trials import DRAFTS, Trial
 
 log = logging.getLogger(__name__)
 
@@ -93,17 +97,30 @@ def run_implement(
     return context.research.run(shortlist.STAGE, inputs)
 
 
+class Brief(NamedTuple):
+    """What a module is to be written from, and for."""
+
+    paper: Paper | None
+    gaps: Sequence[Gap]
+    failures: Sequence[str] = ()
+    aim: int | None = None  # The place of the gap to mend.
+    trials: Trials | None = None
+
+
 def _write_all(context: StageContext, taken: set[str], found: Findings) -> list[Attempt]:
-    store, jobs = context.store, []
-    for slot, paper in _wanted(context, found):
-        jobs.append((order_for(slot, paper, taken), paper))
+    store, audit, jobs = context.store, found.audit, []
+    trials = Trials(context, audit)
+    # With approval, no code runs before a person has agreed.
+    can_try = trials.can_run and not context.project.config.implement.approval
+    for slot, paper, aim in _wanted(context, found):
+        failures = evidence(context.research, audit, context.episodes.trace, aim)
+        brief = Brief(paper, audit.gaps, failures, aim, trials if can_try else None)
+        jobs.append((order_for(slot, paper, taken), brief))
         taken.add(jobs[-1][0].name)
-    failures = typical_failures(context.research, found.audit, context.episodes.trace)
     folder = context.project.state / "modules" / f"{store.sweep}.{store.generation}"
 
-    def write(job: tuple[Order, Paper | None]) -> Attempt:
-        order, paper = job
-        work = partial(write_module, context.research, order, paper, found.audit.gaps, failures)
+    def write(job: tuple[Order, Brief]) -> Attempt:
+        order, work = job[0], partial(write_module, context.research, *job)
         label = f"{order.slot}: {order.paper_title or 'from traces alone'}"
         attempt = store.remember(f"write.{order.name}", Attempt, lambda: step(label, work))
         save(attempt, folder)
@@ -112,16 +129,29 @@ def _write_all(context: StageContext, taken: set[str], found: Findings) -> list[
     return in_parallel("Writing modules", jobs, write, WRITTEN_AT_ONCE)
 
 
-def _wanted(context: StageContext, found: Findings) -> list[tuple[Slot, Paper | None]]:
-    """Each module to write: its slot, and its paper if it has one."""
-    config = context.project.config
+def _wanted(context: StageContext, found: Findings) -> list[tuple[Slot, Paper | None, int | None]]:
+    """Each module to write: its slot, and its paper and the place of its gap if it has them."""
+    config, audit = context.project.config, found.audit
+
+    def aim(slot: Slot) -> int | None:
+        return next((n for n, gap in enumerate(audit.main_gaps) if slot in gap.slots), None)
+
     if config.papers.only and (pool := context.research.papers.pool):
         slots = [config.papers.slot] if config.papers.slot else SLOTS
-        return [(slot, pool.papers[0]) for slot in slots]
+        return [(slot, pool.papers[0], aim(slot)) for slot in slots]
     hits = {hit.id: hit for each in found.literature.hits.values() for hit in each}
-    chosen = ((t.slot, hits[p.id]) for t in found.topics.topics for p in t.papers if p.chosen)
-    traces = config.implement.traces if found.audit.failed else False
-    return [*chosen, *((slot, None) for slot in (SLOTS if traces is True else traces or ()))]
+    known = range(len(audit.gaps))
+    wanted: list[tuple[Slot, Paper | None, int | None]] = [
+        (topic.slot, hits[paper.id], paper.mends if paper.mends in known else aim(topic.slot))
+        for topic in found.topics.topics
+        for paper in topic.papers
+        if paper.chosen
+    ]
+    traces = config.implement.traces if audit.failed else False
+    if traces is True and audit.slots:
+        gaps = enumerate(audit.main_gaps)
+        return [*wanted, *((gap.slots[0], None, place) for place, gap in gaps if gap.slots)]
+    return [*wanted, *((s, None, aim(s)) for s in (SLOTS if traces is True else traces or ()))]
 
 
 def order_for(slot: Slot, paper: Paper | None, taken: Collection[str]) -> Order:
@@ -135,16 +165,12 @@ def order_for(slot: Slot, paper: Paper | None, taken: Collection[str]) -> Order:
     return Order(name=name, slot=slot, origin="paper", paper_id=paper.id, paper_title=paper.title)
 
 
-def write_module(
-    research: Research,
-    order: Order,
-    paper: Paper | None,
-    gaps: Sequence[Gap],
-    failures: Sequence[str] = (),
-) -> Attempt:
-    project, config = research.project, research.project.config
+def write_module(research: Research, order: Order, brief: Brief) -> Attempt:
+    project, config, paper = research.project, research.project.config, brief.paper
     designer: Role = "research" if config.models.research else "coding"
     writers = research.writer(designer), research.writer("coding")
+    addresses = {getattr(config.models, role).base_url for role in (designer, "coding")}
+    shows_coder = len(addresses) == 1  # Traces go to no further address.
     subject: Json = {"card": order.model_dump(), "private": True}
     subject["run"] = not config.implement.approval
 
@@ -156,10 +182,27 @@ def write_module(
 
     def check(source: str) -> list[Finding]:
         module = Subject.model_validate({"source": source, **subject})
-        return check_module(module, project, research.private, research.champion.entries)
+        findings = check_module(module, project, research.private, research.champion.entries)
+        # A trial shows what it does on real tasks, which the made-up scenes may not.
+        return [each for each in findings if each.check != "effect" or not brief.trials]
+
+    def try_module(source: str) -> Trial:
+        assert brief.trials
+        return brief.trials.of_module(Entry(source), brief.aim)
+
+    asked_trials = count(1)
+
+    def trial_for_coder(source: str) -> list[str]:
+        if not brief.trials or next(asked_trials) >= DRAFTS:
+            return ["There are no trials left."]
+        if findings := check(source):
+            return [f"Run ./check first. {findings[0].message}"]
+        trial = try_module(source)
+        return [str(trial.outcome), *(trial.episodes if shows_coder else ())]
 
     def run_coder(job: CoderJob) -> CoderResult:
-        coder = CodingAgent(project, writers[1], CHECK.answered_by(check)[CHECK.name], budget)
+        checks = CHECK.answered_by(check)[CHECK.name]
+        coder = CodingAgent(project, writers[1], checks, trial_for_coder, budget)
         return CoderResult(**coder.run(job.model_dump()))
 
     document = research.papers.document(paper) if paper else None
@@ -170,12 +213,15 @@ def write_module(
         materials = Materials(
             order=order,
             slot=research.slots[order.slot],
-            model=task_model(research),
-            gaps=list(gaps),
+            model=research.task_model,
+            gaps=list(brief.gaps),
             current=[entry.source for entry in research.champion.chain(order.slot)],
             paper=document,
             repository=code.about if code else None,
-            failures=list(failures),
+            failures=list(brief.failures),
+            aim=brief.aim,
+            shows_coder=shows_coder,
+            trials=brief.trials is not None,
             research=research.voice(designer),
             coding=research.voice("coding"),
             paper_chars=config.implement.paper_chars,
@@ -187,6 +233,7 @@ def write_module(
             | CODING.answered_by(answering(writers[1]))
             | RUN_CODER.answered_by(run_coder)
             | CHECK.answered_by(check)
+            | TRY_MODULE.answered_by(try_module)
             | READ_FILE.answered_by(lambda path: code.read(path) if code else "")
             | HAS_BUDGET.answered_by(budget)
         )
@@ -216,22 +263,3 @@ def save(attempt: Attempt, folder: Path) -> dict[str, Path]:
             folder.mkdir(parents=True, exist_ok=True)
             path.write_text(text, "utf-8", errors="replace")
     return {kind: path for kind, (path, text) in files.items() if text}
-
-
-def task_model(research: Research) -> str:
-    """What a designer should know. A private model's name is left out."""
-    model = research.project.config.models.task
-    profile, named = model.profile(1), model.published
-    parts = [
-        f"a very small one, of {named.size} parameters" if named else "a frozen chat model",
-        f"with a context of {model.window:,} tokens",
-        {
-            "native": "with native tool calls",
-            "text": "whose calls are written as text",
-            "code": "whose actions are blocks of Python, each a call with one `code` argument",
-        }[profile.dialect],
-        f"on a server that {'can' if profile.grammar else 'cannot'} constrain decoding",
-    ]
-    if limit := model.request.get("max_tokens") or model.request.get("max_completion_tokens"):
-        parts.append(f"and every reply is cut off at {limit} tokens")
-    return ", ".join(parts)

@@ -3,8 +3,7 @@
 import logging
 import random
 from collections.abc import Collection, Iterator, Sequence
-from itertools import chain, cycle, islice, zip_longest
-from statistics import fmean
+from itertools import chain, zip_longest
 
 from papergraft.flows.candidates.editable import EditableFile
 from papergraft.flows.papers.pool import Paper
@@ -16,20 +15,17 @@ from papergraft.flows.stages.s5_checks.host import leaks_of
 from papergraft.flows.stages.s5_checks.host_prose import proven_files
 from papergraft.flows.stages.s6_crossover.records import Search
 from papergraft.flows.stats.gate import points
-from papergraft.flows.traces.trace import Trace
-from papergraft.harness.bundle import Edit
-from papergraft.sandbox.edits.applying import overlap
-from papergraft.sandbox.episodes.results import Result
 
 from . import edits as writing
-from .host import Findings, task_model
+from .host import Findings
+from .host_trials import Trials
 from .records import WrittenEdit
 from .shortlist import Shortlist
 
 log = logging.getLogger(__name__)
 
 FAILURES, SUCCESSES, CAUSES, PAPERS = 30, 4, 16, 8
-EPISODE_CHARS, TRIED_CHARS = 6000, 1500
+EPISODE_CHARS = 6000
 
 
 def write_edits(
@@ -47,19 +43,21 @@ def write_edits(
     ]
     edits = [] if context.store.generation > 1 else list(carried)
     if audit.failed and research.researcher and (files := _worth_editing(context)):
-        leaks, evolve = leaks_of(context), _Evolve(context)
+        leaks, trials = leaks_of(context), Trials(context, audit)
         inputs = writing.Inputs(
             generation=context.store.generation,
             files=files,
-            model=task_model(research),
+            model=research.task_model,
             solved=audit.solved_share,
             causes=_causes(audit),
-            episodes=list(evolve.shown(research.researcher.chars // 5)),
+            episodes=list(_episodes(context, research.researcher.chars // 5)),
             papers=_papers(found),
             tried=list(_searched(context, earlier)),
+            trials=trials.can_run,
             voice=research.researcher,
         )
-        services = FIND_LEAKS.answered_by(leaks.found) | writing.TRY_EDITS.answered_by(evolve.tried)
+        services = FIND_LEAKS.answered_by(leaks.found)
+        services |= writing.TRY_EDITS.answered_by(trials.of_edits)
         edits += research.run(writing.STAGE, inputs, services).edits
     known = {*declined, *(written.edit.id for written, _ in earlier)}
     fresh: dict[str, WrittenEdit] = {}
@@ -109,48 +107,15 @@ def _searched(
             yield writing.Tried(edit=written.edit, outcome=outcome)
 
 
-class _Evolve:
-    """The evolve split, as the writer is shown it: without its people."""
-
-    def __init__(self, context: StageContext) -> None:
-        self._context, self._episodes = context, context.episodes
-        scored = [result for result in self._episodes.champion_results if result.reward is not None]
-        rng = random.Random(context.store.generation)
-        self._results = rng.sample(scored, len(scored))
-
-    def shown(self, chars: int) -> Iterator[str]:
-        """Failures with the grader's reasons, and a few successes."""
-        failures = [result for result in self._results if result.status != "solved"][:FAILURES]
-        successes = [result for result in self._results if result.status == "solved"][:SUCCESSES]
-        chosen = *failures[:SUCCESSES], *successes, *failures[SUCCESSES:]
-        for text in dict.fromkeys(map(_told, self._hidden(chosen))):
-            if (chars := chars - len(text)) > 0:
-                yield text
-
-    def tried(self, trial: writing.Trial) -> list[writing.Tried]:
-        """Each draft gets other tasks, from the end at which the writer has seen fewest."""
-        count = min(len(self._results), max(1, writing.TRIAL_EPISODES // len(trial.edits)))
-        before = list(islice(cycle(reversed(self._results)), trial.draft * count))[-count:]
-        return [self._outcome(edit, before) for edit in trial.edits]
-
-    def _outcome(self, edit: Edit, before: list[Result]) -> writing.Tried:
-        champion, text = self._context.champion, self._context.editable[edit.file].text
-        kept = [each for each in champion.edits if not overlap(edit, each, text)]
-        harness = self._episodes.harness([*champion.entries, *kept, edit])
-        after = self._episodes.on_evolve(harness, [self._episodes.by_id[r.task] for r in before])
-        old, new = (fmean(result.reward or 0 for result in each) for each in (before, after))
-        shown = self._hidden([result for result in after if result.reward is not None])
-        return writing.Tried(
-            edit=edit,
-            outcome=f"Its mean reward was {new:.2f}, and {old:.2f} without it.",
-            episodes=[_told(episode, TRIED_CHARS) for episode in shown],
-            gain=new - old,
-            is_flawless=new >= 1,
-        )
-
-    def _hidden(self, results: Sequence[Result]) -> list[Trace]:
-        return self._context.research.without_people(list(map(self._episodes.trace_of, results)))
-
-
-def _told(trace: Trace, chars: int = EPISODE_CHARS) -> str:
-    return f"{told(trace, chars)}\nReward: {trace.reward:g}"
+def _episodes(context: StageContext, chars: int) -> Iterator[str]:
+    """Failures with the grader's reasons, and a few successes, all without their people."""
+    traces = [trace for trace in context.episodes.traces() if trace.reward is not None]
+    random.Random(context.store.generation).shuffle(traces)
+    failures = [trace for trace in traces if trace.status != "solved"][:FAILURES]
+    successes = [trace for trace in traces if trace.status == "solved"][:SUCCESSES]
+    chosen = context.research.without_people(
+        [*failures[:SUCCESSES], *successes, *failures[SUCCESSES:]]
+    )
+    for text in dict.fromkeys(f"{told(t, EPISODE_CHARS)}\nReward: {t.reward:g}" for t in chosen):
+        if (chars := chars - len(text)) > 0:
+            yield text

@@ -11,7 +11,10 @@ from papergraft.flows.stages.s5_checks.edits import EditSubject, Removal
 from papergraft.flows.stages.s5_checks.stage import Finding
 from papergraft.harness.bundle import Edit
 from papergraft.harness.contracts import Slot
+from papergraft.helpers.text import counted
 from papergraft.sandbox.hosts.stage import Service
+
+from .trials import Outcome, Trial
 
 
 class Order(Record):
@@ -32,7 +35,10 @@ class Materials(Record):
     current: list[str]  # The sources of the champion's modules in this slot.
     paper: Document | None = None
     repository: Repository | None = None
-    failures: list[str] = []  # Outlines, in place of a paper.
+    failures: list[str] = []  # Episodes, without their people.
+    aim: int | None = None  # The place of the gap to mend.
+    shows_coder: bool = False  # Whether the coding model may see episodes.
+    trials: bool = False
     research: Voice
     coding: Voice
     paper_chars: int
@@ -42,12 +48,14 @@ class Materials(Record):
 
 class Attempt(Record):
     order: Order
-    status: Literal["passed", "failed", "not applicable"]
+    status: Literal["passed", "failed", "not applicable", "dropped"]
     reason: str = ""
     blueprint: str = ""
     properties: list[str] = []
     source: str = ""
     tries: list[list[Finding]] = []  # What the checks and the review found in each version.
+    trials: list[Outcome] = []  # Of each draft.
+    trial: Outcome | None = None  # Of the draft that was kept.
     concerns: list[str] = []  # The reviewing model's.
     flags: list[str] = []  # Passages of the paper or repository that address the model.
     abstract_only: str = ""  # Why there was no full text.
@@ -61,8 +69,16 @@ class Attempt(Record):
     def outcome(self) -> str:
         """In our own words alone, so it is safe to publish."""
         repairs = len(self.tries) - 1
+        if self.status == "dropped":
+            return f"helped in none of its {counted(len(self.trials), 'trial')}"
+        if self.trial:
+            return (
+                f"passed, and on evolve tasks it fixed {self.trial.fixed} of "
+                f"{self.trial.failures} failures and broke {self.trial.broke} of "
+                f"{self.trial.successes} successes"
+            )
         if self.status == "passed":
-            return f"passed after {repairs} repair{'s' * (repairs > 1)}" if repairs else "passed"
+            return f"passed after {counted(repairs, 'repair')}" if repairs else "passed"
         if self.tries:
             return f"failed the {self.tries[-1][0].check} check after {len(self.tries)} tries"
         return "got no usable blueprint" if self.status == "failed" else "does not fit the slot"
@@ -95,5 +111,6 @@ class CoderResult(Record):
 
 RUN_CODER = Service("coder", CoderJob, CoderResult)
 CHECK = Service("check", str, list[Finding])
+TRY_MODULE = Service("try module", str, Trial)
 READ_FILE = Service("file", str, str)  # From the paper's repository.
 HAS_BUDGET = Service("budget", type(None), bool)

@@ -68,10 +68,10 @@ class Run:
         self._project, self._schedule = project, schedule
         self._inputs, self._start = SweepInputs.read(project), project.ledger.spend(NO_SWEEP)
         config = project.config
-        named = config.models.task.published
-        self._weights = weights or (
-            published_files(named)["config.json"].parent if named else Path()
-        )
+        if named := None if weights else config.models.task.published:
+            weights = published_files(named)["config.json"].parent
+        assert weights
+        self._weights = weights
         settings = config.candidates.settings.get("ask_controller", {})
         self._entry = Entry(library()["ask_controller"].source, settings)
         # More batches go on from the same checkpoint.

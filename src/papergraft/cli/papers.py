@@ -63,10 +63,9 @@ def _searching(name: str, summary: str) -> None:
         logs = read_logs(paths, scale) if paths else Logs()
         with researching(project, logs) as research:
             slots = [slot] if slot else SLOTS[:1] if unslotted else SLOTS
-            found = run_literature(
-                research, audit_logs(research, logs) if paths else None, slots, phrases
-            )
-            clusters = run_topics(research, found) if name == "topics" else None
+            audit = audit_logs(research, logs) if paths else None
+            found = run_literature(research, audit, slots, phrases)
+            clusters = run_topics(research, found, audit=audit) if name == "topics" else None
         labels = {each: None if unslotted else each for each in slots}
         if clusters is None:
             papers = [
@@ -128,8 +127,8 @@ def implement(
     """Turn one paper into one checked and reviewed module."""
     from papergraft.cli import listings
     from papergraft.flows.candidates.library import library
-    from papergraft.flows.stages.s1_audit.host import typical_failures
-    from papergraft.flows.stages.s4_implement.host import order_for, save, write_module
+    from papergraft.flows.stages.s1_audit.host import evidence
+    from papergraft.flows.stages.s4_implement.host import Brief, order_for, save, write_module
     from papergraft.flows.traces.logs import Logs, read_logs
     from papergraft.sandbox.hosts.coder import agent_mounts
 
@@ -146,9 +145,10 @@ def implement(
             raise InputError("No episode in the logs failed. Give other logs, or name a paper.")
         saved = {file.stem.removeprefix("_").removesuffix("_failed") for file in output.glob("*")}
         order = order_for(slot, paper, saved | library().keys())
-        failures = typical_failures(research, found, _by_number(logs))
+        aim = next((n for n, gap in enumerate(found.gaps) if slot in gap.slots), None)
+        failures = evidence(research, found, _by_number(logs), aim)
         output.mkdir(parents=True, exist_ok=True)  # A bad path should fail before we spend.
-        attempt = write_module(research, order, paper, found.gaps, failures)
+        attempt = write_module(research, order, Brief(paper, found.gaps, failures, aim))
     files = save(attempt, output)
     data = {
         "ok": attempt.status == "passed",

@@ -1,4 +1,4 @@
-"""The local models' weights: published as safetensors, served as 8-bit GGUF. Adapters are GGUF too."""
+"""The local models' weights: published as safetensors, served as 8-bit GGUF."""
 
 import json
 import logging

@@ -28,6 +28,7 @@ class People:
         """These episodes show what is the agent's own. A person in one is hidden in any other."""
         read = [_masked(episode) for episode in episodes]
         self._lister = lister
+        self.made_up_ids: set[str] = set()  # Those that have been shown so far.
         self._hidden: dict[str, Json] = {}  # Every module's `fit` asks for the same episodes.
         self.own = own_words(typed_episode(episode) for episode in read)
         self._own_lines = _own_lines(read)
@@ -84,7 +85,7 @@ class People:
             kept = (line if line in self._own_lines else disguise.text(line) for line in lines)
             return Message(message.role, "\n".join(kept)).to_json()
 
-        return {
+        hidden = {
             "messages": list(map(shown, typed.messages)),
             "tools": [
                 tool if as_text(tool) in self._own_lines else disguise.value(tool)
@@ -93,6 +94,8 @@ class People:
             "expected": disguise.value(episode["expected"]),
             "notes": {name: disguise.value(note) for name, note in episode["notes"].items()},
         }
+        self.made_up_ids |= disguise.made_up_ids
+        return hidden
 
 
 def _parts(episode: Json) -> Json:

@@ -112,7 +112,10 @@ def test_a_picture_and_a_providers_own_fields_are_left_out():
 
 def test_what_is_published_holds_no_listed_value_stand_in_or_quotation():
     said = "my bad back means that i can not get to the door in time"
-    private = PrivateText([said], People([episode(said)], listing))
+    people = People([episode(said)], listing)
+    private, [hidden] = PrivateText([said], people), people.hidden([episode(said)])
+    order = Message.from_json(hidden["messages"][2]).calls[0].arguments["orderId"]
+    assert private.found(f"For example, order {order}.") == [str(order)]
     assert private.found("Call refund_order with the order_id. It will go back.") == []
     for text in ("a Bad Back", "müller", "Ask Bexrane.", "means that I can not get to the door"):
         assert private.found(text)

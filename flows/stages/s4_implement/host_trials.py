@@ -1,0 +1,161 @@
+"""The trusted side of a trial: it plays evolve tasks under a draft, and shows what changed.
+
+A request that the draft leaves alone gets the champion's own reply, so it costs nothing.
+"""
+
+import random
+import threading
+from collections.abc import Sequence
+from itertools import chain, zip_longest
+from statistics import fmean
+
+from papergraft.flows.stages.context import StageContext
+from papergraft.flows.stages.s1_audit.diagnosis import told
+from papergraft.flows.stages.s1_audit.host import shown
+from papergraft.flows.stages.s1_audit.stage import Audit
+from papergraft.flows.stages.training import with_entry
+from papergraft.flows.traces.trace import Trace
+from papergraft.harness import Message
+from papergraft.harness.bundle import Bundle, Edit, Entry
+from papergraft.sandbox.edits.applying import overlap
+from papergraft.sandbox.episodes.results import Result
+from papergraft.sandbox.episodes.steps import read_steps
+from papergraft.sandbox.isolation.process import GuestFault
+
+from .trials import EDIT_TASKS, MODULE_TASKS, Outcome, Trial
+
+EPISODE_CHARS = 2000
+SHOWN = {"It broke this.": 5, "It fixed this.": 3, "This still fails.": 6}
+
+Stratum = tuple[float, list[Result]]  # Its share of the evolve split, and the episodes to play.
+
+
+class Trials:
+    def __init__(self, context: StageContext, audit: Audit) -> None:
+        self._context, self._episodes, self._audit = context, context.episodes, audit
+        self._one_at_a_time = threading.Lock()  # A trial uses every worker.
+
+    @property
+    def can_run(self) -> bool:
+        """The audit may have found its failures in production alone."""
+        return any(r.status in ("failed", "crashed") for r in self._episodes.champion_results)
+
+    def of_module(self, entry: Entry, aim: int | None) -> Trial:
+        """`aim` is the place of the audit's category that it should mend."""
+        strata = self._strata(MODULE_TASKS, aim)
+        before = [result for _, results in strata for result in results]
+        after: dict[str, Result] = {}
+        with self._one_at_a_time:
+            # A module that had been fitted on a task could just repeat its answer.
+            for half in (before[::2], before[1::2]):
+                try:
+                    harness = self._fitted(entry, half)
+                except GuestFault as fault:
+                    nothing = self._trial(strata, {result.task: result for result in before})
+                    return Trial(outcome=nothing.outcome, episodes=[f"Its fit failed, as {fault}."])
+                after |= self._played(harness, half)
+        return self._trial(strata, after)
+
+    def of_edits(self, edits: Sequence[Edit]) -> list[Trial]:
+        strata = self._strata(max(2, EDIT_TASKS // len(edits)), None)
+        before = [result for _, results in strata for result in results]
+        champion, trials = self._context.champion, []
+        for edit in edits:
+            text = self._context.editable[edit.file].text
+            kept = [each for each in champion.edits if not overlap(edit, each, text)]
+            harness = self._episodes.harness([*champion.entries, *kept, edit])
+            trials.append(self._trial(strata, self._played(harness, before)))
+        return trials
+
+    def _strata(self, count: int, aim: int | None) -> list[Stratum]:
+        """The failures aimed at, the other failures, and as many successes, the likest first."""
+        results = self._episodes.champion_results
+        scored = [number for number, result in enumerate(results) if result.reward is not None]
+        random.Random(self._context.store.generation).shuffle(scored)
+        aimed = self._audit.episodes_of(aim) if aim is not None else []
+        alike = self._audit.categories[aim].solved_alike[: count // 4] if aim is not None else []
+        solved = sorted(
+            (n for n in scored if results[n].status == "solved"), key=alike.__contains__
+        )
+        failed = [n for n in scored if results[n].status != "solved"]
+        groups = [n for n in failed if n in aimed], [n for n in failed if n not in aimed]
+        # Two of the failures aimed at for each other one, while they last.
+        in_turn = chain(*zip_longest(groups[0][::2], groups[0][1::2], groups[1]))
+        failures = [n for n in in_turn if n is not None][: max(count // 2, count - len(solved))]
+        chosen = {*failures, *solved[::-1][: count - len(failures)]}
+        return [
+            (len(group) / len(scored), [results[n] for n in group if n in chosen])
+            for group in (*groups, solved)
+        ]
+
+    def _fitted(self, entry: Entry, left_out: Sequence[Result]) -> Bundle:
+        champion, groups = self._context.champion, {result.group for result in left_out}
+        tasks = [task for task in self._episodes.split("evolve") if str(task.group) not in groups]
+        return with_entry(champion, self._context.fit(entry, champion, tasks))
+
+    def _played(self, harness: Bundle, before: Sequence[Result]) -> dict[str, Result]:
+        tasks = [self._episodes.by_id[result.task] for result in before]
+        return {result.task: result for result in self._episodes.on_evolve(harness, tasks)}
+
+    def _trial(self, strata: Sequence[Stratum], after: dict[str, Result]) -> Trial:
+        """An episode that was not scored says nothing of the draft, and is left out."""
+        gain, pairs = 0.0, list[tuple[Result, Result]]()
+        for share, results in strata:
+            scored = [
+                (old, after[old.task]) for old in results if after[old.task].reward is not None
+            ]
+            gain += share * fmean([_difference(*pair) for pair in scored] or [0])
+            pairs += scored
+        solved = [pair for pair in pairs if pair[0].status == "solved"]
+        failed = [pair for pair in pairs if pair[0].status != "solved"]
+        broke = [pair for pair in solved if _difference(*pair) < 0]
+        fixed = [pair for pair in failed if _difference(*pair) > 0]
+        old_calls, new_calls = (sum(p[n].usage.get("calls", 0) for p in pairs) for n in (0, 1))
+        outcome = Outcome(
+            failures=len(failed),
+            fixed=len(fixed),
+            successes=len(solved),
+            broke=len(broke),
+            unchanged=sum(self._replies(old) == self._replies(new) for old, new in pairs),
+            gain=round(gain, 4),
+            calls=round(new_calls / max(1, old_calls), 2),
+        )
+        groups = broke, fixed, [pair for pair in failed if pair not in fixed]
+        chosen = [
+            (title, *pair)
+            for (title, most), group in zip(SHOWN.items(), groups, strict=True)
+            for pair in group[:most]
+        ]
+        return Trial(outcome=outcome, episodes=self._shown(chosen))
+
+    def _replies(self, result: Result) -> list[Message]:
+        messages = self._episodes.trace_of(result).episode().messages
+        return [message for message in messages if message.role == "assistant"]
+
+    def _shown(self, chosen: Sequence[tuple[str, Result, Result]]) -> list[str]:
+        olds = [self._episodes.trace_of(old) for _, old, _ in chosen]
+        news = [self._with_unsent(new) for _, _, new in chosen]
+        hidden, texts = self._context.research.without_people([*olds, *news]), []
+        for (title, old, new), before, after in zip(
+            chosen, hidden[: len(olds)], hidden[len(olds) :], strict=True
+        ):
+            lines = [title, shown(after, EPISODE_CHARS)]
+            if self._replies(old) == self._replies(new):
+                lines.append("The agent had replied just the same without the change.")
+            else:
+                lines += ["Without the change, it went:", told(before, EPISODE_CHARS // 2)]
+            texts.append("\n".join(lines))
+        return texts
+
+    def _with_unsent(self, result: Result) -> Trace:
+        """With what the model said to the modules, in the last step that asked it again."""
+        *_, details = self._context.project.ledger.whole_episode(result.key)
+        steps = read_steps(details["log"]) if "log" in details else []
+        calls = next((step.calls for step in reversed(steps) if len(step.calls) > 1), [])
+        replies = [Message.from_json(call.reply) for call in calls if call.reply]
+        said = [" ".join([reply.text, *map(str, reply.calls)]).strip() for reply in replies]
+        return self._episodes.trace_of(result).model_copy(update={"unsent": said})
+
+
+def _difference(old: Result, new: Result) -> float:
+    return (new.reward or 0) - (old.reward or 0)
