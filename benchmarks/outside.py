@@ -31,12 +31,12 @@ FILES = Path(__file__).with_name("outside_files")
 RUNS = ("bfcl:builtin", "snips:builtin", "clinc150:builtin", "bfcl:smollm2-360m")
 
 
-def set_up(root: Path, tasks: TaskSet, model: str, seed: int) -> None:
+def set_up(root: Path, tasks: TaskSet, model: str, seed: int) -> Json:
     if not root.exists():
         make_demo(root, seed)
     rows = random.Random(seed).sample(tasks.rows, tasks.sample)
     (root / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    for name in ("bfcl.py", "same_json.py"):
+    for name in ("bfcl.py", "same_json.py", "last_number.py"):
         shutil.copy(FILES / name, root)
     if "mounts" in tasks.environment:
         shutil.copytree(bfcl_checker(), root / "checker/bfcl_eval", dirs_exist_ok=True)
@@ -49,6 +49,7 @@ def set_up(root: Path, tasks: TaskSet, model: str, seed: int) -> None:
         "papers": {"source": "catalogue"},
     }
     (root / "papergraft.toml").write_text(tomli_w.dumps(config))
+    return config
 
 
 def written_prompts(root: Path) -> tuple[dict[str, list[Json]], set[str]]:

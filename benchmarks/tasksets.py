@@ -1,4 +1,4 @@
-"""BFCL, SNIPS and CLINC150, each set up as the manual tells a user to.
+"""BFCL, GSM8K, SNIPS and CLINC150, each set up as the manual tells a user to.
 
 BFCL is an environment, since its tools differ from task to task. The others are task files.
 """
@@ -6,7 +6,7 @@ BFCL is an environment, since its tools differ from task to task. The others are
 import json
 import subprocess
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from uv import find_uv_bin
 from papergraft.harness import Call, Json
 
 CHECKER = "bfcl-eval==2026.3.23"
+_BFCL = {"use": "bfcl.py:Bfcl", "files": ["tasks.jsonl"], "mounts": ["checker"]}
 
 
 class TaskSet(NamedTuple):
@@ -26,28 +27,57 @@ class TaskSet(NamedTuple):
 
 
 def bfcl(data: Path) -> TaskSet:
+    rows = _bfcl_rows(data, ("simple_python", "multiple"))
+    return TaskSet(_without_repeats(rows), _BFCL, 180, 96)
+
+
+def bfcl_mixed(data: Path) -> TaskSet:
+    """Some requests need no call, and some need several."""
+    rows = _bfcl_rows(data, ("simple_python", "multiple", "parallel", "irrelevance"))
+    return TaskSet(_without_repeats(rows), _BFCL, 260, 256)
+
+
+def _bfcl_rows(data: Path, categories: Sequence[str]) -> list[Json]:
     rows = []
-    for category in ("simple_python", "multiple"):
+    for category in categories:
         name = f"BFCL_v4_{category}.json"
-        answers = {a["id"]: a["ground_truth"] for a in _lines(data / "bfcl/possible_answer" / name)}
+        key = [] if category == "irrelevance" else _lines(data / "bfcl/possible_answer" / name)
+        answers = {each["id"]: each["ground_truth"] for each in key}
         for task in _lines(data / "bfcl" / name):
-            [[(function, options)]] = (answer.items() for answer in answers[task["id"]])
+            calls = [
+                str(Call(function, _first_choice(options)))
+                for answer in answers.get(task["id"], ())
+                for function, options in answer.items()
+            ]
             rows.append(
                 {
                     "id": task["id"],
                     "input": task["question"][0][-1]["content"],
-                    "expected": str(Call(function, _first_choice(options))),
+                    "expected": calls[0] if len(calls) == 1 else calls,
                     "tools": [
                         {"type": "function", "function": _json_schema(each)}
                         for each in task["function"]
                     ],
                     "functions": task["function"],
-                    "answers": answers[task["id"]],
+                    "answers": answers.get(task["id"], []),
                     "category": category,
                 }
             )
-    environment = {"use": "bfcl.py:Bfcl", "files": ["tasks.jsonl"], "mounts": ["checker"]}
-    return TaskSet(_without_repeats(rows), environment, 180, 96)
+    return rows
+
+
+def gsm8k(data: Path) -> TaskSet:
+    rows = [
+        {
+            "id": f"gsm8k-{number}",
+            "input": problem["question"],
+            "expected": problem["answer"].rpartition("####")[2].strip().replace(",", ""),
+        }
+        for number, problem in enumerate(_lines(data / "gsm8k/test.jsonl"))
+    ]
+    system = "Solve the problem step by step. End your reply with the final number."
+    environment = {"tasks": "tasks.jsonl", "system": system, "grader": "last_number.py:grade"}
+    return TaskSet(rows, environment, 260, 400)
 
 
 def snips(data: Path) -> TaskSet:
@@ -87,6 +117,8 @@ def clinc150(data: Path) -> TaskSet:
 
 TASK_SETS: dict[str, Callable[[Path], TaskSet]] = {
     "bfcl": bfcl,
+    "bfcl-mixed": bfcl_mixed,
+    "gsm8k": gsm8k,
     "snips": snips,
     "clinc150": clinc150,
 }

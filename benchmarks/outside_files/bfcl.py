@@ -41,6 +41,8 @@ class Session:
         return []
 
     def grade(self):
+        if not self.data["answers"]:  # No tool fits the request.
+            return Outcome(not self.calls)
         if not self.calls or any(call.malformed is not None for call in self.calls):
             return Outcome(0)
         made = [{call.name: call.arguments} for call in self.calls]

@@ -1,0 +1,96 @@
+"""Do papers earn their gain? Whole sweeps with default settings, on tasks that others wrote.
+
+The arms are the plain agent, the library alone, modules written from failures alone, and modules
+written from papers and failures. The research and coding model's replies are recorded, and one is
+played only to the very request that it answered. A run resumes with --keep.
+"""
+
+import argparse
+import json
+import shutil
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import tomli_w
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+
+from capable import Capable
+from outside import percent_solved, set_up
+
+from builtin import LEDGER, folder, papergraft, share_replies
+from papergraft.harness import Json
+from support.projects import shared_data
+from support.server import ModelServer
+from tasksets import TASK_SETS
+
+ARMS = ("plain", "library", "traces", "papers")
+SETS = ("bfcl-mixed", "gsm8k")
+PORT = 8760  # A model's address is part of its replies' keys, so a run resumes on the same one.
+
+
+def write_pool(root: Path, with_papers: bool) -> None:
+    """Every abstract that we have, each with its PDF if we have that too."""
+    lines = shared_data("arxiv/papers.jsonl").read_text("utf-8").splitlines() * with_papers
+    shutil.copytree(shared_data("pdfs"), root / "pdfs", dirs_exist_ok=True)
+    with (root / "papers.jsonl").open("w") as pool:
+        for paper in map(json.loads, lines):
+            file = f"pdfs/{paper['id']}.pdf"
+            print(json.dumps({**paper, "file": file if (root / file).exists() else ""}), file=pool)
+
+
+def measure(scratch: Path, name: str, arm: str, options: argparse.Namespace) -> Json:
+    tasks, run = TASK_SETS[name](shared_data("tasksets")), f"{name}-{options.model}-{options.seed}"
+    root = scratch / run / arm
+    config = set_up(root, tasks, options.model, options.seed)
+    # The task model is deterministic, so the arms need not work out the same replies again.
+    for other in (scratch / run / each for each in ARMS if each != arm):
+        if (other / LEDGER).exists():
+            share_replies(other, root)
+    row = {"tasks": name, "model": options.model, "arm": arm, "promoted": False, "episodes": 0}
+    capable = Capable(f"{run}-{arm}", tasks.rows, options.live)
+    port = PORT + len(ARMS) * SETS.index(name) + ARMS.index(arm)
+    with closing(ModelServer(capable, port)) as server:
+        if arm in ("traces", "papers"):
+            write_pool(root, with_papers=arm == "papers")
+            model = {"name": "capable", "base_url": server.url, "check_usage": False}
+            model["timeout_seconds"] = 1800
+            config["models"] |= {"research": model, "coding": model}
+            config["papers"] = {"source": "papers.jsonl"}
+        (root / "papergraft.toml").write_text(tomli_w.dumps(config))
+        if arm != "plain":
+            stored = root / "sweep.json"
+            if not stored.exists():
+                swept = papergraft("sweep", "-C", root)
+                stored.write_text(json.dumps({**swept, "unmatched": capable.unmatched}))
+            sweep = json.loads(stored.read_bytes())
+            row |= {key: sweep[key] for key in ("promoted", "episodes", "added", "written", "gate")}
+            row |= {"unmatched_replies": sweep["unmatched"], **capable.usage()}
+    # A finalist that the gate refuses is not what the user gets.
+    if row["promoted"]:
+        return {**row, "score": round(100 * row["gate"]["new"], 1)}
+    return {"unmatched_replies": 0, **row, "score": percent_solved(root, "main", "confirm", set())}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--tasks", choices=SETS, action="append")
+    parser.add_argument("--arm", choices=ARMS, action="append")
+    parser.add_argument("--model", default="granite-4.0-350m")
+    parser.add_argument("--seed", type=int, default=0, help="draws the tasks, and seeds the search")
+    parser.add_argument("--live", metavar="URL", help="a model that writes any missing replies")
+    parser.add_argument("--keep", type=Path, help="a folder to leave the projects in")
+    parser.add_argument("--json", action="store_true")
+    options = parser.parse_args()
+    with folder(options.keep) as scratch:
+        rows = [
+            measure(scratch.absolute(), name, arm, options)
+            for name in options.tasks or SETS
+            for arm in options.arm or ARMS
+        ]
+    print(json.dumps({"rows": rows}, indent=None if options.json else 2))
+
+
+if __name__ == "__main__":
+    main()
