@@ -4,6 +4,7 @@ import json
 import re
 import subprocess
 import sys
+import time
 import tomllib
 from contextlib import closing
 
@@ -76,6 +77,11 @@ def outcome(action):
 """
 
 
+def slow_trial(source):
+    time.sleep(4)
+    return ["It fixed 2.", f"It ran {source}."]
+
+
 @pytest.fixture
 def run(project, server):
     def run_script(script, budget=lambda: True, **settings):
@@ -83,7 +89,8 @@ def run(project, server):
         server.model, opened = lambda _: {"content": "Hello"}, Project.open(project)
         with closing(opened.ledger), closing(Gateway(opened, 0)) as gateway:
             writer = Writer(gateway, opened.ledger, "coding", opened.config.models.coding)
-            return CodingAgent(opened, writer, list, budget).run({"task": script, "source": ""})
+            coder = CodingAgent(opened, writer, list, slow_trial, budget)
+            return coder.run({"task": script, "source": ""})
 
     return run_script
 
@@ -115,6 +122,11 @@ def test_an_agent_is_ended_by_its_time_and_its_budget(run, server):
     assert "more than 3 s" in run("ask()\nwhile True: pass", seconds=3)["problem"]
     ended = run("while True: outcome(ask)", lambda: len(server.requests) < 4)
     assert ("used up its budget" in ended["problem"], len(server.requests)) == (True, 4)
+
+
+def test_an_agent_can_ask_for_a_trial_whose_time_is_not_its_own(run):
+    script = "ask(); open('module.py', 'w').write('x'); os.system('./trial >o; mv o module.py')"
+    assert run(script, seconds=3)["source"] == "It fixed 2.\n\nIt ran x.\n"
 
 
 def test_an_agent_that_is_set_up_wrongly_stops_the_run(run, project):
