@@ -1,7 +1,10 @@
 """Playing back a capable model's recorded replies. See tests/replies/README.md."""
 
 import json
+import os
 import re
+import threading
+import urllib.request
 from pathlib import Path
 
 from papergraft.flows.prompting.templates import load_prompts
@@ -9,6 +12,7 @@ from papergraft.harness import Message
 from papergraft.harness.bundle import digest
 
 REPLIES = Path(__file__).parents[1] / "replies"
+_RECORDING = threading.Lock()
 
 
 def reply_name(request):
@@ -33,12 +37,24 @@ def recorded(request):
     """A reply is played only to the prompt that drew it."""
     name = reply_name(request)
     job, sent = name.partition("-")[0], request["messages"][1]["content"]
+    if (live := os.environ.get("PAPERGRAFT_RECORD")) and not (REPLIES / name).exists():
+        _record(request, live)
     drew_it = json.loads((REPLIES / "prompts.json").read_bytes())[job]
     assert prompt_digest(job) == drew_it, f"The {job} prompt has changed. Record its replies again."
     # A line that is neither filled in nor inside a condition must reach the model as it stands.
     template = re.sub(r"{% (if|for) .*{% end(if|for) %}", "{", load_prompts(None)[job], flags=re.S)
     assert all(line in sent for line in template.splitlines() if "{" not in line)
     return {"content": (REPLIES / name).read_text("utf-8")}
+
+
+def _record(request, live):
+    name, body = reply_name(request), json.dumps({"messages": request["messages"]}).encode()
+    with urllib.request.urlopen(f"{live}/chat/completions", body) as reply:
+        (REPLIES / name).write_text(json.load(reply)["choices"][0]["message"]["content"], "utf-8")
+    with _RECORDING:
+        job, digests = name.partition("-")[0], json.loads((REPLIES / "prompts.json").read_bytes())
+        digests[job] = prompt_digest(job)
+        (REPLIES / "prompts.json").write_text(json.dumps(digests, indent=1, sort_keys=True) + "\n")
 
 
 def recorded_as(name):
