@@ -32,7 +32,7 @@ from papergraft.harness.voices import with_notes_marked
 from papergraft.harness.withdrawals import Asked, is_withdrawn
 
 # Part of every stored episode's key. Raise it with any change that can alter a request or a reply.
-BEHAVIOUR = 2
+BEHAVIOUR = 3
 _MISSED_ATTACHMENT = (
     "The model was not shown a picture or file that the caller sent. Keep every message that has "
     "`attachments`, and edit it only with `replace`."

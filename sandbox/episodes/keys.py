@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from papergraft.gateway.gateway import Gateway
 
 # Raise this when a change to the built-in environments or graders can change a result.
-ENVIRONMENT_BEHAVIOUR = 2
+ENVIRONMENT_BEHAVIOUR = 3
 
 
 class Keys:
