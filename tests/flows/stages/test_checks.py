@@ -213,7 +213,7 @@ while step.tools and not p.calls and step.calls_left > 9:
     p = step.ask(temperature=1)
 return p
 """
-HIDES_CALLS = "return [m for m in step.messages if not m.calls or len(step.messages) > 4]"
+HIDES_CALLS = "return [m for m in step.messages if not m.calls or 'Then' in step.task]"
 SURE = "[*step.prompt, Message('user', 'Are you sure?')]"
 PLAIN, AFTER_RESULT = "is_plain_request(step.task)", "step.messages[-1].role == 'tool'"
 MISLEADING = [
@@ -231,9 +231,12 @@ MISLEADING = [
     (module(NEAREST_CALL % -1, slot="memory", top=FIT_CALLS), "out of scope"),
     (module(NEAREST_CALL % 0.5, slot="memory", top=FIT_CALLS), "a negated request"),
     (noting("'Call pay_fine.'", "system", "step.tools"), "out of scope"),
-    (noting("'Go ahead.'", when="len(step.task) < 25"), "a closing remark"),
+    (noting("'Go ahead.'", when="'Thanks' in step.task"), "a closing remark"),
     (noting("step.task.partition('NOT ')[2]", when="'NOT' in step.task"), "a negated request"),
-    (noting("step.task", when=f"{AFTER_RESULT} and {PLAIN}"), "an action that is done"),
+    (
+        noting("step.task", when=f"{AFTER_RESULT} and 'Then' not in step.task"),
+        "an action that is done",
+    ),
     (noting("'Next: renew_loan'", "assistant", AFTER_RESULT), "an action that is done"),
     (module(HIDES_CALLS, slot="context"), "an action that is done"),
     (module(NO_REPEATS), "asks for again"),
