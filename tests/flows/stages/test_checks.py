@@ -43,8 +43,11 @@ parts = step.task.split("Then")
 told = [Message("user", parts[min(turn, len(parts) - 1)])] if turn < 2 else []
 return step.ask([*step.prompt, *told])
 """
-RECALL = "return [Evidence(text) for text in self.artifact]"
-FIT_REQUESTS = "def fit(training): return [episode.request for episode in %s]"
+RECALL = """
+scores = likeness(step.task, self.artifact)
+return [Evidence(text) for text, score in zip(self.artifact, scores) if score]
+"""
+FIT_REQUESTS = "def fit(training): return [episode.request for episode in training.episodes]"
 BAD = {
     "card": [
         ("def (", "not valid Python"),
@@ -138,11 +141,7 @@ BAD = {
         (module("return step.ask([Message(m.role, m.text) for m in step.prompt])"), "picture"),
         (module("p = step.ask()\nreturn replace(p, text=p.text and f'{p.text} Bye.')"), "not fit"),
         (module(ONE_BY_ONE, card="rebuilds=True"), "twice"),
-        (module(RECALL, slot="memory", top=FIT_REQUESTS % "training.episodes"), "Ottoline"),
-        (
-            module(RECALL, slot="memory", top=FIT_REQUESTS % "without_people(training.episodes)"),
-            "to another agent",
-        ),
+        (module(RECALL, slot="memory", top=FIT_REQUESTS), "to another agent"),
     ],
     "effect": [(module(), "were the baseline's")],
 }
