@@ -58,6 +58,10 @@ def measure(scratch: Path, name: str, arm: str, options: argparse.Namespace) -> 
             model["timeout_seconds"] = 1800
             config["models"] |= {"research": model, "coding": model}
             config["papers"] = {"source": "papers.jsonl"}
+            if options.small:
+                config["papers"]["choose"] = 2
+                config["implement"] = {"traces": arm == "traces"}
+                config |= {"candidates": {"library": False}, "search": {"episodes": 300}}
         (root / "papergraft.toml").write_text(tomli_w.dumps(config))
         if arm != "plain":
             stored = root / "sweep.json"
@@ -79,6 +83,11 @@ def main() -> None:
     parser.add_argument("--arm", choices=ARMS, action="append")
     parser.add_argument("--model", default="granite-4.0-350m")
     parser.add_argument("--seed", type=int, default=0, help="draws the tasks, and seeds the search")
+    parser.add_argument(
+        "--small",
+        action="store_true",
+        help="the writing arms get about four modules, and no library",
+    )
     parser.add_argument("--live", metavar="URL", help="a model that writes any missing replies")
     parser.add_argument("--keep", type=Path, help="a folder to leave the projects in")
     parser.add_argument("--json", action="store_true")
