@@ -21,7 +21,7 @@ from support.projects import REPOSITORY, as_json, configure, git, module, paperg
 from support.server import clerk, completion
 
 # After a change to this code, raise its BEHAVIOUR if any result could differ. Then pin it again.
-PINNED = {"harness": (2, "f20d91a2fee2"), "sandbox/environments": (2, "38b828dee8ca")}
+PINNED = {"harness": (3, "05a5a5e75016"), "sandbox/environments": (3, "f298c30279e6")}
 
 
 @pytest.mark.parametrize(
