@@ -259,7 +259,9 @@ def sweep(folder, planted, roles=("research", "coding"), lister=None):
         edits = ledger.record(1, "implement")["edits"]
     artifacts = [each["entry"]["artifact"] for each in fits if each]
     assert "Send parcel" in str(artifacts[:-1]) and "Send parcel" in str(artifacts[-1])
-    assert edits or "research" not in roles
+    # An edit that passed its checks was tried, though it gained nothing.
+    prompts = {r["messages"][0]["content"] for r in server.requests if not job(r)}
+    assert "parcels. Help" in str(prompts) or "research" not in roles
     writers = [r for r in server.requests if job(r) in ("blueprint", "edit")]
     strangers = [r for r in server.requests if not job(r) and "Hello. Send" in str(r["messages"])]
     places = {
@@ -267,7 +269,7 @@ def sweep(folder, planted, roles=("research", "coding"), lister=None):
         "writers": [r for r in server.requests if job(r) not in (None, "people", "diagnose")],
         "queries": archive.requests,
         "modules": [file.read_text() for file in root.glob(".papergraft/modules/*/*")],
-        "edits": edits,
+        "edits": [edits, sorted(prompts)],
         "pull request": [
             (root / ".papergraft/sweep-1-pull.md").read_text(),
             git(root, "show", result["branch"]),
