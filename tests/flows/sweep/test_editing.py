@@ -159,11 +159,11 @@ def test_each_draft_is_written_from_what_the_agent_did_with_the_last(tmp_path, s
     sweep = as_json("sweep", "-C", root)
 
     first, second, third = (messages[-1]["content"] for messages in asked)
-    assert "mean reward was" not in first and "was 0.00, and 0.00 without it" in second
-    assert "was 0.75, and 0.00 without it" in third and "Quillfeather" not in third
+    assert "It fixed" not in first and "It fixed 0 of 12 failures" in second
+    assert "It fixed 9 of 12 failures" in third and "Quillfeather" not in third
     rewritten = git(root, "show", f"{sweep['branch']}:prompt.txt")
     assert rewritten.splitlines() == ["Name its colour, {name}.<|im_end|>", RULE]
-    assert "edit_2 writes turns with a chat template's own marks" in pull_body(root)
+    assert "edit_1 writes turns with a chat template's own marks" in pull_body(root)
 
 
 def test_a_dropped_rule_is_refused_until_it_is_named_and_then_opens_the_pull_request(
@@ -196,13 +196,14 @@ def test_a_dropped_rule_is_refused_until_it_is_named_and_then_opens_the_pull_req
     assert '"Its key is masked-secret-1." No reason was given.' in pull_body(root)
 
 
-def test_a_later_generation_revises_what_failed(tmp_path, server):
+def test_a_later_generation_is_told_what_the_search_found(tmp_path, server):
     root = make(tmp_path / "project", server, search={"episodes": 96, "generations": 2})
-    asked = answer_with(server, [IDLE], [], [GOOD])
+    asked = answer_with(server, [GOOD, IDLE], [])
     sweep = as_json("sweep", "-C", root)
 
-    assert re.search(r"You kindly name.*It added .* points", asked[2][-1]["content"], re.S)
-    assert [each["name"] for each in sweep["edits"]] == ["edit_2"]
+    assert re.search(rf"{RULE}.*It added .* points. It was kept", asked[2][-1]["content"], re.S)
+    assert "You kindly" not in asked[2][-1]["content"], "its trial had dropped that one"
+    assert [each["name"] for each in sweep["edits"]] == ["edit_1"]
     assert sweep["gate"]["gain"] == pytest.approx(0.8)
 
 
