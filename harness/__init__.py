@@ -24,11 +24,10 @@ from papergraft.harness.contracts import (
     Training,
     Workflow,
 )
-from papergraft.harness.experience import agent_key, expected_reply
+from papergraft.harness.experience import agent_key, expected_reply, without_people
 from papergraft.harness.language import is_english, is_negated, is_plain_request
 from papergraft.harness.loop import Harness, StepResult, load_harness
 from papergraft.harness.messages import Call, Json, Message, Tool
-from papergraft.harness.people import without_people
 from papergraft.harness.similarity import likeness, similarities
 
 __all__ = [

@@ -9,8 +9,8 @@ from typing import Any
 from papergraft.harness.bundle import digest
 from papergraft.harness.calls import call_problems, converted
 from papergraft.harness.contracts import Episode
+from papergraft.harness.language import DATE
 from papergraft.harness.messages import Call, Message, Tool
-from papergraft.harness.people import DATE
 from papergraft.harness.text_calls import parse_calls
 
 _CLOCK = (
@@ -18,12 +18,11 @@ _CLOCK = (
     r"|\b(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?\b)"
 )
 # A date that is a rule, as in "the sale ends on 3 May", follows none of these.
-_NOW = re.compile(
-    r"(?:\b(?:today|now|current|currently|it is|it's)\b[^.\n\d]{0,40}?"
+_NOW = (
+    r"(?im)(?:\b(?:today|now|current|currently|it is|it's)\b[^.\n\d]{0,40}?"
     r"|(?:^|(?<=[.<>(\[]))[ \t*#\"_-]{0,20}"
     r"(?:date|time|datetime|timestamp|date and time)[\"*]*[:=>] *\"?)"
-    rf"{_CLOCK}(?:[ ,]*(?:at |the |and the time is )?{_CLOCK})*",
-    re.I | re.M,
+    rf"{_CLOCK}(?:[ ,]*(?:at |the |and the time is )?{_CLOCK})*"
 )
 
 
@@ -39,7 +38,19 @@ def agent_key(messages: Sequence[Message], tools: Sequence[Tool]) -> str:
 
 @lru_cache(maxsize=64)
 def _timeless(policy: str) -> str:
-    return " ".join(_NOW.sub(" ", policy).split())
+    return " ".join(re.sub(_NOW, " ", policy).split())
+
+
+def without_people(episodes: Sequence[Episode]) -> list[Episode]:
+    """The episodes with stand-ins for people's details, `expected` included.
+
+    Policies stay as they are, for `agent_key`, and must not be shown. Episodes with pictures or
+    files are left out. Those that a sweep gives to `fit` have their stand-ins already.
+    """
+    from papergraft.harness.people import disguised  # Slow to load, and no step needs it.
+
+    shown = [e for e in episodes if not any(message.attachments for message in e.messages)]
+    return shown if all(episode.is_anonymous for episode in shown) else disguised(shown)
 
 
 def rekeyed(artifact: Any, keys: Mapping[str, str]) -> Any:

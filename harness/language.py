@@ -20,6 +20,16 @@ COMMON_WORDS = frozenset(
     who whose why with without would year yes yet you your
     """.split()  # noqa: SIM905
 )
+MONTH = (
+    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
+    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\b"
+)
+DATE = (
+    r"\b(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)(?!\d)"
+    rf"|\d\d?(?:st|nd|rd|th)?[ -](?:of )?{MONTH}(?:[, -]+\d{{4}})?"
+    rf"|{MONTH}\.? \d\d?(?:st|nd|rd|th)?\b(?:,? \d{{4}})?"
+    r"|\d\d?\.? (?:de )?[^\W\d_]{3,10} (?:de )?(?:19|20)\d\d\b)"
+)
 # Frequent in other languages of the Latin script, and hardly ever English.
 _FOREIGN_WORDS = frozenset(
     """

@@ -12,7 +12,7 @@ from itertools import pairwise
 from typing import Any
 
 from papergraft.harness.contracts import Episode
-from papergraft.harness.language import COMMON_WORDS
+from papergraft.harness.language import COMMON_WORDS, DATE, MONTH
 from papergraft.harness.messages import Tool
 from papergraft.harness.stand_ins import Disguise, Kind, Personal, PersonalValues, is_stand_in
 from papergraft.harness.words import folded, folded_words, is_common, plain, words_in
@@ -28,16 +28,6 @@ _NAME_WORDS = frozenset(
     pound power price rice rich river rock sharp short sky small snow spring star stone storm strong
     summer swift wall west white will winter wise wood young
     """.split()  # noqa: SIM905
-)
-_MONTH = (
-    r"(?:jan(?:uary)?|feb(?:ruary)?|mar(?:ch)?|apr(?:il)?|may|june?|july?|aug(?:ust)?"
-    r"|sep(?:t|tember)?|oct(?:ober)?|nov(?:ember)?|dec(?:ember)?)\b"
-)
-DATE = (
-    r"\b(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:\d{4}|\d\d)(?!\d)"
-    rf"|\d\d?(?:st|nd|rd|th)?[ -](?:of )?{_MONTH}(?:[, -]+\d{{4}})?"
-    rf"|{_MONTH}\.? \d\d?(?:st|nd|rd|th)?\b(?:,? \d{{4}})?"
-    r"|\d\d?\.? (?:de )?[^\W\d_]{3,10} (?:de )?(?:19|20)\d\d\b)"
 )
 _DATE = re.compile(DATE, re.I)
 _BIRTH = re.compile(r"born|birth|\bdob\b|\bgeb|\bnac|\bnasc|\bnaiss|\bnée? |\bnat[oa] |рожд", re.I)
@@ -81,21 +71,13 @@ _FIELD_KINDS: tuple[tuple[Kind, str], ...] = (
 )
 
 
-def without_people(episodes: Sequence[Episode]) -> list[Episode]:
-    """The episodes with stand-ins for people's details, `expected` included.
-
-    Policies stay as they are, for `agent_key`, and must not be shown. Episodes with pictures or
-    files are left out. Those that a sweep gives to `fit` have their stand-ins already.
-    """
-    shown = [e for e in episodes if not any(message.attachments for message in e.messages)]
-    if all(episode.is_anonymous for episode in shown):
-        return shown
+def disguised(episodes: Sequence[Episode]) -> list[Episode]:
     own = own_words(episodes)
-    lists = [[v for text in texts_of(e) for v in possible_people(text, own)] for e in shown]
+    lists = [[v for text in texts_of(e) for v in possible_people(text, own)] for e in episodes]
     everyone = PersonalValues((value for values in lists for value in values), own)
     return [
         Disguise([PersonalValues(values, own, True), everyone], len(e.request)).episode(e)
-        for e, values in zip(shown, lists, strict=True)
+        for e, values in zip(episodes, lists, strict=True)
     ]
 
 
@@ -216,5 +198,5 @@ def _names(text: str, own: Collection[str]) -> Iterator[str]:
 
 def _has_a_names_capital(found: re.Match[str], own: Collection[str]) -> bool:
     word, before = folded(found[0]), found.string[max(0, found.start() - 2) : found.start()]
-    is_ordinary = word in own or word in COMMON_WORDS or re.match(rf"{_MONTH}|\w+day$", word)
+    is_ordinary = word in own or word in COMMON_WORDS or re.match(rf"{MONTH}|\w+day$", word)
     return found[0].istitle() and re.fullmatch(r"[\w,] ", before) is not None and not is_ordinary

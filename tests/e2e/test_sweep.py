@@ -16,6 +16,7 @@ import pytest
 
 from papergraft.flows.stages import STAGES
 from papergraft.harness import load_harness
+from support.depot import SCHEMA
 from support.projects import (
     COMMAND,
     alive,
@@ -153,7 +154,7 @@ def test_after_a_squash_merge_on_the_remote_the_next_sweep_starts_from_it(swept,
     assert "It failed 0 of 12" in report
     assert "In the champion" in report
 
-    tool = {"type": "function", "function": {"name": "send_parcel"}}
+    tool = {"type": "function", "function": {"name": "send_parcel", "parameters": SCHEMA}}
     request = {"messages": [{"role": "user", "content": "parcel 1"}], "tools": [tool]}
     step = load_harness(remote / "harness").step(request, lambda r: completion(clerk(r)))
     assert step.message["tool_calls"][0]["function"]["name"] == "send_parcel"
