@@ -221,8 +221,9 @@ def test_bad_modules_do_not_stop_a_sweep_and_the_finalist_is_refitted(project, s
     pushed = git(project, "show", f"{result['branch']}:harness/REPORT.md")
     for outcome in ("Failed the import check", "Failed the artifact check", "kept crashing"):
         assert outcome in pushed
-    assert not any(text in pushed for text in (" <img", "@someone", "http://", "Quillfeather"))
-    assert "Quillfeather" in Path(result["report"]).read_text()
+    assert not any(text in pushed for text in (" <img", "@someone", "http://", "Send parcel"))
+    local = Path(result["report"]).read_text()
+    assert "Send parcel" in local and "Quillfeather" not in local, "its fit never saw the name"
 
 
 def test_generations_share_one_gate_and_a_veto_leaves_no_branch(project, server):
