@@ -1,8 +1,8 @@
 """Do papers earn their gain? Whole sweeps with default settings, on tasks that others wrote.
 
-The arms are the plain agent, the library alone, modules written from failures alone, and modules
-written from papers and failures. The research and coding model's replies are recorded, and one is
-played only to the very request that it answered. A run resumes with --keep.
+The arms are the plain agent, the library alone, modules written from failures alone, modules
+written from papers and failures, and a system prompt. The research and coding model's replies are
+recorded, and one is played only to the very request that it answered. A run resumes with --keep.
 """
 
 import argparse
@@ -17,16 +17,25 @@ import tomli_w
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from capable import Capable
-from outside import percent_solved, set_up
+from outside import FILES, percent_solved, set_up
 
 from builtin import LEDGER, folder, papergraft, share_replies
+from papergraft.flows.candidates.folders import write_folder
 from papergraft.harness import Json
+from papergraft.harness.bundle import Bundle, Entry
 from support.projects import shared_data
 from support.server import ModelServer
 from tasksets import TASK_SETS
 
-ARMS = ("plain", "library", "traces", "papers")
+ARMS = ("plain", "library", "traces", "papers", "prompt")
 SETS = ("bfcl-mixed", "gsm8k")
+# BFCL's names the failures that the audit found on the evolve split.
+INSTRUCTIONS = {
+    "bfcl-mixed": "Call a tool only if its description covers what the user asks for, and the user "
+    "gave every required value. Otherwise call no tool, and say so. Make one call for each thing "
+    "that is asked, with every detail that the user gave.",
+    "gsm8k": "Write down each quantity first. Do one operation at a time, and check it.",
+}
 PORT = 8760  # A model's address is part of its replies' keys, so a run resumes on the same one.
 
 
@@ -63,7 +72,10 @@ def measure(scratch: Path, name: str, arm: str, options: argparse.Namespace) -> 
                 config["implement"] = {"traces": arm == "traces"}
                 config |= {"candidates": {"library": False}, "search": {"episodes": 300}}
         (root / "papergraft.toml").write_text(tomli_w.dumps(config))
-        if arm != "plain":
+        if arm == "prompt":
+            source = (FILES / "instruction.py").read_text()
+            write_folder(Bundle((Entry(source, {"text": INSTRUCTIONS[name]}),)), root / "prompt")
+        elif arm != "plain":
             stored = root / "sweep.json"
             if not stored.exists():
                 swept = papergraft("sweep", "-C", root)
@@ -74,7 +86,8 @@ def measure(scratch: Path, name: str, arm: str, options: argparse.Namespace) -> 
     # A finalist that the gate refuses is not what the user gets.
     if row["promoted"]:
         return {**row, "score": round(100 * row["gate"]["new"], 1)}
-    return {"unmatched_replies": 0, **row, "score": percent_solved(root, "main", "confirm", set())}
+    harness = root / "prompt" if arm == "prompt" else "main"
+    return {"unmatched_replies": 0, **row, "score": percent_solved(root, harness, "confirm", set())}
 
 
 def main() -> None:

@@ -32,6 +32,7 @@ def test_every_secret_and_personal_number_is_masked_even_inside_json_text(seed):
     "text",
     [
         "Refund $1,250.50 on order 48213, placed 2026-01-15 at 10:30, or 15.01.2026.",
+        "It was worth $291.50. 118 boxes cost $1,250,000.75.",
         "Pi is 3.14159265, and the budget is 2500000.",
         "Call getUserAccountBalanceById, then get_weather_forecast_v2_daily.",
         "The password is incorrect, and the token was expired. Reset my password to continue.",
