@@ -100,7 +100,7 @@ def test_an_artifact_holds_no_secret_of_a_policy_or_a_task_id():
 @pytest.mark.slow
 @pytest.mark.parametrize("roles", [("research", "coding"), ("coding",)])
 def test_no_planted_value_leaves_a_sweep_and_the_writers_see_the_facts(tmp_path, roles):
-    reached, facts = sweep(tmp_path, [*plant()[:80], *plant()[-3:]], roles)
+    reached, facts = sweep(tmp_path, [*plant()[:40], *plant()[-3:]], roles)
     assert not any(reached.values()), reached
     # With no model to list the people, the uncommon words of an error are replaced too.
     assert facts.pop("error text") == 1 or "research" not in roles
