@@ -73,7 +73,7 @@ def test_granite_is_served_by_name_and_calls_tools_natively(project):
     environment = {"use": "depot.py:Depot", "settings": {"per_split": 2}}
     configure(project, "", models={"task": model}, environment=environment, workers=1)
     assert Project.open(project).config.profile.dialect == "native"
-    assert as_json("evaluate", "--split", "evolve", cwd=project)["mean_reward"] == 1
+    assert as_json("evaluate", "--split", "evolve", cwd=project)["reward"] == 1
 
 
 @pytest.mark.slow
