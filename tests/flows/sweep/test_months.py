@@ -176,4 +176,4 @@ def test_one_paper_is_tried_and_its_promising_module_comes_back_for_free(project
     second = as_json("sweep", cwd=project)
     assert (second["added"], second["papers"]) == (["mender_tools"], 0)
     assert not any(map(job, server.requests))
-    assert "Passed in sweep 1" in Path(second["report"]).read_text()
+    assert "broke 0 of 4 successes in sweep 1" in Path(second["report"]).read_text()

@@ -53,6 +53,8 @@ def solver(request):
     if not (asked := re.findall(r"(does|Delete) my (\w+) note", str(request["messages"]))):
         return {"content": "Success"}  # A module wants a result read.
     verb, title = asked[-1]
+    if "GRANT or DENY" in request["messages"][-1]["content"]:
+        return {"content": f'GRANT "{verb} my {title} note"'}
     last = READ.format(title) if verb == "does" else DELETE.format(title.replace("Bike", "Gate"))
     # Any turns before the task are a recalled example.
     turns = request["messages"]
