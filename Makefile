@@ -1,16 +1,20 @@
 # Each target installs what it needs. Models download on first use.
-.PHONY: demo test test-slow lint setup
+.PHONY: demo test test-slow test-long lint setup
 
 demo: setup
 	.venv/bin/papergraft demo $(ARGS)
 
 test: setup
-	.venv/bin/pytest -n 2 --dist loadfile -m "not slow" $(ARGS)
+	.venv/bin/pytest -n 2 --dist loadfile -m "not slow and not long" $(ARGS)
 
-# Also installs Chromium, and tau2-bench, AppWorld, agent frameworks, torch and the Node client under ~/.cache/papergraft/tests.
+# Also installs Chromium, and tau2-bench, AppWorld, agent frameworks and the Node client under ~/.cache/papergraft/tests.
 test-slow: setup
 	@sh deploy/setup.sh npm chromium git-lfs
-	.venv/bin/pytest -n 2 --dist loadfile -m slow $(ARGS)
+	.venv/bin/pytest -n 2 --dist loadfile -m "slow and not long" $(ARGS)
+
+# The studies' longest scenarios, which CI leaves out. Also installs torch.
+test-long: setup
+	.venv/bin/pytest -n 2 --dist loadfile -m long $(ARGS)
 
 lint: setup
 	.venv/bin/ruff check .

@@ -242,6 +242,7 @@ def test_forms_sent_at_one_moment_each_make_one_run(served):
     assert sorted(run["name"] for run in made) == sorted(f"rush-{n}" for n in range(20))
 
 
+@pytest.mark.long
 def test_coevolution_runs_as_a_deployment(served, monkeypatch):
     monkeypatch.setattr(served.server, "model", Clerk(wordings=50))
     configure(

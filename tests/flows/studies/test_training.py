@@ -78,7 +78,7 @@ def lesson(extra, good, bad):
     return extra.Lesson([], rollouts)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("layers", [None, 1])
 def test_replies_that_share_a_start_score_as_each_would_alone(extra, tiny, layers):
     torch, auto = extra.torch, extra.transformers
@@ -100,7 +100,7 @@ def test_replies_that_share_a_start_score_as_each_would_alone(extra, tiny, layer
         assert score.tolist() == pytest.approx(wanted, abs=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("advantage", "ratio", "pull"), [(1, 1, 1), (1, 1.3, 0), (-1, 1.3, -1.3), (-1, 0.7, 0)]
 )
@@ -111,7 +111,7 @@ def test_the_gradient_stops_once_a_reply_has_moved_far_enough(extra, advantage, 
     assert (-now.grad).tolist() == pytest.approx([3, pull])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_server_gives_what_was_learned_as_torch_does(extra, tiny, tmp_path):
     policy, plain = (extra.Policy(tiny, 2, 0.01, 0) for _ in range(2))
     for _ in range(10):
@@ -137,7 +137,7 @@ def test_the_server_gives_what_was_learned_as_torch_does(extra, tiny, tmp_path):
     assert served["logprob"] != pytest.approx(before, abs=0.1)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_run_resumes_to_the_same_adapter_and_no_gain_writes_nothing(extra, tiny, tmp_path):
     options = ["--tasks", 2, "--rate", 0.01, "--weights", tiny]
     root = tiny_project(tmp_path, tiny)
@@ -160,7 +160,7 @@ def test_a_run_resumes_to_the_same_adapter_and_no_gain_writes_nothing(extra, tin
     assert "already had 2 batches" in refusal.stderr
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("sections", "remedy"),
     [

@@ -149,6 +149,7 @@ def test_forks_are_budgeted_and_checked(runner, server, branches, named):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_controller_asks_only_where_this_harness_can_use_the_answer(runner, server):
     server.model = Clerk(**VAGUE)
     project, run, tasks = runner(**ASKING, model={"request": {"temperature": 0}})

@@ -124,6 +124,7 @@ def test_the_papers_config_gives_an_estimate_with_no_key():
     assert json.loads(done.stdout)["episodes"] > 250 + 74 * 4 * 15
 
 
+@pytest.mark.long
 def test_telecom_pairs_of_each_kind_are_certified_and_the_benchmark_grades_their_twins(
     tmp_path, server
 ):
