@@ -75,7 +75,7 @@ class PersonalValues:
                     self._phrases[word].setdefault((word,), kind)
                 elif within_episode and len(words) == 1 and not re.fullmatch(r"\d{1,3}", word):
                     self._as_written[plain(value).strip(string.punctuation + " ")] = kind
-                if within_episode and kind == "name" and len(word) > 1:
+                if within_episode and kind == "name" and len(word) > 1 and word.isalpha():
                     self._as_written |= {word.capitalize(): kind, word.upper(): kind}
 
     def find(self, text: str) -> Iterator[Found]:
