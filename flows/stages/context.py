@@ -11,7 +11,7 @@ from papergraft.flows.prompting.research import Research
 from papergraft.flows.stages.training import Trainer, expected_answer
 from papergraft.flows.stats.metrics import Objective
 from papergraft.flows.traces.trace import Trace
-from papergraft.harness import Json, Message, Tool, agent_key
+from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, Edit, Entry
 from papergraft.harness.experience import rekeyed
 from papergraft.ledger import Store
@@ -22,7 +22,7 @@ from papergraft.sandbox.episodes.batches import BatchRunner
 from papergraft.sandbox.episodes.jobs import Job
 from papergraft.sandbox.episodes.results import Result
 from papergraft.sandbox.hosts.embedder import embed
-from papergraft.sandbox.hosts.fitting import Hide, fit_entry
+from papergraft.sandbox.hosts.fitting import Hide, agent_of, fit_entry
 
 Part = Entry | Edit  # What a gene stands for.
 
@@ -106,14 +106,14 @@ class Episodes:
             return Bundle(tuple(entries), edits)
         if edits not in self._new_keys:
             reworded = Rewording(self._project.root, self.champion.edits, edits)
-            self._new_keys[edits] = {k: _agent_key(reworded(t)) for k, t in self._agents.items()}
+            self._new_keys[edits] = {k: agent_of(reworded(t)) for k, t in self._agents.items()}
         keys = self._new_keys[edits]
         return Bundle(tuple(replace(e, artifact=rekeyed(e.artifact, keys)) for e in entries), edits)
 
     @cached_property
     def _agents(self) -> dict[str, Json]:
         """A transcript of each agent, by its key."""
-        return {_agent_key(transcript): transcript for transcript in self.transcripts()}
+        return {agent_of(transcript): transcript for transcript in self.transcripts()}
 
     def fit(
         self,
@@ -175,8 +175,3 @@ class StageContext:
 def genes_of(champion: Bundle) -> dict[str, Part]:
     parts: list[Part] = [*champion.entries, *champion.edits]
     return {f"champion.{number}": part for number, part in enumerate(parts)}
-
-
-def _agent_key(transcript: Json) -> str:
-    messages = list(map(Message.from_json, transcript["messages"]))
-    return agent_key(messages, list(map(Tool.from_json, transcript["tools"])))

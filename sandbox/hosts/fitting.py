@@ -135,7 +135,7 @@ class _Showing:
 
     def shown(self, episodes: Sequence[Json]) -> Iterator[Json]:
         for episode, hidden in zip(episodes, self._hide(episodes), strict=True):
-            if _key(hidden) != (real := _key(episode)):
+            if agent_of(hidden) != (real := agent_of(episode)):
                 hidden = self._as_agent(real, hidden)
             outcome = {"reward": episode["reward"], "metrics": episode.get("metrics", {})}
             yield {**hidden, **outcome, "is_anonymous": True}
@@ -156,7 +156,8 @@ class _Showing:
         return {**episode, "messages": messages, "tools": offered}
 
 
-def _key(episode: Json) -> str:
+def agent_of(episode: Json) -> str:
+    """The `agent_key` of an episode or a transcript."""
     typed = typed_episode(episode)
     return agent_key(typed.messages, typed.tools)
 
