@@ -18,7 +18,7 @@ from papergraft.flows.papers.arxiv_transport import (
     ArxivTransport,
     TooLarge,
 )
-from papergraft.flows.papers.pool import WITHDRAWN, Paper, arxiv_id
+from papergraft.flows.papers.pool import Paper, arxiv_id, is_withdrawn
 from papergraft.flows.papers.reading.document import Unreadable
 from papergraft.harness.bundle import digest
 
@@ -124,7 +124,7 @@ class ArxivClient:
                 abstract=" ".join(result.summary.split())[:5000],
                 published=result.published.date(),
                 links=re.findall(r"https?://[^\s<>\"]+", result.comment or ""),
-                withdrawn=bool(WITHDRAWN.search(f"{result.comment or ''}\n{result.summary}")),
+                withdrawn=is_withdrawn(result.comment or "", result.summary),
             )
             for result in sorted(results, key=lambda result: result.updated, reverse=True)
             if (name := arxiv_id(result.get_short_id()))

@@ -18,12 +18,19 @@ from papergraft.helpers.text import column_name, read_text
 CATALOGUE_FILE = Path(__file__).with_name("catalogue.jsonl")
 MAX_BYTES = 500 * 2**20
 
-WITHDRAWN = re.compile(
-    r"^\W*(withdrawn|retracted)\b|\b(paper|article|manuscript|submission|preprint|work|draft)\b"
-    r"[^.]{0,40}\b(withdrawn|retracted)\b|\bwithdraw(ing|n)? (this|the|our) (\w+ )?"
-    r"(paper|article|manuscript|submission|preprint|work|version)"
-    r"|\bwithdrawn by (the )?(\w+ )?(authors?|arxiv|admin)",
-    re.I | re.M,
+_PAPER = r"(\w+ )?(paper|article|manuscript|submission|preprint|work|draft|version)"
+_GONE = r"(withdrawn|retracted)\b"
+# A notice speaks of the paper itself. An abstract may be about other things that are retracted.
+_NOTICE = re.compile(
+    rf"^\W*({_PAPER} )?{_GONE}( ?[.:;!*()\[\]]| -|$| (by|due|because|for|pending|owing)\b)"
+    rf"|(\bthis|(^|[.:] )(the|our)) {_PAPER}( \([^)]*\)|,[^,]*,| arxiv:\S+| (of|by)( \S+){{1,4}})?"
+    rf"( (has|have|had|is|was|been|being|will|be|now|hereby|\w+ly))+ {_GONE}"
+    rf"|\b(we|i|authors?)( \w+){{0,4}} (withdr[ae]w|retract)(n|s|ed|ing)? "
+    rf"(this|the|our|my) {_PAPER}\b",
+    re.I,
+)
+_COMMENT = re.compile(
+    rf"\bwithdrawn\b(?! \w{{4,}}s\b)|\bwithdraw(ing)? (this|the|our) {_PAPER}", re.I
 )
 _ARXIV_ID = re.compile(
     r"(?:arxiv:\s*|(?:https?://)?(?:\w+\.)?arxiv\.org/(?:abs|pdf)/)?"
@@ -63,6 +70,12 @@ def arxiv_id(text: str) -> str | None:
     """The id without its version, from any usual way of writing it."""
     found = _ARXIV_ID.fullmatch(text)
     return found[1] if found else None
+
+
+def is_withdrawn(comment: str, abstract: str) -> bool:
+    """Whether a paper's comment or abstract says that the paper itself has been withdrawn."""
+    texts = (" ".join(text.split()) for text in (comment, abstract))
+    return bool(_COMMENT.search(comment)) or any(map(_NOTICE.search, texts))
 
 
 def pooled(records: Sequence[Paper]) -> Pool:
@@ -108,7 +121,7 @@ def _paper(line: str, where: str) -> Paper:
         title=title[:300],
         abstract=abstract[:5000],
         published=_day(_text(fields.get("published")), where),
-        withdrawn=bool(WITHDRAWN.search(f"{_text(fields.get('comment'))}\n{abstract[:300]}")),
+        withdrawn=is_withdrawn(_text(fields.get("comment")), abstract[:5000]),
         file=_text(fields.get("file") or fields.get("pdf")),
     )
 

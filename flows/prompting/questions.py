@@ -16,6 +16,8 @@ from papergraft.sandbox.guests import Ask
 from papergraft.sandbox.hosts.stage import Service
 
 ATTEMPTS = 3
+# What text copied from a PDF has in place of "fi" or "ffl", when the font does not name them.
+_LOST_LIGATURE = re.compile(r"[\x00-\x08\x0e-\x1b\ue000-\uf8ff\ufffd]")
 
 T = TypeVar("T")
 Shape = TypeVar("Shape", bound=BaseModel)
@@ -138,8 +140,11 @@ def parsed(text: str, shape: type[Shape]) -> Shape:
 
 def quotes(quotation: str, source: str) -> bool:
     """Whether the source holds these words in this order, whatever the case and punctuation."""
-    wanted = _letters(quotation)
-    return bool(wanted) and wanted in _letters(source)
+    wanted, held = _letters(quotation), _letters(source)
+    if _LOST_LIGATURE.search(source):
+        # Nothing says which ligature it was, so the letters that form them are not compared.
+        wanted, held = (re.sub("[filt]", "", text) for text in (wanted, held))
+    return bool(wanted) and wanted in held
 
 
 def _letters(text: str) -> str:

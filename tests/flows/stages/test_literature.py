@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from papergraft.errors import InputError
 from papergraft.flows.candidates.library import library
-from papergraft.flows.papers.pool import CATALOGUE_FILE, Paper, read_pool
+from papergraft.flows.papers.pool import CATALOGUE_FILE, Paper, is_withdrawn, read_pool
 from papergraft.flows.prompting.questions import quotes
 from papergraft.flows.prompting.templates import slot_notes
 from papergraft.flows.stages.s2_literature import stage as literature
@@ -49,6 +49,40 @@ def test_a_ligature_hides_neither_a_quotation_nor_a_phrase():
     assert quotes("reflection memory helps", paper.abstract)
     assert not quotes("refection memory helps", paper.abstract)
     assert [*phrase_scores([paper], ["reflection memory"])["reflection memory"]] == ["a"]
+
+
+@pytest.mark.parametrize("mark", ["\0", "\x1b", "\ufffd"])
+def test_a_quotation_is_true_where_the_abstract_has_lost_a_ligature(tmp_path, mark):
+    abstract = f"We {mark}nd that e{mark}cient re{mark}ection helps agents."
+    [paper] = pool_of(
+        tmp_path, [json.dumps({"id": "a", "title": "A", "abstract": abstract})]
+    ).papers
+    for copied in ("find that efficient reflection", "that ecient reection helps", abstract):
+        assert quotes(copied, paper.abstract)
+    assert not quotes("find that efficient planning helps", paper.abstract)
+
+
+@pytest.mark.parametrize(
+    ("comment", "abstract", "is_gone"),
+    [
+        ("", "Retracted instructions still steer agents.", False),
+        ("", "Withdrawn, stale or\nretracted records mislead agents.", False),
+        ("", "This paper studies retracted instructions.", False),
+        ("", "In this work, consent is withdrawn by the user.", False),
+        ("", "We ask if the paper was retracted, or withdrawn by the authors.", False),
+        ("", "An agent may withdraw the submission.", False),
+        ("A paper on retracted claims and withdrawn requests", "We study agents.", False),
+        ("", "This paper has been\nwithdrawn by the author.", True),
+        ("", "The paper is temporarily withdrawn.", True),
+        ("", "[Retracted] We study agents.", True),
+        ("", "Paper withdrawn due to an error.", True),
+        ("", "We study agents. The authors have decided to withdraw this manuscript.", True),
+        ("9 pages. Withdrawn as Table 2 is wrong", "We study agents.", True),
+        ("arXiv admin note: This version has been retracted", "We study agents.", True),
+    ],
+)
+def test_a_paper_is_withdrawn_only_if_it_says_so_of_itself(comment, abstract, is_gone):
+    assert is_withdrawn(comment, abstract) == is_gone
 
 
 def test_a_pool_is_read_as_people_write_it(tmp_path):
