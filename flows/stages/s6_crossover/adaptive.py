@@ -14,7 +14,7 @@ from typing import Literal
 import numpy as np
 
 from .arena import Arena
-from .breeding import EDITS, Breeder, Genome, Judges
+from .breeding import EDITS, Breeder, Genome, Scorer
 from .effects import Cell, Effects
 from .estimates import Estimates
 from .priors import Array
@@ -164,15 +164,15 @@ class Adaptive:
             self._leader = tuple(gene for gene in self._leader if gene not in gone)
             self._breeder = Breeder(self._genes, self._inputs.chain)
 
-    def _judges(self, weights: Array) -> Judges:
-        def judges(genomes: Sequence[Genome]) -> Array:
+    def _scorer(self, weights: Array) -> Scorer:
+        def score(genomes: Sequence[Genome]) -> Array:
             changes = np.array(list(map(self._size, genomes)))
             scores = self._effects.features(genomes) @ weights
             if self._side.matter:
                 scores += np.array([[self._side.merit(genome)] for genome in genomes])
             return np.asarray(scores - CHANGE_COST * changes[:, None])
 
-        return judges
+        return score
 
     def _size(self, genome: Genome) -> float:
         """Its changes of modules, and a share of one for each of its edits, by the tokens added."""
@@ -184,10 +184,10 @@ class Adaptive:
         """The next round's genomes, and by how much they can be expected to beat the leader."""
         errors = BOLDNESS * self._effects.errors(self._rng, len(parents) + 1)
         errors[:, 0] = 0
-        judges = self._judges(self._effects.mean[:, None] + errors)
-        leader, *genomes = self._breeder.breed(judges, [self._leader, *parents])
-        self._leader = self._breeder.climb(judges, leader)
-        scores = judges([self._leader, *genomes])[:, 1:]
+        score = self._scorer(self._effects.mean[:, None] + errors)
+        leader, *genomes = self._breeder.breed(score, [self._leader, *parents])
+        self._leader = self._breeder.climb(score, leader)
+        scores = score([self._leader, *genomes])[:, 1:]
         return genomes, float((scores.max(axis=0) - scores[0]).mean())
 
     def _pruned(self) -> Genome:

@@ -15,7 +15,8 @@ POPULATION = 32
 EDITS: Final = "edits"
 
 Genome = tuple[str, ...]  # Gene ids, slot by slot, each chain innermost first.
-Judges = Callable[[Sequence[Genome]], NDArray[np.float64]]  # A row per genome, a column per judge.
+# Scores genomes under draws of the effects: a row for each genome, and a column for each draw.
+Scorer = Callable[[Sequence[Genome]], NDArray[np.float64]]
 
 
 class Gene(Record):
@@ -43,13 +44,23 @@ class _Fitness(base.Fitness):  # type: ignore[misc]
 
 
 class _Individual(list[tuple[str, ...]]):
-    """A chain for each slot."""
+    """A chain for each slot. Its fitness is its score under one draw of the effects."""
 
-    fitness = _Fitness()  # DEAP's variation clears it. The judges keep the real scores.
+    def __init__(self, chains: Sequence[tuple[str, ...]]) -> None:
+        super().__init__(chains)
+        self.fitness = _Fitness()
 
     @property
     def genome(self) -> Genome:
         return sum(self, ())
+
+
+def _fittest(population: list[_Individual], scores: list[float]) -> _Individual:
+    """Give each individual its score as its fitness, and select the best. The first wins a tie."""
+    for individual, score in zip(population, scores, strict=True):
+        individual.fitness.values = (score,)
+    best: _Individual = tools.selBest(population, 1)[0]
+    return best
 
 
 class Breeder:
@@ -66,25 +77,31 @@ class Breeder:
         self._toolbox.register("mate", tools.cxUniform, indpb=0.5)  # Swaps whole slots.
         self._toolbox.register("mutate", lambda it: (self._toggle(it, random.choice(self._ids)),))
 
-    def breed(self, judges: Judges, parents: Sequence[Genome]) -> list[Genome]:
-        """Each judge's favourite. Only favourites have offspring, so the judges help each other."""
-        favourites = [self._individual(genome) for genome in (self.champion, *parents)]
+    def breed(self, score: Scorer, parents: Sequence[Genome]) -> list[Genome]:
+        """The fittest genome that was found under each draw.
+
+        All the draws share one population. In each generation, the fittest under each draw
+        survives, and the survivors mate.
+        """
+        survivors = [self._individual(genome) for genome in (self.champion, *parents)]
         offspring: list[_Individual] = []
         for _ in range(6 + len(self._ids) // 4):
-            pool = list({it.genome: it for it in (*favourites, *offspring)}.values())
-            scores = judges([it.genome for it in pool])
-            favourites = [pool[row] for row in scores.argmax(axis=0).tolist()]
-            mates = tools.selRandom(favourites, POPULATION)
+            distinct = {each.genome: each for each in (*survivors, *offspring)}
+            population, draws = list(distinct.values()), score(list(distinct)).T.tolist()
+            survivors = [_fittest(population, scores) for scores in draws]
+            mates = tools.selRandom(survivors, POPULATION)
             offspring = algorithms.varAnd(mates, self._toolbox, cxpb=0.5, mutpb=0.8)
-        return [it.genome for it in favourites]
+        return [each.genome for each in survivors]
 
-    def climb(self, judges: Judges, genome: Genome) -> Genome:
-        """Add or remove one gene at a time, while the first judge gains by it."""
+    def climb(self, score: Scorer, genome: Genome) -> Genome:
+        """Add or remove one gene at a time, while that raises the score under the first draw."""
         while True:
             near = [genome, *(self.toggled(genome, gene) for gene in self._ids)]
-            if not (best := int(judges(near)[:, 0].argmax())):
+            population = list(map(self._individual, near))
+            best = _fittest(population, score(near)[:, 0].tolist())
+            if best is population[0]:
                 return genome
-            genome = near[best]
+            genome = best.genome
 
     def spread_out(self, count: int) -> list[Genome]:
         """The champion with candidates dealt out in turn, so that each is tried about as often."""
