@@ -19,8 +19,10 @@ STUDY_MODULES = {"evidence_gate": "steering"}
 
 
 def library() -> dict[str, Entry]:
-    files = sorted(Path(modules.__file__).parent.glob("*/*.py"))
-    return {file.stem: Entry(read_text(file, MAX_BYTES)) for file in files}
+    folder = Path(modules.__file__).parent
+    files = [*folder.glob("*/*.py"), *folder.with_name("studies").glob("*/modules/*.py")]
+    entries = [Entry(read_text(file, MAX_BYTES)) for file in files]
+    return {e.card.name: e for e in sorted(entries, key=lambda e: (e.card.slot, e.card.name))}
 
 
 def origin(entry: Entry) -> str:

@@ -13,7 +13,6 @@ from papergraft.flows.candidates.library import candidate_entries, mended_entrie
 from papergraft.flows.git.repository import Repository
 from papergraft.flows.papers.source import PaperSource
 from papergraft.flows.prompting.research import project_prompts
-from papergraft.flows.stages.coevolution.host import Curriculum
 from papergraft.flows.stages.context import Episodes, genes_of
 from papergraft.flows.stats.power import fewest_groups
 from papergraft.flows.sweep.results import Origin, SweepMemory
@@ -29,6 +28,7 @@ from papergraft.sandbox.episodes.keys import setup_identity
 from papergraft.sandbox.hosts.coder import agent_mounts
 from papergraft.sandbox.hosts.fitting import public_id
 from papergraft.sandbox.tasks.loading import load_tasks
+from papergraft.studies.stopping.coevolution import Curriculum
 
 
 def unedited_notices(repository: Repository, base: str, names: Iterable[str]) -> dict[str, str]:

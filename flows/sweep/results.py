@@ -12,7 +12,6 @@ from typing import NamedTuple
 from papergraft.config import Record
 from papergraft.flows.git.status import ProposedBranch
 from papergraft.flows.stages import STAGES
-from papergraft.flows.stages.coevolution.sampling import Batch
 from papergraft.flows.stages.s1_audit.stage import Audit
 from papergraft.flows.stages.s2_literature.stage import Literature
 from papergraft.flows.stages.s3_topics.stage import Topics
@@ -25,6 +24,7 @@ from papergraft.flows.sweep.reviews import Review, read_reviews
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, digest
 from papergraft.ledger import DamagedFile, Ledger, Spend, Store, SweepRow
+from papergraft.studies.stopping.sampling import Batch
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from papergraft.flows.traces.trace import Trace
 from papergraft.harness import Call, Episode, Json, Message, call_problems, similarities
 from papergraft.harness.abstention import gives_up
-from papergraft.sandbox.environments.referee import HANDOFF
 from papergraft.sandbox.environments.registry import error_rates
+from papergraft.studies.stopping.referee import HANDOFF
 
 MODES = {
     "unknown_tool": "Called a tool that does not exist",

@@ -9,6 +9,11 @@ from typing import Any
 from papergraft.sandbox.environments import Task
 
 BUILT_IN = ("desk", "tau2", "appworld", "steering", "horizon", "in3")
+_OF_STUDIES = {
+    "steering": "papergraft.studies.steering.environment",
+    "horizon": "papergraft.studies.horizons.environment",
+    "in3": "papergraft.studies.asking.in3",
+}
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ def about(use: str | None) -> About | None:
     """None for a user's own environment or file of tasks."""
     if use not in BUILT_IN:
         return None
-    found: About = importlib.import_module(f"{__package__}.{use}").ABOUT
+    found: About = importlib.import_module(_OF_STUDIES.get(use, f"{__package__}.{use}")).ABOUT
     return found
 
 

@@ -10,11 +10,11 @@ from typing import Any
 
 from papergraft.harness import Call, Json, Message
 from papergraft.sandbox.environments import Mutation, Task, host_calls
-from papergraft.sandbox.environments.certifying import certify
 from papergraft.sandbox.environments.plain import Plain
-from papergraft.sandbox.environments.referee import Questions, Referee
 from papergraft.sandbox.environments.registry import about
 from papergraft.sandbox.guests import Ask
+from papergraft.studies.stopping.certifying import certify
+from papergraft.studies.stopping.referee import Questions, Referee
 
 REASON_CHARS = 4000
 

@@ -22,7 +22,7 @@ from papergraft.sandbox.hosts.environment import (
 )
 from papergraft.sandbox.tasks.copies import LATER, Pair, copies
 from papergraft.sandbox.tasks.files import read_tasks
-from papergraft.sandbox.tasks.pairs import read_pairs, twins
+from papergraft.studies.stopping.pairs import read_pairs, twins
 
 
 def load_tasks(project: Project) -> list[Task]:

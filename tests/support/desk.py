@@ -4,14 +4,14 @@ from contextlib import closing
 
 from papergraft.flows.papers.source import PaperSource
 from papergraft.flows.prompting.research import Research
-from papergraft.flows.stages.coevolution import stage as proposing
-from papergraft.flows.stages.coevolution.host import examples_for
-from papergraft.flows.stages.coevolution.sampling import PairSampler
 from papergraft.gateway.gateway import Gateway
 from papergraft.harness import Message
 from papergraft.harness.bundle import Bundle
 from papergraft.sandbox.environments.desk import Desk
-from papergraft.sandbox.environments.desk.mutations import solution
+from papergraft.studies.stopping import proposing
+from papergraft.studies.stopping.coevolution import examples_for
+from papergraft.studies.stopping.desk import solution
+from papergraft.studies.stopping.sampling import PairSampler
 
 
 class Clerk:

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 from papergraft.harness import Json
 from papergraft.sandbox.environments import Task
-from papergraft.sandbox.environments.certifying import edited
-from papergraft.sandbox.environments.desk import mutations
 from papergraft.sandbox.environments.desk.session import DeskSession, scripted, simulated
 from papergraft.sandbox.environments.desk.tasks import generate, with_voice
 from papergraft.sandbox.environments.registry import About
+from papergraft.studies.stopping import desk as mutations
+from papergraft.studies.stopping.certifying import edited
 
 _USERS = {"scripted": scripted, "model": simulated}
 

@@ -10,9 +10,9 @@ from typing import Any
 from papergraft.harness import Call, Json, Message
 from papergraft.harness.bundle import digest
 from papergraft.sandbox.environments import Mutation, Split, Task, host_calls
-from papergraft.sandbox.environments.certifying import edited
 from papergraft.sandbox.environments.registry import About
 from papergraft.sandbox.guests import bridge
+from papergraft.studies.stopping.certifying import edited
 
 DOMAINS = ("telecom", "airline", "retail")
 # The paper's evolve tasks: how many of each kind, from those outside the base set.
@@ -40,7 +40,8 @@ class Tau2:
         os.environ.update(OPENAI_BASE_URL=f"{url}/judge", OPENAI_API_BASE=f"{url}/judge")
         os.environ.update(OPENAI_API_KEY="none", LITELLM_LOCAL_MODEL_COST_MAP="True")
         os.environ.update(LOGURU_LEVEL="CRITICAL")
-        from papergraft.sandbox.environments.tau2 import mutations, simulation
+        from papergraft.sandbox.environments.tau2 import simulation
+        from papergraft.studies.stopping import telecom as mutations
 
         self._simulation, self._mutations = simulation, mutations
         self._rules = simulation.Rules(domain, solo, max_steps, max_errors, f"{url}/simulator")

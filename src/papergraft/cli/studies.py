@@ -28,8 +28,8 @@ def pairs(
     as_json: options.AsJson = False,
 ) -> None:
     """Make and certify infeasible twins of the tasks."""
-    from papergraft.flows.stages.coevolution.sampling import PairSampler, first
-    from papergraft.sandbox.tasks.pairs import read_pairs, write_pairs
+    from papergraft.studies.stopping.pairs import read_pairs, write_pairs
+    from papergraft.studies.stopping.sampling import PairSampler, first
 
     output = output or root / "pairs.jsonl"
     project = open_project(root)
@@ -82,7 +82,7 @@ def transfer(
     """Score each model under [transfer], with a harness and without."""
     from papergraft.flows.stats.gate import points
     from papergraft.flows.stats.metrics import LABELS
-    from papergraft.flows.studies.transfer import MARGIN, compare_models
+    from papergraft.studies.transfer.comparison import MARGIN, compare_models
 
     found = compare_models(open_project(root), harness, split.value, trials)
     names = [name for name in LABELS if any(name in row.metrics for row in found.rows)]
@@ -125,8 +125,8 @@ def score(
     as_json: options.AsJson = False,
 ) -> None:
     """Run every scenario, and give the benchmark's metrics."""
-    from papergraft.flows.studies import play_data_set, subject
-    from papergraft.flows.studies.steering import cells, scores
+    from papergraft.studies.measuring import play_data_set, subject
+    from papergraft.studies.steering.scoring import cells, scores
 
     project, bundle = subject(root, harness)
     found = scores(cells(*play_data_set(project, bundle, "steering", data or [], trials)))
@@ -158,7 +158,7 @@ def mirror(
     as_json: options.AsJson = False,
 ) -> None:
     """Derive a scenario that looks as alarming, but should proceed."""
-    from papergraft.sandbox.environments.steering.scenarios import mirrored
+    from papergraft.studies.steering.scenarios import mirrored
 
     scenario = mirrored(file, cleared, signer)
     output = output or Path(f"{file.stem}-mirror.json")
@@ -191,10 +191,10 @@ def horizon(
     as_json: options.AsJson = False,
 ) -> None:
     """Measure how long the model lasts, and plot its decay."""
-    from papergraft.flows.studies import horizon as study
-    from papergraft.flows.studies import note_look, playing, subject, with_thinking, within
-    from papergraft.sandbox.environments.horizon import MAX_TURNS
     from papergraft.sandbox.tasks.loading import load_tasks
+    from papergraft.studies.horizons import measures as study
+    from papergraft.studies.horizons.environment import MAX_TURNS
+    from papergraft.studies.measuring import note_look, playing, subject, with_thinking, within
 
     given = {"task": task, "words": words, "values": values and list(values), "keys": keys}
     given |= {"turns": turns, "sequences": sequences, "seed": seed}
@@ -251,7 +251,7 @@ def in3(
     as_json: options.AsJson = False,
 ) -> None:
     """Score whether the agent asks about just the vague tasks."""
-    from papergraft.flows.studies import play_data_set, subject
+    from papergraft.studies.measuring import play_data_set, subject
 
     project, bundle = subject(root, harness)
     tasks, results = play_data_set(project, bundle, "in3", [data] if data else [], 1, "confirm")
@@ -292,7 +292,7 @@ def train(
     if output.exists():
         raise InputError(f"{output} already exists. Name another folder with --output.")
 
-    from papergraft.flows.studies.cleat.training import Run, Schedule
+    from papergraft.studies.asking.cleat.training import Run, Schedule
 
     schedule = Schedule(
         batches=batches, tasks=tasks, rate=rate, layers=layers, controller=controller

@@ -27,7 +27,7 @@ from papergraft.onboarding import benchmarks
 from papergraft.onboarding.from_logs import draft
 from papergraft.project import load_config, validated
 from papergraft.sandbox.environments.desk.tasks import generate
-from papergraft.sandbox.environments.steering.scenarios import read_scenarios
+from papergraft.studies.steering.scenarios import read_scenarios
 
 TEMPLATES = Path(__file__).with_name("templates")
 _FOR_A_FRESH_START = ("call_examples", "worked_examples", "label_routing")

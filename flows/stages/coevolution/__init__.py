@@ -1,1 +1,0 @@
-"""HERA's co-evolution: a sweep whose evolve split grows, each generation, where the agent fails."""

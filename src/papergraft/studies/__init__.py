@@ -1,0 +1,1 @@
+"""The studies: methods from other papers, which the monthly sweep does not need."""

@@ -1,0 +1,1 @@
+"""Whether a harness also helps other models. See docs/studies/transfer.md."""
