@@ -108,7 +108,7 @@ class Bundle:
 
     @cached_property
     def as_written(self) -> "Bundle":
-        """For comparing with records, which a new advisory leaves alone. Never run it."""
+        """The harness with its unsafe entries, whose id stored records name. Never run it."""
         return Bundle(self.written or self.entries, self.edits)
 
     @property
@@ -117,17 +117,14 @@ class Bundle:
         return {e.card.name: fault for e in self.written if (fault := known_fault(e.card))}
 
     @property
-    def warnings(self) -> list[str]:
-        return [
+    def advice(self) -> str:
+        """A sentence for each unsafe module, and the remedy. It is empty if all are safe."""
+        faults = [
             f"The merged copy of {name} is unsafe, so it is not run: it {fault}."
             for name, fault in self.unsafe.items()
         ]
-
-    @property
-    def advice(self) -> str:
-        """For commands that do not sweep. It is empty if every module is safe."""
-        remedy = "Run `papergraft sweep`, which offers any mended modules, or remove these copies."
-        return "\n".join([*self.warnings, remedy]) if self.written else ""
+        remedy = "Remove such copies, or merge a sweep's pull request, which does."
+        return " ".join([*faults, remedy]) if faults else ""
 
 
 def read_folder(folder: str | PathLike[str]) -> Bundle:

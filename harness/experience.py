@@ -53,10 +53,13 @@ def without_people(episodes: Sequence[Episode]) -> list[Episode]:
     return shown if all(episode.is_anonymous for episode in shown) else disguised(shown)
 
 
-def rekeyed(artifact: Any, keys: Mapping[str, str]) -> Any:
-    """An artifact with what it files under each old agent key filed under the new one."""
-    written = json.dumps(artifact)
-    return json.loads(re.sub(r"\b[0-9a-f]{16}\b", lambda key: keys.get(key[0], key[0]), written))
+def rekeyed(data: Any, keys: Mapping[str, str]) -> Any:
+    """A copy of some JSON, with the new agent key for each key or value that is an old one."""
+    if isinstance(data, dict):
+        return {keys.get(key, key): rekeyed(value, keys) for key, value in data.items()}
+    if isinstance(data, list):
+        return [rekeyed(value, keys) for value in data]
+    return keys.get(data, data) if isinstance(data, str) else data
 
 
 def expected_reply(episode: Episode) -> Message | None:

@@ -7,8 +7,8 @@ from papergraft import modules
 from papergraft.config import Candidates
 from papergraft.errors import InputError
 from papergraft.harness import HarnessError
-from papergraft.harness.advisories import ADVISORIES, known_fault
-from papergraft.harness.bundle import Bundle, Entry
+from papergraft.harness.advisories import UNSAFE, known_fault
+from papergraft.harness.bundle import Entry
 from papergraft.helpers.text import read_text
 
 log = logging.getLogger(__name__)
@@ -35,16 +35,6 @@ def _suited(environment: str | None) -> dict[str, Entry]:
     return {n: e for n, e in entries if STUDY_MODULES.get(n, environment) == environment}
 
 
-def mended_entries(harness: Bundle, environment: str | None = None) -> dict[str, Entry]:
-    """For each unsafe copy whose module is still in the library, that module with its settings."""
-    reviewed, mended = _suited(environment), {}
-    for copy in harness.written:
-        if known_fault(copy.card) and (current := reviewed.get(copy.card.name)):
-            settings = {k: v for k, v in copy.settings.items() if k in current.card.settings}
-            mended[copy.card.name] = Entry(current.source, settings)
-    return mended
-
-
 def candidate_entries(
     config: Candidates, root: Path, environment: str | None = None
 ) -> dict[str, Entry]:
@@ -52,7 +42,7 @@ def candidate_entries(
     reviewed = _suited(environment)
     wanted = config.library if isinstance(config.library, list) else [*reviewed] * config.library
     # A stored config may still name a module that has left the library, or is another study's.
-    left_out = {*(row.module for row in ADVISORIES), *STUDY_MODULES} - reviewed.keys()
+    left_out = {*UNSAFE, *STUDY_MODULES} - reviewed.keys()
     for name in sorted(left_out & {*wanted}):
         log.warning("%s is no longer a candidate here. Remove it from [candidates] library.", name)
     wanted = [name for name in wanted if name not in left_out]

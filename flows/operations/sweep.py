@@ -10,7 +10,6 @@ from pathlib import Path
 
 from papergraft.config import Role
 from papergraft.errors import BudgetReached
-from papergraft.flows.candidates.folders import write_folder
 from papergraft.flows.git.status import ProposedBranch, Publication
 from papergraft.flows.operations.publish import publish
 from papergraft.flows.orchestration.startup import batch_runner
@@ -94,15 +93,6 @@ def _complete(inputs: SweepInputs, row: SweepRow, runner: BatchRunner, observer:
     if decision.gate and decision.gate.promote:
         Store(ledger, row.id).remember(
             "proposal", ProposedBranch, lambda: _propose(inputs, row, finalist)
-        )
-    elif sweep.mended is not None:
-        # A mended module that merely scores the same passes no gate, and is still worth having.
-        folder = inputs.project.state / f"sweep-{row.id}-mended"
-        write_folder(sweep.mended, folder)
-        log.warning(
-            "The champion with its unsafe modules mended is in %s. It has not met the gate. "
-            "Score it with `papergraft evaluate`, then copy it over your harness folder.",
-            folder,
         )
     ledger.finish_sweep(row.id)
     observer.decided(read_result(ledger, row))

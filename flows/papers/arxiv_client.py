@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import arxiv
+import requests
 from platformdirs import user_cache_path
 
 from papergraft.config import Arxiv, Papers
@@ -27,15 +28,26 @@ PDF_CACHE_SECONDS = 30 * CACHE_SECONDS
 CONTROL = 'abs:"language model"'
 
 
+class _Client(arxiv.Client):  # type: ignore[misc]
+    """The package's client with our transport, which only a subclass can give it.
+
+    By itself it has no timeout or size limit. Its spacing and retries are not shared between
+    processes, and ignore Retry-After.
+    """
+
+    def __init__(self, config: Arxiv, transport: ArxivTransport) -> None:
+        super().__init__(min(config.per_phrase, 100), delay_seconds=0, num_retries=0)
+        self.query_url_format = f"{config.url.rstrip('/')}/api/query?{{}}"
+        self.session: requests.Session = self._session
+        for scheme in ("http://", "https://"):
+            self.session.mount(scheme, transport)
+
+
 class ArxivClient:
     def __init__(self, config: Arxiv, window: Papers) -> None:
         self._config, self._window = config, window
         self._cache = user_cache_path("papergraft/arxiv", ensure_exists=True)
-        # Its own spacing and retries are off: they are not shared, and ignore Retry-After.
-        self._client = arxiv.Client(min(config.per_phrase, 100), delay_seconds=0, num_retries=0)
-        self._client.query_url_format = f"{config.url.rstrip('/')}/api/query?{{}}"
-        for scheme in ("http://", "https://"):
-            self._client._session.mount(scheme, ArxivTransport(config, self._cache))
+        self._client = _Client(config, ArxivTransport(config, self._cache))
         self._answering_until = 0.0
 
     def search(self, phrase: str) -> list[Paper]:
@@ -68,12 +80,12 @@ class ArxivClient:
         return {paper.id for paper in papers if paper.withdrawn}
 
     def pdf(self, name: str) -> Path:
-        """The latest version. Raises Unreadable if arXiv has none that we can take."""
+        """Download a paper's latest PDF. Raises Unreadable if it has none, or it is too large."""
         url = f"{self._config.url.rstrip('/')}/pdf/{arxiv_id(name)}"
         file = self._cache / f"{digest(url)}.pdf"
         if not _fresh(file, PDF_CACHE_SECONDS):
             try:
-                response = self._client._session.get(url, headers={"User-Agent": "papergraft"})
+                response = self._client.session.get(url, headers={"User-Agent": "papergraft"})
             except TooLarge:
                 raise Unreadable(f"its PDF is over the limit of {MAX_BYTES >> 20} MB") from None
             except ArxivRefusal:

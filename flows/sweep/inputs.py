@@ -9,7 +9,7 @@ from papergraft.config import HELPER_ROLES, Gate, ModelConfig, Models
 from papergraft.errors import InputError
 from papergraft.flows.canary.memory import lost_trials
 from papergraft.flows.candidates.editable import EditableFile, editable_files
-from papergraft.flows.candidates.library import candidate_entries, mended_entries
+from papergraft.flows.candidates.library import candidate_entries
 from papergraft.flows.git.repository import Repository
 from papergraft.flows.papers.source import PaperSource
 from papergraft.flows.prompting.research import project_prompts
@@ -68,8 +68,6 @@ class SweepInputs:
         )
         base = repository.base()
         champion = repository.harness(base)
-        if not config.papers.only:
-            candidates = mended_entries(champion, use) | candidates
         curriculum = Curriculum.start(project) if config.abstention.coevolve else None
         tasks = curriculum.tasks() if curriculum else load_tasks(project)
         tasks = _without_learned_copies(tasks, champion)

@@ -71,12 +71,10 @@ def recall(inputs: SweepInputs) -> SweepMemory:
             log.warning("%s This sweep goes on without it.", loss)
     declined: list[str] = []
     proposed: dict[str, int] = {}
-    unsafe = inputs.champion.warnings
-    notices = [f"{warning} This sweep offers a harness without that copy." for warning in unsafe]
-    notices += [*_changes(inputs, past), *_withdrawals(inputs)]
+    notices = [inputs.champion.advice, *_changes(inputs, past), *_withdrawals(inputs)]
     notices += unedited_notices(inputs.repository, inputs.base, inputs.listed).values()
     other_code = other_code_notice(inputs.project, inputs.base)
-    notices += filter(None, [other_code])
+    notices.append(other_code)
     for result in past:
         if not (proposal := result.proposal):
             continue
@@ -108,7 +106,7 @@ def recall(inputs: SweepInputs) -> SweepMemory:
         carried_edits=_promising_edits(inputs, past)[:CARRIED],
         declined=declined,
         proposed=proposed,
-        notices=notices,
+        notices=[notice for notice in notices if notice],
         other_code=other_code,
     )
 

@@ -3,7 +3,6 @@
 Only a coding model turns papers into modules. Without one, papers are just a reading list.
 """
 
-import ast
 import logging
 
 from papergraft.errors import SetupError
@@ -15,7 +14,6 @@ from papergraft.flows.stages.s2_literature.stage import Literature
 from papergraft.flows.stages.s3_topics.host import run_topics
 from papergraft.flows.stages.s3_topics.stage import Topics
 from papergraft.flows.sweep.inputs import SweepInputs
-from papergraft.harness.bundle import Entry
 from papergraft.harness.contracts import SLOTS
 from papergraft.ledger import Store
 from papergraft.sandbox.hosts.embedder import encoder_files, has_encoder
@@ -24,33 +22,15 @@ log = logging.getLogger(__name__)
 
 
 def require_needs(inputs: SweepInputs, store: Store) -> None:
-    """Fail now, and not once the audit has been paid for."""
+    """Raise, before the audit is paid for, if writing modules needs what cannot be reached."""
     pool, writes = inputs.papers.pool, inputs.project.config.models.coding
     if writes and (pool is None or pool.papers) and not store.has("topics"):
-        _require_encoder("Choosing papers for the coding model")
+        try:
+            encoder_files()
+        except SetupError as error:
+            raise SetupError(f"Choosing papers needs the embedding model. {error}") from None
     if writes and pool is None and not store.has("literature"):
         inputs.papers.arxiv().require_answering()
-    carried = [Entry(attempt.source) for attempt in inputs.memory.carried]
-    embedding = list(filter(_embeds, [*inputs.candidates.values(), *carried]))
-    if embedding and not store.has("crossover"):
-        _require_encoder(f"Fitting {embedding[0].card.name}")
-
-
-def _require_encoder(purpose: str) -> None:
-    try:
-        encoder_files()
-    except SetupError as error:
-        raise SetupError(f"{purpose} needs the embedding model. {error}") from None
-
-
-def _embeds(entry: Entry) -> bool:
-    """Whether it seems to use the `embed` that its `fit` is given."""
-    return any(
-        isinstance(node, ast.Attribute)
-        and node.attr == "embed"
-        and not (isinstance(node.value, ast.Name) and node.value.id == "self")
-        for node in ast.walk(ast.parse(entry.source))
-    )
 
 
 def literature_if_possible(research: Research, audit: Audit) -> Literature:

@@ -10,7 +10,7 @@ from papergraft.errors import InputError
 from papergraft.flows.canary.memory import production_traces
 from papergraft.flows.prompting.research import Research
 from papergraft.flows.stages import STAGES
-from papergraft.flows.stages.context import Part, StageContext
+from papergraft.flows.stages.context import StageContext
 from papergraft.flows.stages.s1_audit.host import run_audit
 from papergraft.flows.stages.s1_audit.stage import Audit
 from papergraft.flows.stages.s2_literature.stage import Literature
@@ -74,7 +74,6 @@ class Sweep:
         self._tried_papers = list(inputs.memory.tried)
         # The gate compares with the first champion, so all generations share one `max_trade`.
         self._traded: dict[str, float] = {}
-        self.mended: Bundle | None = None  # The champion, with any unsafe modules replaced.
 
     def run(self) -> tuple[Bundle, Decision]:
         """The finalist, which is the champion if nothing beat it, and the verdict."""
@@ -147,8 +146,6 @@ class Sweep:
         check = partial(candidates.check, shortlist.names, shortlist.exposed)
         checked = self._stage(context, "checks", Checks, check)
         genes = candidates.genes(checked)
-        if context is self._first and context.champion.unsafe:
-            self.mended = _mended(context.champion, genes)
 
         def searched() -> Search:
             search = run_crossover(context, genes, audit, budget, self._traded)
@@ -257,12 +254,6 @@ class Sweep:
                 return self._observer.approved(attempts, generation)
         finally:
             ledger.set_note(sweep, "paused", None)
-
-
-def _mended(champion: Bundle, genes: dict[str, Part]) -> Bundle:
-    """Each unsafe copy gives way to its mended module, or to nothing if that is not a gene."""
-    parts = (e if e in champion.entries else genes.get(e.card.name) for e in champion.written)
-    return Bundle(tuple({part.id: part for part in parts if isinstance(part, Entry)}.values()))
 
 
 def _with_history(attempt: Attempt, reviews: Iterable[Review]) -> Attempt:

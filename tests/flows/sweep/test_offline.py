@@ -42,20 +42,26 @@ def test_with_no_coding_model_a_sweep_goes_on(project, server, no_hub, no_arxiv,
     assert notice.startswith(missing) and notice in Path(result["report"]).read_text()
 
 
-@pytest.mark.parametrize("need", ["Choosing papers", "Fitting probe", "HTTP 503"])
+@pytest.mark.parametrize("need", ["Choosing papers", "HTTP 503"])
 def test_what_is_truly_needed_is_missed_before_any_episode(
     project, server, no_hub, no_arxiv, need, monkeypatch
 ):
     model = {"name": "clerk", "base_url": server.url}
     sections = {"models": {"task": model, "coding": model}, **no_arxiv}
-    if need == "Fitting probe":
-        (project / "own.py").write_text(module(top="def fit(t): return t.embed(['a'])"))
-        sections = {"candidates": {"library": False, "files": ["own.py"]}}
     if need == "HTTP 503":
         monkeypatch.setattr(downloads, "hf_hub_download", lambda *_, **__: "downloaded")
     configure(project, server.url, **sections)
     assert need in papergraft("sweep", cwd=project, code=1).stderr
     assert "parcel" not in json.dumps(server.requests)
+
+
+@pytest.mark.slow
+def test_a_fit_that_cannot_embed_stops_the_sweep_and_is_not_blamed(project, server, no_hub):
+    (project / "own.py").write_text(module(top="def fit(t): return t.embed(['a'])"))
+    configure(project, server.url, candidates={"library": False, "files": ["own.py"]})
+    assert "huggingface.co" in papergraft("sweep", cwd=project, code=1).stderr
+    [sweep] = as_json("status", cwd=project)["sweeps"]
+    assert (sweep["state"], sweep["stages"][-1]) == ("unfinished", "implement")
 
 
 def test_without_the_tokenizer_the_privacy_check_still_finds_names(no_hub):

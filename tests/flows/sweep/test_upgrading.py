@@ -7,18 +7,17 @@ import pytest
 
 from papergraft.config import Candidates
 from papergraft.flows.candidates.folders import write_folder
-from papergraft.flows.candidates.library import candidate_entries, library, mended_entries
+from papergraft.flows.candidates.library import candidate_entries, library
 from papergraft.flows.git.repository import Repository
 from papergraft.harness import load_harness
-from papergraft.harness.advisories import ADVISORIES, known_fault
-from papergraft.harness.bundle import Bundle, Entry, read_folder
+from papergraft.harness.advisories import UNSAFE, known_fault
+from papergraft.harness.bundle import Bundle, Entry
 from papergraft.project import Project
 from papergraft.sandbox.episodes import keys
 from support.projects import (
     REPOSITORY,
     as_json,
     commit_harness,
-    configure,
     git,
     health,
     module,
@@ -36,7 +35,7 @@ HELLO = {"model": "clerk", "messages": [{"role": "user", "content": "Hello"}]}
 def test_every_mended_module_has_its_fault_stated_and_is_itself_safe():
     cards = {name: entry.card for name, entry in library().items()}
     revised = {(c.name, c.paper_id, c.revision - 1) for c in cards.values() if c.revision > 1}
-    assert revised <= {row[:3] for row in ADVISORIES}
+    assert revised <= {(name, *row[:2]) for name, row in UNSAFE.items()}
     assert not any(map(known_fault, cards.values()))
 
 
@@ -58,13 +57,11 @@ def test_an_unsafe_copy_is_no_candidate(tmp_path):
     assert not candidate_entries(stored, tmp_path)
 
 
-def test_a_copy_is_found_after_an_edit_and_keeps_its_settings():
+def test_a_copy_is_found_after_an_edit_and_a_namesake_is_not():
     edited = Entry(f"# Reviewed.\n{OLD_REPAIR}", {"refinements": 2})
     namesake = Entry(OLD_REPAIR.replace('paper_id="2504.01400",', ""))
     harness = Bundle((edited, namesake, Entry(RETIRED))).without_unsafe()
     assert harness.entries == (namesake,)
-    current = Entry(library()["call_repair"].source, {"refinements": 2})
-    assert mended_entries(harness) == {"call_repair": current}
 
 
 def test_an_unsafe_copy_is_named_and_not_run(project, server):
@@ -96,16 +93,11 @@ def test_a_proposal_deletes_an_unsafe_copy(project):
 
 
 @pytest.mark.slow
-def test_a_sweep_offers_the_mended_module_even_if_it_gains_nothing(project, server):
-    server.model = lambda _: {"content": "Hi."}
-    configure(project, server.url, candidates={"library": False})
+def test_a_sweep_names_an_unsafe_copy_and_can_replace_it(project):
     commit_harness(project, OLD_REPAIR)
-    said = papergraft("sweep", cwd=project).stderr
-    assert "call_repair is unsafe" in (project / ".papergraft/sweep-1.md").read_text().replace(
-        "\\", ""
-    )
-    assert "sweep-1-mended" in said
-    [entry] = read_folder(project / ".papergraft/sweep-1-mended").entries
+    sweep = as_json("sweep", cwd=project)
+    assert "call_repair is unsafe" in sweep["notices"][0]
+    [entry] = Repository(Project.open(project)).harness(sweep["branch"]).as_written.entries
     assert entry.source == library()["call_repair"].source
 
 
