@@ -15,7 +15,7 @@ AUDITED = 200
 
 
 def lost_trials(project: Project) -> list[Trial]:
-    """For each harness, its last attempt, if it lost that."""
+    """The canaries that were rolled back, leaving out any whose harness was tried again later."""
     with CanaryStore.of(project) as store:
         latest = {trial.new: trial for trial in store.trials()} if store else {}
     return [trial for trial in latest.values() if trial.lost]

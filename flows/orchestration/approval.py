@@ -23,7 +23,7 @@ DAYS, POLL_SECONDS = 14, 2
 def ask_approval(attempts: Sequence[Attempt], generation: int) -> list[str]:
     """Every module needs an answer of its own, so none is lost to a default."""
     artifacts.sources(attempts)
-    fields: Any = {each.order.name: _question(each) for each in attempts}
+    fields: Any = {each.name: _question(each) for each in attempts}
     advice = "Read each module under Artifacts first. None has been run. Your answers are kept."
     form: Any = create_model("Approval", __base__=RunInput, **fields)
     answer = _wait(form.with_initial_data(description=advice), f"approval-{generation}")
@@ -31,7 +31,7 @@ def ask_approval(attempts: Sequence[Attempt], generation: int) -> list[str]:
 
 
 def _question(attempt: Attempt) -> tuple[Any, Any]:
-    name, concerns = attempt.order.name, len(attempt.concerns) + len(attempt.flags)
+    name, concerns = attempt.name, len(attempt.concerns) + len(attempt.flags)
     about = (
         f"The artifact {artifacts.key_of(name)} has its code and {counted(concerns, 'concern')}."
     )

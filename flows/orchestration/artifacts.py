@@ -88,7 +88,5 @@ def sources(attempts: Sequence[Attempt]) -> None:
         fence = "`" * (3 + max(map(len, re.findall("`+", attempt.source)), default=0))
         notes = "".join(f"- {markdown(each)}\n" for each in [*attempt.concerns, *attempt.flags])
         text = f"{notes}\n{fence}python\n{attempt.source}\n{fence}"
-        about = markdown(
-            f"{attempt.order.name}, from {attempt.order.paper_title or 'traces alone'}"
-        )
-        create_markdown_artifact(text, key_of(attempt.order.name), about)
+        about = markdown(f"{attempt.name}, from {attempt.order.paper_title or 'traces alone'}")
+        create_markdown_artifact(text, key_of(attempt.name), about)

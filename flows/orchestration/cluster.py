@@ -26,7 +26,7 @@ from papergraft.harness import Json
 from papergraft.helpers.progress import bar
 from papergraft.helpers.workers import check_deadline
 from papergraft.sandbox.episodes.episode import EpisodeRunner
-from papergraft.sandbox.episodes.jobs import Attempt, Begin, Job
+from papergraft.sandbox.episodes.jobs import Assignment, Begin, Job
 
 WAVES = 4  # A batch is up to this many times the episodes that a worker has in flight.
 PULSE_SECONDS = 2
@@ -96,7 +96,7 @@ def _finished(future: Any) -> bool:
 
 
 class _Exchange:
-    """Answers the workers. Only JSON can cross, so a ticket stands for each attempt."""
+    """Answers the workers. Only JSON can cross, so a ticket stands for each assignment."""
 
     def __init__(self, client: Any, runner: EpisodeRunner, begin: Begin) -> None:
         self.name, self._client = f"papergraft-{uuid.uuid4()}", client
@@ -104,12 +104,12 @@ class _Exchange:
         self._pulse.set(0)
         self._beat = self._staffed = time.monotonic()
         self._begin = begin
-        self._attempts: dict[str, Attempt] = {}
+        self._assignments: dict[str, Assignment] = {}
         self._services: dict[str, Callable[..., Any]] = {
             "package": cache(lambda: pack(runner)),
             "begin": self._ticket,
-            "ask": lambda ticket, role, request: self._attempts[ticket].models[role](request),
-            "end": lambda ticket, report: self._attempts.pop(ticket).end(report),
+            "ask": lambda ticket, role, request: self._assignments[ticket].models[role](request),
+            "end": lambda ticket, report: self._assignments.pop(ticket).end(report),
         }
         self._errors: list[Exception] = []
         self._storing: list[threading.Thread] = []
@@ -146,10 +146,10 @@ class _Exchange:
             self._inbox.close()
 
     def _ticket(self, key: str) -> Json | None:
-        if (attempt := self._begin(key)) is None:
+        if (assignment := self._begin(key)) is None:
             return None
-        self._attempts[ticket := uuid.uuid4().hex] = attempt
-        return {"ticket": ticket, "roles": list(attempt.models), "record": attempt.record}
+        self._assignments[ticket := uuid.uuid4().hex] = assignment
+        return {"ticket": ticket, "roles": list(assignment.models), "record": assignment.record}
 
     def _answer(self, sender: str, service: str, arguments: list[Any]) -> None:
         try:

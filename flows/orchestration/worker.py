@@ -27,7 +27,7 @@ from papergraft.harness.loop import BEHAVIOUR
 from papergraft.project import Project
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.episodes.episode import EpisodeRunner, Fork
-from papergraft.sandbox.episodes.jobs import Attempt, Job, play_jobs
+from papergraft.sandbox.episodes.jobs import Assignment, Job, play_jobs
 from papergraft.sandbox.episodes.keys import portable_identity
 
 MAX_BYTES = 100 * 2**20
@@ -138,11 +138,11 @@ class _Channel:
         self._outbox, self._pulse = Queue(channel, self._client), Variable(channel, self._client)
         self._inboxes: dict[int, Inbox] = {}
 
-    def begin(self, key: str) -> Attempt | None:
+    def begin(self, key: str) -> Assignment | None:
         if (terms := self.send("begin", key)) is None:
             return None
         models = {role: partial(self.send, "ask", terms["ticket"], role) for role in terms["roles"]}
-        return Attempt(models, terms["record"], partial(self.send, "end", terms["ticket"]))
+        return Assignment(models, terms["record"], partial(self.send, "end", terms["ticket"]))
 
     def send(self, name: str, *arguments: Any) -> Any:
         if (thread := threading.get_ident()) not in self._inboxes:

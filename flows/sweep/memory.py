@@ -12,13 +12,13 @@ from papergraft.flows.git.uncommitted import other_code_notice
 from papergraft.flows.papers.arxiv_transport import ArxivOutage
 from papergraft.flows.stages.s2_literature.stage import Literature
 from papergraft.flows.stages.s3_topics.stage import Topics
-from papergraft.flows.stages.s4_implement.records import Attempt, WrittenEdit
+from papergraft.flows.stages.s4_implement.records import Attempt, Change, WrittenEdit
 from papergraft.flows.stages.s4_implement.shortlist import Shortlist
 from papergraft.flows.stages.s6_crossover.records import Search
 from papergraft.flows.sweep.inputs import SweepInputs, unedited_notices
 from papergraft.flows.sweep.results import Origin, SweepMemory
 from papergraft.harness import Json
-from papergraft.harness.bundle import Edit, digest
+from papergraft.harness.bundle import digest
 from papergraft.ledger import Ledger, Store, SweepRow
 
 log = logging.getLogger(__name__)
@@ -35,21 +35,20 @@ class _Past:
     memory: SweepMemory | None
     proposal: ProposedBranch | None
     considered: list[str] | None  # None if it went without papers, or their record is lost.
-    written: list[tuple[Attempt, Search | None]]  # With the search of the same generation.
-    edits: list[tuple[WrittenEdit, Search | None]]
+    written: list[tuple[Change, Search | None]]  # With the search of the same generation.
 
 
 def _read_past(ledger: Ledger, sweep: SweepRow) -> _Past:
     whole = Store(ledger, sweep.id)
-    considered, written, edits = None, [], []
+    considered, written = None, list[tuple[Change, Search | None]]()
     for store in whole.generations():
         papers, topics = store.salvage("literature", Literature), store.salvage("topics", Topics)
         if papers and not papers.notice and not (topics and topics.notice):
             considered = [*(considered or []), *papers.considered]
         if shortlist := store.salvage("implement", Shortlist):
             search = store.salvage("crossover", Search)
-            written += [(attempt, search) for attempt in shortlist.attempts]
-            edits += [(edit, search) for edit in shortlist.edits]
+            changes: list[Change] = [*shortlist.attempts, *shortlist.edits]
+            written += [(each, search) for each in changes]
     return _Past(
         sweep=sweep,
         origin=whole.salvage("origin", Origin),
@@ -57,11 +56,11 @@ def _read_past(ledger: Ledger, sweep: SweepRow) -> _Past:
         proposal=whole.salvage("proposal", ProposedBranch),
         considered=considered,
         written=written,
-        edits=edits,
     )
 
 
 def recall(inputs: SweepInputs) -> SweepMemory:
+    """What earlier sweeps read, wrote and proposed, and what the user should be told of them."""
     ledger = inputs.project.ledger
     # A sweep that failed or was missed is not here, so its papers come round again.
     past = [_read_past(ledger, row) for row in ledger.sweeps() if row.state == "finished"]
@@ -75,10 +74,10 @@ def recall(inputs: SweepInputs) -> SweepMemory:
     notices += unedited_notices(inputs.repository, inputs.base, inputs.listed).values()
     other_code = other_code_notice(inputs.project, inputs.base)
     notices.append(other_code)
+    again = set(inputs.project.config.candidates.reconsider)
     for result in past:
         if not (proposal := result.proposal):
             continue
-        again = set(inputs.project.config.candidates.reconsider)
         status = current_status(inputs.project, inputs.base, result.sweep, proposal)
         if status == "open":
             notices.append(f"Sweep {result.sweep.id}'s proposal is still open.")
@@ -90,7 +89,6 @@ def recall(inputs: SweepInputs) -> SweepMemory:
             names = ", ".join(out)
             notices.append(f"Sweep {result.sweep.id} was {status}, so {names} is left out.")
     for trial in lost_trials(inputs.project):
-        again = set(inputs.project.config.candidates.reconsider)
         new = {name: source for name, source in trial.about.added.items() if name not in again}
         declined += new.values()
         left_out = f" So {', '.join(new)} is left out." if new else ""
@@ -99,11 +97,11 @@ def recall(inputs: SweepInputs) -> SweepMemory:
         notices.append(
             f"Harness {trial.new[:8]} was rolled back in production. {trial.lost}{left_out}"
         )
-    carried = [each for each in _promising(inputs, past) if digest(each.source) not in declined]
+    promising = [each for each in _promising(inputs, past) if each.id not in declined]
     return SweepMemory(
         **_reading(inputs, past),
-        carried=carried[:CARRIED],
-        carried_edits=_promising_edits(inputs, past)[:CARRIED],
+        carried=[each for each in promising if isinstance(each, Attempt)][:CARRIED],
+        carried_edits=[each for each in promising if isinstance(each, WrittenEdit)][:CARRIED],
         declined=declined,
         proposed=proposed,
         notices=[notice for notice in notices if notice],
@@ -112,6 +110,7 @@ def recall(inputs: SweepInputs) -> SweepMemory:
 
 
 def _reading(inputs: SweepInputs, past: list[_Past]) -> Json:
+    """The fields of the memory that say which dates to search, and which papers to pass over."""
     config = inputs.project.config.papers
     window: Json = {"since": config.since, "floor": config.since}
     if config.only or config.source == CATALOGUE:
@@ -131,7 +130,8 @@ def _reading(inputs: SweepInputs, past: list[_Past]) -> Json:
         and (s.origin.coding or not writes)
     ]
     window["seen"] = sorted({name for s in read for name in s.considered or ()})
-    window["tried"] = sorted({a.order.paper_id for s in past for a, _ in s.written} - {""})
+    attempts = (each for s in past for each, _ in s.written if isinstance(each, Attempt))
+    window["tried"] = sorted({attempt.order.paper_id for attempt in attempts} - {""})
     memories = [s.memory for s in read if s.memory]
     ends = [each.covers for each in memories if each.covers and each.floor == config.since]
     if inputs.papers.online and ends and max(ends) <= window["covers"]:
@@ -140,33 +140,31 @@ def _reading(inputs: SweepInputs, past: list[_Past]) -> Json:
     return window
 
 
-def _promising(inputs: SweepInputs, past: list[_Past]) -> list[Attempt]:
-    """Written modules that seemed to help when they were last tried, the best first."""
-    latest: dict[str, tuple[float, Attempt]] = {}
+def _promising(inputs: SweepInputs, past: list[_Past]) -> list[Change]:
+    """The written modules and edits that seemed to help when last tried, the best first."""
+    latest: dict[str, tuple[float, Change]] = {}
     for result in past:
-        for attempt, search in result.written:
-            name = attempt.order.name
-            if search and (effect := search.effects.get(name)) and effect.episodes:
-                first = attempt.carried_from or result.sweep.id
-                free = attempt.model_copy(update={"carried_from": first, "tokens": 0, "cost": 0})
-                latest[name] = effect.gain * (name not in search.dropped), free
-    taken = {*inputs.candidates, *(entry.card.name for entry in inputs.champion.entries)}
+        for change, search in result.written:
+            effect = search.effects.get(change.name) if search else None
+            if search and effect and effect.episodes and _still_applies(change, inputs):
+                # An edit is named afresh in each sweep. A module keeps its name, and is now free.
+                is_module = isinstance(change, Attempt)
+                update: Json = {"tokens": 0, "cost": 0} if is_module else {}
+                update["carried_from"] = change.carried_from or result.sweep.id
+                gain = 0 if change.name in search.dropped else effect.gain
+                key = change.name if is_module else change.id
+                latest[key] = gain, change.model_copy(update=update)
     ranked = sorted(latest.values(), key=lambda pair: -pair[0])
-    kept = [attempt for gain, attempt in ranked if gain > 0 and attempt.order.name not in taken]
-    return [] if inputs.project.config.papers.only else kept
+    return [change for gain, change in ranked if gain > 0]
 
 
-def _promising_edits(inputs: SweepInputs, past: list[_Past]) -> list[WrittenEdit]:
-    """Likewise for edits. One whose file has changed since it was written is dropped."""
-    texts = {name: digest(file.text) for name, file in inputs.editable.items()}
-    latest: dict[Edit, tuple[float, WrittenEdit]] = {}
-    for result in past:
-        for written, search in result.edits:
-            fits = texts.get(written.edit.file) == written.edit.written_for
-            if fits and search and (effect := search.effects.get(written.name)) and effect.episodes:
-                first = {"carried_from": written.carried_from or result.sweep.id}
-                latest[written.edit] = effect.gain, written.model_copy(update=first)
-    return [edit for gain, edit in sorted(latest.values(), key=lambda pair: -pair[0]) if gain > 0]
+def _still_applies(change: Change, inputs: SweepInputs) -> bool:
+    """An edit needs the text that it was written for, and a module a name that is not taken."""
+    if isinstance(change, WrittenEdit):
+        file = inputs.editable.get(change.edit.file)
+        return file is not None and digest(file.text) == change.edit.written_for
+    taken = {*inputs.candidates, *(entry.card.name for entry in inputs.champion.entries)}
+    return change.name not in taken and not inputs.project.config.papers.only
 
 
 def _changes(inputs: SweepInputs, past: list[_Past]) -> Iterator[str]:

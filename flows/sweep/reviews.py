@@ -34,5 +34,5 @@ def _all_reviews(ledger: Ledger) -> Iterator[tuple[str, Review]]:
             shortlist = store.salvage("implement", Shortlist)
             for attempt in shortlist.attempts if shortlist else ():
                 if attempt.status == "passed":
-                    name = attempt.order.name
+                    name = attempt.name
                     yield attempt.source, Review(name, name in approved, sweep.id)

@@ -50,7 +50,7 @@ def fit(training: Training) -> Json:
 
 
 def _brief(tool: Tool) -> Tool:
-    """It takes the same calls as before."""
+    """The tool without its description and examples. Its schema accepts the same calls."""
     parameters = tool.parameters
     if tool.description and parameters.get("properties") == tool.properties:
         bare = {

@@ -14,7 +14,7 @@ from papergraft.harness.bundle import digest
 from papergraft.helpers.progress import step
 from papergraft.project import Project
 from papergraft.sandbox.episodes.episode import SLOW_MODEL, EpisodeRunner
-from papergraft.sandbox.episodes.jobs import Attempt, Begin, Job, play_jobs
+from papergraft.sandbox.episodes.jobs import Assignment, Begin, Job, play_jobs
 from papergraft.sandbox.episodes.keys import Keys
 from papergraft.sandbox.episodes.results import Result
 from papergraft.sandbox.episodes.steps import add_usage
@@ -93,7 +93,7 @@ class _Tally:
         self._late: set[str] = set()
         self._lock = threading.Lock()
 
-    def begin(self, key: str) -> Attempt | None:
+    def begin(self, key: str) -> Assignment | None:
         if key in self.results:
             return None
         job, runner = self._jobs[key], self._runner
@@ -106,7 +106,7 @@ class _Tally:
             for role, trial in trials.items()
         }
         models = {role: talk.complete for role, talk in talks.items()}
-        return Attempt(models, runner.records, partial(self._end, key, talks))
+        return Assignment(models, runner.records, partial(self._end, key, talks))
 
     def _end(self, key: str, talks: dict[Role, Conversation], report: Json) -> bool:
         result, ledger = self._result(key, talks, report), self._runner.ledger

@@ -35,7 +35,7 @@ class Job:
     fork: Fork | None = None
 
 
-class Attempt(NamedTuple):
+class Assignment(NamedTuple):
     """One try at a job. The models and `end` lead back to whoever has the keys and the ledger."""
 
     models: Mapping[Role, Model]
@@ -43,7 +43,7 @@ class Attempt(NamedTuple):
     end: Callable[[Json], bool]  # It takes the report, and says whether the job is settled.
 
 
-Begin = Callable[[str], Attempt | None]  # Given an episode's key. None if it is settled.
+Begin = Callable[[str], Assignment | None]  # Given an episode's key. None if it is settled.
 
 
 def play_jobs(label: str, runner: EpisodeRunner, jobs: Mapping[str, Job], begin: Begin) -> None:
@@ -51,13 +51,13 @@ def play_jobs(label: str, runner: EpisodeRunner, jobs: Mapping[str, Job], begin:
 
     def play(process: EnvironmentProcess, key: str) -> None:
         job = jobs[key]
-        while attempt := begin(key):
-            state = EpisodeState(job.harness, job.task, process, attempt.models, steps, job.fork)
+        while assignment := begin(key):
+            state = EpisodeState(job.harness, job.task, process, assignment.models, steps, job.fork)
             runner.play(state)
-            if attempt.record:
+            if assignment.record:
                 runner.record(state)
             report = {name: getattr(state, name) for name in _REPORTED}
-            if attempt.end({**report, "log": state.log.to_json()}):
+            if assignment.end({**report, "log": state.log.to_json()}):
                 return
 
     work_through(label, list(jobs), partial(borrowed_environment, project), play, project.workers)

@@ -68,6 +68,11 @@ class Gap(BaseModel):
     failures: int = 0
 
 
+def first_gap(gaps: Sequence[Gap], slot: Slot) -> int | None:
+    """The place of the first gap that a module in this slot could mend, if there is one."""
+    return next((place for place, gap in enumerate(gaps) if slot in gap.slots), None)
+
+
 class _Diagnoses(BaseModel):
     diagnoses: list[Diagnosis]
 

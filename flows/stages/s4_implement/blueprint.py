@@ -17,7 +17,7 @@ from papergraft.flows.traces.trace import shortened
 from papergraft.harness.baseline import Baseline
 
 from .records import Materials
-from .trials import Trial
+from .trials import DraftTrial
 
 HEADINGS = (
     *("mechanism", "assumptions", "interface", "state and artifacts", "procedure", "model calls"),
@@ -100,7 +100,7 @@ def write_blueprint(
 def advise(
     asker: Asker,
     materials: Materials,
-    tried: dict[str, Trial],
+    tried: dict[str, DraftTrial],
     private_in: Callable[[str], list[str]],
 ) -> str:
     """What to change after the latest trial, for a coding model that may not see its episodes."""

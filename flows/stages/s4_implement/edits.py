@@ -33,7 +33,7 @@ from papergraft.sandbox.guests import Ask
 from papergraft.sandbox.hosts.stage import Service, Stage
 
 from .records import WrittenEdit
-from .trials import Trial, drafted, helpful
+from .trials import DraftTrial, drafted, helpful
 
 EDITS = 4  # In one reply, and of all the drafts, to go on to the search.
 TRIED_EPISODES = 8
@@ -47,7 +47,7 @@ class Tried(Record):
     episodes: list[str] = []
 
 
-TRY_EDITS = Service("try edits", list[Edit], list[Trial])
+TRY_EDITS = Service("try edits", list[Edit], list[DraftTrial])
 
 
 class Inputs(Record):
@@ -137,7 +137,7 @@ def run(inputs: Inputs, ask: Ask) -> Written:
     written: dict[Edit, WrittenEdit] = {}
     failed: list[WrittenEdit] = []
 
-    def write(trials: dict[Edit, Trial]) -> list[Edit]:
+    def write(trials: dict[Edit, DraftTrial]) -> list[Edit]:
         tried = [
             Tried(edit=edit, outcome=str(trial.outcome), episodes=trial.episodes[:TRIED_EPISODES])
             for edit, trial in trials.items()

@@ -16,7 +16,7 @@ from papergraft.flows.papers.repositories import fetched, official
 from papergraft.flows.prompting.questions import CODING, RESEARCH
 from papergraft.flows.prompting.research import Research, answering
 from papergraft.flows.stages.context import StageContext
-from papergraft.flows.stages.s1_audit.diagnosis import Gap
+from papergraft.flows.stages.s1_audit.diagnosis import Gap, first_gap
 from papergraft.flows.stages.s1_audit.host import evidence
 from papergraft.flows.stages.s1_audit.stage import Audit
 from papergraft.flows.stages.s2_literature.stage import Literature
@@ -33,7 +33,7 @@ from papergraft.helpers.workers import in_parallel
 from papergraft.sandbox.hosts.coder import CodingAgent
 from papergraft.sandbox.hosts.embedder import has_encoder
 
-from .host_trials import Trials
+from .host_trials import DraftTrials
 from .records import (
     CHECK,
     HAS_BUDGET,
@@ -47,7 +47,7 @@ from .records import (
     Order,
 )
 from .shortlist import Offered, Shortlist
-from .trials import DRAFTS, Trial
+from .trials import DRAFTS, DraftTrial
 
 log = logging.getLogger(__name__)
 
@@ -104,12 +104,12 @@ class Brief(NamedTuple):
     gaps: Sequence[Gap]
     failures: Sequence[str] = ()
     aim: int | None = None  # The place of the gap to mend.
-    trials: Trials | None = None
+    trials: DraftTrials | None = None
 
 
 def _write_all(context: StageContext, taken: set[str], found: Findings) -> list[Attempt]:
     store, audit, jobs = context.store, found.audit, []
-    trials = Trials(context, audit)
+    trials = DraftTrials(context, audit)
     # With approval, no code runs before a person has agreed.
     can_try = trials.can_run and not context.project.config.implement.approval
     for slot, paper, aim in _wanted(context, found):
@@ -132,10 +132,7 @@ def _write_all(context: StageContext, taken: set[str], found: Findings) -> list[
 def _wanted(context: StageContext, found: Findings) -> list[tuple[Slot, Paper | None, int | None]]:
     """Each module to write: its slot, and its paper and the place of its gap if it has them."""
     config, audit = context.project.config, found.audit
-
-    def aim(slot: Slot) -> int | None:
-        return next((n for n, gap in enumerate(audit.main_gaps) if slot in gap.slots), None)
-
+    aim = partial(first_gap, audit.main_gaps)
     if config.papers.only and (pool := context.research.papers.pool):
         slots = [config.papers.slot] if config.papers.slot else SLOTS
         return [(slot, pool.papers[0], aim(slot)) for slot in slots]
@@ -186,7 +183,7 @@ def write_module(research: Research, order: Order, brief: Brief) -> Attempt:
         # A trial shows what it does on real tasks, which the made-up scenes may not.
         return [each for each in findings if each.check != "effect" or not brief.trials]
 
-    def try_module(source: str) -> Trial:
+    def try_module(source: str) -> DraftTrial:
         assert brief.trials
         return brief.trials.of_module(Entry(source), brief.aim)
 

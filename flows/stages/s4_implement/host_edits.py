@@ -18,7 +18,7 @@ from papergraft.flows.stats.gate import points
 
 from . import edits as writing
 from .host import Findings
-from .host_trials import Trials
+from .host_trials import DraftTrials
 from .records import WrittenEdit
 from .shortlist import Shortlist
 
@@ -43,7 +43,7 @@ def write_edits(
     ]
     edits = [] if context.store.generation > 1 else list(carried)
     if audit.failed and research.researcher and (files := _worth_editing(context)):
-        leaks, trials = leaks_of(context), Trials(context, audit)
+        leaks, trials = leaks_of(context), DraftTrials(context, audit)
         inputs = writing.Inputs(
             generation=context.store.generation,
             files=files,

@@ -22,7 +22,7 @@ from papergraft.sandbox.episodes.results import Result
 from papergraft.sandbox.episodes.steps import read_steps
 from papergraft.sandbox.isolation.process import GuestFault
 
-from .trials import EDIT_TASKS, MODULE_TASKS, Outcome, Trial
+from .trials import EDIT_TASKS, MODULE_TASKS, DraftTrial, Outcome
 
 EPISODE_CHARS = 2000
 SHOWN = {"It broke this.": 5, "It fixed this.": 3, "This still fails.": 6}
@@ -30,7 +30,7 @@ SHOWN = {"It broke this.": 5, "It fixed this.": 3, "This still fails.": 6}
 Stratum = tuple[float, list[Result]]  # Its share of the evolve split, and the episodes to play.
 
 
-class Trials:
+class DraftTrials:
     def __init__(self, context: StageContext, audit: Audit) -> None:
         self._context, self._episodes, self._audit = context, context.episodes, audit
         self._one_at_a_time = threading.Lock()  # A trial uses every worker.
@@ -40,7 +40,7 @@ class Trials:
         """The audit may have found its failures in production alone."""
         return any(r.status in ("failed", "crashed") for r in self._episodes.champion_results)
 
-    def of_module(self, entry: Entry, aim: int | None) -> Trial:
+    def of_module(self, entry: Entry, aim: int | None) -> DraftTrial:
         """`aim` is the place of the audit's category that it should mend."""
         strata = self._strata(MODULE_TASKS, aim)
         before = [result for _, results in strata for result in results]
@@ -52,11 +52,13 @@ class Trials:
                     harness = self._fitted(entry, half)
                 except GuestFault as fault:
                     nothing = self._trial(strata, {result.task: result for result in before})
-                    return Trial(outcome=nothing.outcome, episodes=[f"Its fit failed, as {fault}."])
+                    return DraftTrial(
+                        outcome=nothing.outcome, episodes=[f"Its fit failed, as {fault}."]
+                    )
                 after |= self._played(harness, half)
         return self._trial(strata, after)
 
-    def of_edits(self, edits: Sequence[Edit]) -> list[Trial]:
+    def of_edits(self, edits: Sequence[Edit]) -> list[DraftTrial]:
         strata = self._strata(max(2, EDIT_TASKS // len(edits)), None)
         before = [result for _, results in strata for result in results]
         champion, trials = self._context.champion, []
@@ -97,7 +99,7 @@ class Trials:
         tasks = [self._episodes.by_id[result.task] for result in before]
         return {result.task: result for result in self._episodes.on_evolve(harness, tasks)}
 
-    def _trial(self, strata: Sequence[Stratum], after: dict[str, Result]) -> Trial:
+    def _trial(self, strata: Sequence[Stratum], after: dict[str, Result]) -> DraftTrial:
         """An episode that was not scored says nothing of the draft, and is left out."""
         gain, pairs = 0.0, list[tuple[Result, Result]]()
         for share, results in strata:
@@ -126,7 +128,7 @@ class Trials:
             for (title, most), group in zip(SHOWN.items(), groups, strict=True)
             for pair in group[:most]
         ]
-        return Trial(outcome=outcome, episodes=self._shown(chosen))
+        return DraftTrial(outcome=outcome, episodes=self._shown(chosen))
 
     def _replies(self, result: Result) -> list[Message]:
         messages = self._episodes.trace_of(result).episode().messages

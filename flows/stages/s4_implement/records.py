@@ -9,12 +9,12 @@ from papergraft.flows.prompting.templates import SlotNote
 from papergraft.flows.stages.s1_audit.diagnosis import Gap
 from papergraft.flows.stages.s5_checks.edits import EditSubject, Removal
 from papergraft.flows.stages.s5_checks.stage import Finding
-from papergraft.harness.bundle import Edit
+from papergraft.harness.bundle import Edit, digest
 from papergraft.harness.contracts import Slot
 from papergraft.helpers.text import counted
 from papergraft.sandbox.hosts.stage import Service
 
-from .trials import Outcome, Trial
+from .trials import DraftTrial, Outcome
 
 
 class Order(Record):
@@ -47,6 +47,8 @@ class Materials(Record):
 
 
 class Attempt(Record):
+    """A module that a model was asked to write, and how that went."""
+
     order: Order
     status: Literal["passed", "failed", "not applicable", "dropped"]
     reason: str = ""
@@ -66,8 +68,16 @@ class Attempt(Record):
     carried_from: int | None = None  # The earlier sweep that wrote it.
 
     @property
+    def name(self) -> str:
+        return self.order.name
+
+    @property
+    def id(self) -> str:
+        return digest(self.source)
+
+    @property
     def outcome(self) -> str:
-        """In our own words alone, so it is safe to publish."""
+        """How it went, in words that quote nothing and so are safe to publish."""
         repairs = len(self.tries) - 1
         if self.status == "dropped":
             return f"helped in none of its {counted(len(self.trials), 'trial')}"
@@ -95,8 +105,17 @@ class WrittenEdit(Record):
     carried_from: int | None = None  # The earlier sweep that wrote it.
 
     @property
+    def id(self) -> str:
+        return self.edit.id
+
+    @property
     def subject(self) -> EditSubject:
         return EditSubject(edit=self.edit, reason=self.reason, removes=self.removes or [])
+
+
+# What a model writes. Each kind has a `name` in its sweep, an `id` that is the hash of its text,
+# and `carried_from`.
+Change = Attempt | WrittenEdit
 
 
 class CoderJob(Record):
@@ -111,6 +130,6 @@ class CoderResult(Record):
 
 RUN_CODER = Service("coder", CoderJob, CoderResult)
 CHECK = Service("check", str, list[Finding])
-TRY_MODULE = Service("try module", str, Trial)
+TRY_MODULE = Service("try module", str, DraftTrial)
 READ_FILE = Service("file", str, str)  # From the paper's repository.
 HAS_BUDGET = Service("budget", type(None), bool)

@@ -53,7 +53,7 @@ class Shortlist(Record):
     def exposed(self) -> list[str]:
         """Modules whose writer may have seen tasks: a person's, and those of earlier sweeps."""
         by_people = [each.card.name for each in self.candidates if each.origin == "files"]
-        return by_people + [each.order.name for each in self.attempts if each.carried_from]
+        return by_people + [each.name for each in self.attempts if each.carried_from]
 
     def __str__(self) -> str:
         edits = f" Edits: {len(self.edits)}." if self.edits else ""

@@ -36,7 +36,7 @@ from .records import (
     CoderJob,
     Materials,
 )
-from .trials import DRAFTS, Trial, drafted, helpful
+from .trials import DRAFTS, DraftTrial, drafted, helpful
 
 _BLOCK = re.compile(r"^(`{3,})(?:py\w*)?[ \t]*\n(.*?)^\1[ \t]*$", re.S | re.M | re.I)
 NO_BUDGET = "it used up [implement] tokens"
@@ -95,7 +95,7 @@ def _try(materials: Materials, ask: Ask, coder: "_Coder", found: dict[str, Any])
     """Keep the draft that did best in its trial, if any helped."""
     researcher, first = Asker(materials.research, ask), coder.source
 
-    def revised(tried: dict[str, Trial]) -> list[str]:
+    def revised(tried: dict[str, DraftTrial]) -> list[str]:
         if not tried:
             return [first]
         trial, advice = tried[coder.source], ""
@@ -150,7 +150,7 @@ class _Coder:
         agent = self._materials.agent
         return self._asker.render("repair", findings=listing, agent=agent) if findings else ""
 
-    def revised(self, trial: Trial, advice: str, trials_left: int) -> list[str]:
+    def revised(self, trial: DraftTrial, advice: str, trials_left: int) -> list[str]:
         """The next draft, if one passes the checks."""
         episodes = design.within(trial.episodes, self._asker.chars // 4)
         request = self._asker.render(

@@ -40,18 +40,18 @@ class Outcome(Record):
         )
 
 
-class Trial(Record):
+class DraftTrial(Record):
     outcome: Outcome
     episodes: list[str]  # Without their people. Those that it broke come first.
 
 
 def drafted(
-    write: Callable[[dict[Draft, Trial]], Sequence[Draft]],
-    play: Callable[[list[Draft]], list[Trial]],
+    write: Callable[[dict[Draft, DraftTrial]], Sequence[Draft]],
+    play: Callable[[list[Draft]], list[DraftTrial]],
     drafts: int = DRAFTS,
-) -> dict[Draft, Trial]:
+) -> dict[Draft, DraftTrial]:
     """Every draft with its trial, in order. `write` is given those so far, and may stop early."""
-    tried: dict[Draft, Trial] = {}
+    tried: dict[Draft, DraftTrial] = {}
     for _ in range(drafts):
         fresh = [draft for draft in dict.fromkeys(write(tried)) if draft not in tried]
         if not fresh:
@@ -63,7 +63,7 @@ def drafted(
     return tried
 
 
-def helpful(tried: dict[Draft, Trial]) -> list[Draft]:
+def helpful(tried: dict[Draft, DraftTrial]) -> list[Draft]:
     """The drafts that gained, the best first. Of two that did as well, the cheaper and later."""
     outcomes = {draft: tried[draft].outcome for draft in reversed(tried)}
     gaining = (draft for draft in outcomes if outcomes[draft].helps)

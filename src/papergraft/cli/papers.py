@@ -127,6 +127,7 @@ def implement(
     """Turn one paper into one checked and reviewed module."""
     from papergraft.cli import listings
     from papergraft.flows.candidates.library import library
+    from papergraft.flows.stages.s1_audit.diagnosis import first_gap
     from papergraft.flows.stages.s1_audit.host import evidence
     from papergraft.flows.stages.s4_implement.host import Brief, order_for, save, write_module
     from papergraft.flows.traces.logs import Logs, read_logs
@@ -145,7 +146,7 @@ def implement(
             raise InputError("No episode in the logs failed. Give other logs, or name a paper.")
         saved = {file.stem.removeprefix("_").removesuffix("_failed") for file in output.glob("*")}
         order = order_for(slot, paper, saved | library().keys())
-        aim = next((n for n, gap in enumerate(found.gaps) if slot in gap.slots), None)
+        aim = first_gap(found.gaps, slot)
         failures = evidence(research, found, _by_number(logs), aim)
         output.mkdir(parents=True, exist_ok=True)  # A bad path should fail before we spend.
         attempt = write_module(research, order, Brief(paper, found.gaps, failures, aim))

@@ -4,7 +4,8 @@ Secrets are masked first. Then a model lists the personal values, and each gets 
 there is no model, or it gave no usable list, the stricter rule of harness/people.py decides.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections import ChainMap
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from itertools import chain
 
 from papergraft.harness import Episode, Json, Message
@@ -19,6 +20,7 @@ LEFT_OUT = {"type": "left_out"}  # Where there were pictures or files.
 
 # The personal values in each text, or None for a text that could not be read.
 Lister = Callable[[list[str]], Sequence[Sequence[Personal] | None]]
+Table = MutableMapping[str, Sequence[Personal]]  # The personal values in each piece of text.
 
 
 class People:
@@ -26,40 +28,46 @@ class People:
 
     def __init__(self, episodes: Sequence[Json], lister: Lister | None = None) -> None:
         """These episodes show what is the agent's own. A person in one is hidden in any other."""
-        read = [_masked(episode) for episode in episodes]
+        keys = [digest(_parts(episode)) for episode in episodes]
+        self._masked = dict(zip(keys, map(_masked, episodes), strict=True))  # Until it is hidden.
+        self._hidden: dict[str, Json] = {}  # Every module's `fit` asks for the same episodes.
         self._lister = lister
         self.made_up_ids: set[str] = set()  # Those that have been shown so far.
-        self._hidden: dict[str, Json] = {}  # Every module's `fit` asks for the same episodes.
+        read = [self._masked[key] for key in keys]
         self.own = own_words(typed_episode(episode) for episode in read)
         self._own_lines = _own_lines(read)
-        self._listed = self._list(read, {})
-        self.listed = list(dict.fromkeys(chain(*filter(None, self._listed.values()))))
-        self._everyone = PersonalValues(chain(*map(self._values_in(self._listed), read)), self.own)
+        self._table: Table = {}
+        self._table, listed = self._read_new_pieces(read)
+        self.listed = list(dict.fromkeys(listed))
+        values = (value for episode in read for value in self._values_in(episode, self._table))
+        self._everyone = PersonalValues(values, self.own)
 
     def hidden(self, episodes: Sequence[Json]) -> list[Json]:
         """The episodes with stand-ins, and without their pictures, files and providers' fields."""
         keys = [digest(_parts(episode)) for episode in episodes]
-        pairs = zip(keys, episodes, strict=True)
-        new = {key: _masked(episode) for key, episode in pairs if key not in self._hidden}
-        values_in = self._values_in({**self._listed, **self._list(new.values(), self._listed)})
-        self._hidden |= {key: self._hide(each, values_in(each)) for key, each in new.items()}
+        new = {
+            key: self._masked.pop(key, {}) or _masked(episode)
+            for key, episode in zip(keys, episodes, strict=True)
+            if key not in self._hidden
+        }
+        # New pieces are not kept, so that no request to the lister depends on an earlier call.
+        table = ChainMap(self._read_new_pieces(new.values())[0], self._table)
+        self._hidden |= {key: self._hide(episode, table) for key, episode in new.items()}
         return [self._hidden[key] for key in keys]
 
-    def _list(
-        self, episodes: Iterable[Json], known: Mapping[str, object]
-    ) -> dict[str, Sequence[Personal] | None]:
+    def _read_new_pieces(self, episodes: Iterable[Json]) -> tuple[Table, list[Personal]]:
+        """The values in each piece that the table lacks, and those of them that a model listed."""
         pieces = dict.fromkeys(piece for each in episodes for piece in self._pieces(each))
-        new = [piece for piece in pieces if piece not in known]
-        return dict(zip(new, self._lister(new), strict=True)) if new and self._lister else {}
+        new = [piece for piece in pieces if piece not in self._table]
+        lists = self._lister(new) if new and self._lister else [None] * len(new)
+        table = {
+            piece: list(possible_people(piece, self.own)) if values is None else values
+            for piece, values in zip(new, lists, strict=True)
+        }
+        return table, [value for values in lists for value in values or ()]
 
-    def _values_in(
-        self, listed: Mapping[str, Sequence[Personal] | None]
-    ) -> Callable[[Json], list[Personal]]:
-        def of_piece(piece: str) -> Sequence[Personal]:
-            values = listed.get(piece)
-            return list(possible_people(piece, self.own)) if values is None else values
-
-        return lambda episode: list(dict.fromkeys(chain(*map(of_piece, self._pieces(episode)))))
+    def _values_in(self, episode: Json, table: Table) -> Iterable[Personal]:
+        return dict.fromkeys(value for piece in self._pieces(episode) for value in table[piece])
 
     def _pieces(self, episode: Json) -> Iterator[str]:
         filled_in = (line for line in _setting(episode) if line not in self._own_lines)
@@ -70,9 +78,9 @@ class People:
             if any(map(str.isalnum, text)):
                 yield from (text[start : start + PIECE_CHARS] for start in starts)
 
-    def _hide(self, episode: Json, values: list[Personal]) -> Json:
+    def _hide(self, episode: Json, table: Table) -> Json:
         typed = typed_episode(episode)
-        its_own = PersonalValues(values, self.own, within_episode=True)
+        its_own = PersonalValues(self._values_in(episode, table), self.own, within_episode=True)
         disguise = Disguise([its_own, self._everyone], len(typed.request))
 
         def shown(message: Message) -> Json:
@@ -122,7 +130,7 @@ def _setting(episode: Json) -> list[str]:
 
 
 def _own_lines(episodes: Sequence[Json]) -> set[str]:
-    """Those that every episode with the same tools has, so they were filled in for nobody."""
+    """The lines that all episodes with the same tools share, which can therefore name nobody."""
     shared: dict[frozenset[str], set[str]] = {}
     for episode in (episode for episode in episodes if episode["messages"]):
         tools = frozenset(tool.name for tool in typed_episode(episode).tools)

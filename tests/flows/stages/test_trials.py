@@ -9,7 +9,13 @@ import pytest
 from papergraft.flows.stages.s1_audit.diagnosis import Gap
 from papergraft.flows.stages.s2_literature.stage import Hit
 from papergraft.flows.stages.s3_topics import stage as topics
-from papergraft.flows.stages.s4_implement.trials import DRAFTS, Outcome, Trial, drafted, helpful
+from papergraft.flows.stages.s4_implement.trials import (
+    DRAFTS,
+    DraftTrial,
+    Outcome,
+    drafted,
+    helpful,
+)
 from support.projects import as_json, configure
 from support.scribe import code, job, scribe
 from support.server import ModelServer, clerk
@@ -19,7 +25,7 @@ MECHANISM = "drops the underscore from the name of a tool"
 
 def trial(gain, calls=1.0, fixed=1):
     counts = {"failures": 4, "fixed": fixed, "successes": 4, "broke": 0, "unchanged": 0}
-    return Trial(outcome=Outcome(**counts, gain=gain, calls=calls), episodes=[])
+    return DraftTrial(outcome=Outcome(**counts, gain=gain, calls=calls), episodes=[])
 
 
 def test_the_best_draft_is_kept_whenever_it_came_and_none_that_gained_nothing():
