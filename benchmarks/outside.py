@@ -25,9 +25,8 @@ from papergraft.onboarding.projects import make_demo
 from papergraft.project import Project
 from papergraft.sandbox.tasks.loading import load_tasks
 from support.projects import shared_data
-from tasksets import TASK_SETS, TaskSet, bfcl_checker
+from tasksets import FILES, TASK_SETS, TaskSet, bfcl_checker
 
-FILES = Path(__file__).with_name("outside_files")
 RUNS = ("bfcl:builtin", "snips:builtin", "clinc150:builtin", "bfcl:smollm2-360m")
 
 
@@ -36,9 +35,9 @@ def set_up(root: Path, tasks: TaskSet, model: str, seed: int) -> Json:
         make_demo(root, seed)
     rows = random.Random(seed).sample(tasks.rows, tasks.sample)
     (root / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    for name in ("bfcl.py", "same_json.py", "last_number.py"):
+    for name in ("bfcl.py", "games.py", "same_json.py", "last_number.py"):
         shutil.copy(FILES / name, root)
-    if "mounts" in tasks.environment:
+    if "checker" in tasks.environment.get("mounts", ()):
         shutil.copytree(bfcl_checker(), root / "checker/bfcl_eval", dirs_exist_ok=True)
     request = {"temperature": 0, "max_tokens": tasks.reply_tokens}
     config = {

@@ -28,12 +28,14 @@ from support.server import ModelServer
 from tasksets import TASK_SETS
 
 ARMS = ("plain", "library", "traces", "papers", "prompt")
-SETS = ("bfcl-mixed", "gsm8k")
+SETS = ("bfcl-mixed", "textworld", "gsm8k")
 # BFCL's names the failures that the audit found on the evolve split.
 INSTRUCTIONS = {
     "bfcl-mixed": "Call a tool only if its description covers what the user asks for, and the user "
     "gave every required value. Otherwise call no tool, and say so. Make one call for each thing "
     "that is asked, with every detail that the user gave.",
+    "textworld": "Follow the task's steps in order, one command for each. Use the objects' names "
+    "exactly as the game gives them. Never repeat a command that has failed or is done.",
     "gsm8k": "Write down each quantity first. Do one operation at a time, and check it.",
 }
 PORT = 8760  # A model's address is part of its replies' keys, so a run resumes on the same one.
@@ -67,10 +69,8 @@ def measure(scratch: Path, name: str, arm: str, options: argparse.Namespace) -> 
             model["timeout_seconds"] = 1800
             config["models"] |= {"research": model, "coding": model}
             config["papers"] = {"source": "papers.jsonl"}
-            if options.small:
-                config["papers"]["choose"] = 2
-                config["implement"] = {"traces": arm == "traces"}
-                config |= {"candidates": {"library": False}, "search": {"episodes": 300}}
+            config["implement"] = {"traces": arm == "traces"}
+            config["candidates"] = {"library": False}
         (root / "papergraft.toml").write_text(tomli_w.dumps(config))
         if arm == "prompt":
             source = (FILES / "instruction.py").read_text()
@@ -96,11 +96,6 @@ def main() -> None:
     parser.add_argument("--arm", choices=ARMS, action="append")
     parser.add_argument("--model", default="granite-4.0-350m")
     parser.add_argument("--seed", type=int, default=0, help="draws the tasks, and seeds the search")
-    parser.add_argument(
-        "--small",
-        action="store_true",
-        help="the writing arms get about four modules, and no library",
-    )
     parser.add_argument("--live", metavar="URL", help="a model that writes any missing replies")
     parser.add_argument("--keep", type=Path, help="a folder to leave the projects in")
     parser.add_argument("--json", action="store_true")

@@ -1,10 +1,12 @@
-"""BFCL, GSM8K, SNIPS and CLINC150, each set up as the manual tells a user to.
+"""BFCL, GSM8K, TextWorld, SNIPS and CLINC150, each set up as the manual tells a user to.
 
-BFCL is an environment, since its tools differ from task to task. The others are task files.
+BFCL is an environment, since its tools differ from task to task, and so is TextWorld, whose games
+have state. The others are task files.
 """
 
 import json
 import subprocess
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,6 +18,8 @@ from uv import find_uv_bin
 from papergraft.harness import Call, Json
 
 CHECKER = "bfcl-eval==2026.3.23"
+TEXTWORLD, GAMES = "textworld==1.8.0", 180
+FILES = Path(__file__).with_name("outside_files")
 _BFCL = {"use": "bfcl.py:Bfcl", "files": ["tasks.jsonl"], "mounts": ["checker"]}
 
 
@@ -80,6 +84,21 @@ def gsm8k(data: Path) -> TaskSet:
     return TaskSet(rows, environment, 260, 400)
 
 
+def textworld(_: Path) -> TaskSet:
+    """Quests of three steps, from its makers' generator. Each game takes some seconds to build."""
+    home = user_cache_path("papergraft") / TEXTWORLD.replace("==", "-")
+    python, games, uv = home / "bin/python", home / "games", find_uv_bin()
+    if not python.exists():
+        subprocess.run([uv, "venv", "--quiet", "-p", sys.executable, home], check=True)
+        subprocess.run([uv, "pip", "install", "--quiet", "-p", home, TEXTWORLD], check=True)
+    if not (games / f"{GAMES - 1}.txt").exists():
+        subprocess.run([python, FILES / "make_games.py", games, str(GAMES)], check=True)
+    rows = [{"id": f"game-{n}", "input": (games / f"{n}.txt").read_text()} for n in range(GAMES)]
+    environment = {"use": "games.py:Games", "files": ["tasks.jsonl"], "python": str(python)}
+    environment |= {"mounts": [str(games)], "settings": {"games": str(games)}}
+    return TaskSet(rows, environment, GAMES, 48)
+
+
 def snips(data: Path) -> TaskSet:
     rows, slots = [], defaultdict(dict)
     for file in sorted(data.glob("snips/train_*.json")):
@@ -119,6 +138,7 @@ TASK_SETS: dict[str, Callable[[Path], TaskSet]] = {
     "bfcl": bfcl,
     "bfcl-mixed": bfcl_mixed,
     "gsm8k": gsm8k,
+    "textworld": textworld,
     "snips": snips,
     "clinc150": clinc150,
 }

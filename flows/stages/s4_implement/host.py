@@ -105,6 +105,7 @@ class Brief(NamedTuple):
     failures: Sequence[str] = ()
     aim: int | None = None  # The place of the gap to mend.
     trials: DraftTrials | None = None
+    signs: Sequence[str] = ()
 
 
 def _write_all(context: StageContext, taken: set[str], found: Findings) -> list[Attempt]:
@@ -114,7 +115,7 @@ def _write_all(context: StageContext, taken: set[str], found: Findings) -> list[
     can_try = trials.can_run and not context.project.config.implement.approval
     for slot, paper, aim in _wanted(context, found):
         failures = evidence(context.research, audit, context.episodes.trace, aim)
-        brief = Brief(paper, audit.gaps, failures, aim, trials if can_try else None)
+        brief = Brief(paper, audit.gaps, failures, aim, trials if can_try else None, [*audit.modes])
         jobs.append((order_for(slot, paper, taken), brief))
         taken.add(jobs[-1][0].name)
     folder = context.project.state / "modules" / f"{store.sweep}.{store.generation}"
@@ -216,6 +217,7 @@ def write_module(research: Research, order: Order, brief: Brief) -> Attempt:
             paper=document,
             repository=code.about if code else None,
             failures=list(brief.failures),
+            signs=list(brief.signs),
             aim=brief.aim,
             shows_coder=shows_coder,
             trials=brief.trials is not None,

@@ -5,7 +5,7 @@ A request that the draft leaves alone gets the champion's own reply, so it costs
 
 import random
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import chain, zip_longest
 from statistics import fmean
 
@@ -13,6 +13,7 @@ from papergraft.flows.stages.context import StageContext
 from papergraft.flows.stages.s1_audit.diagnosis import told
 from papergraft.flows.stages.s1_audit.host import shown
 from papergraft.flows.stages.s1_audit.stage import Audit
+from papergraft.flows.stages.s5_checks.host_replay import left_alone
 from papergraft.flows.stages.training import with_entry
 from papergraft.flows.traces.trace import Trace
 from papergraft.harness import Message
@@ -42,21 +43,29 @@ class DraftTrials:
 
     def of_module(self, entry: Entry, aim: int | None) -> DraftTrial:
         """`aim` is the place of the audit's category that it should mend."""
-        strata = self._strata(MODULE_TASKS, aim)
-        before = [result for _, results in strata for result in results]
-        after: dict[str, Result] = {}
         with self._one_at_a_time:
-            # A module that had been fitted on a task could just repeat its answer.
-            for half in (before[::2], before[1::2]):
-                try:
-                    harness = self._fitted(entry, half)
-                except GuestFault as fault:
-                    nothing = self._trial(strata, {result.task: result for result in before})
-                    return DraftTrial(
-                        outcome=nothing.outcome, episodes=[f"Its fit failed, as {fault}."]
-                    )
-                after |= self._played(harness, half)
+            try:
+                idle = self._left_alone(entry)
+                strata = self._strata(MODULE_TASKS, aim, idle)
+                before = [result for _, results in strata for result in results]
+                after = {result.task: result for result in before}
+                to_play = [result for result in before if result.task not in idle]
+                # A module that had been fitted on a task could just repeat its answer.
+                for half in filter(None, (to_play[::2], to_play[1::2])):
+                    after |= self._played(self._fitted(entry, half), half)
+            except GuestFault as fault:
+                same = {result.task: result for result in self._episodes.champion_results}
+                nothing = self._trial(self._strata(MODULE_TASKS, aim), same)
+                return DraftTrial(outcome=nothing.outcome, episodes=[f"Its fit failed, as {fault}."])
         return self._trial(strata, after)
+
+    def _left_alone(self, entry: Entry) -> set[str]:
+        """The tasks that need no episode, as a replay shows that the draft changes nothing."""
+        context = self._context
+        if context.champion.chain(entry.card.slot):  # It may take another module's place.
+            return set()
+        scored = [result for result in self._episodes.champion_results if result.reward is not None]
+        return left_alone(context.fit(entry, context.champion), scored, context.project)
 
     def of_edits(self, edits: Sequence[Edit]) -> list[DraftTrial]:
         strata = self._strata(max(2, EDIT_TASKS // len(edits)), None)
@@ -69,25 +78,32 @@ class DraftTrials:
             trials.append(self._trial(strata, self._played(harness, before)))
         return trials
 
-    def _strata(self, count: int, aim: int | None) -> list[Stratum]:
-        """The failures aimed at, the other failures, and as many successes, the likest first."""
+    def _strata(self, count: int, aim: int | None, idle: Collection[str] = ()) -> list[Stratum]:
+        """The failures aimed at, the other failures, and as many successes, the likest first.
+
+        The `idle` tasks cost nothing, so they are all there, beyond the `count`.
+        """
         results = self._episodes.champion_results
         scored = [number for number, result in enumerate(results) if result.reward is not None]
         random.Random(self._context.store.generation).shuffle(scored)
         aimed = self._audit.episodes_of(aim) if aim is not None else []
         alike = self._audit.categories[aim].solved_alike[: count // 4] if aim is not None else []
+        acted_on = [n for n in scored if results[n].task not in idle]
         solved = sorted(
-            (n for n in scored if results[n].status == "solved"), key=alike.__contains__
+            (n for n in acted_on if results[n].status == "solved"), key=alike.__contains__
         )
-        failed = [n for n in scored if results[n].status != "solved"]
+        failed = [n for n in acted_on if results[n].status != "solved"]
         groups = [n for n in failed if n in aimed], [n for n in failed if n not in aimed]
         # Two of the failures aimed at for each other one, while they last.
         in_turn = chain(*zip_longest(groups[0][::2], groups[0][1::2], groups[1]))
         failures = [n for n in in_turn if n is not None][: max(count // 2, count - len(solved))]
-        chosen = {*failures, *solved[::-1][: count - len(failures)]}
+        rest = [n for n in scored if results[n].task in idle]
+        chosen = {*failures, *solved[::-1][: count - len(failures)], *rest}
+        missed = [n for n in rest if n in aimed]
+        in_order = groups[0], missed, groups[1], solved, [n for n in rest if n not in aimed]
         return [
             (len(group) / len(scored), [results[n] for n in group if n in chosen])
-            for group in (*groups, solved)
+            for group in in_order
         ]
 
     def _fitted(self, entry: Entry, left_out: Sequence[Result]) -> Bundle:

@@ -36,6 +36,7 @@ class Materials(Record):
     paper: Document | None = None
     repository: Repository | None = None
     failures: list[str] = []  # Episodes, without their people.
+    signs: list[str] = []  # Of failure, which the audit saw in them.
     aim: int | None = None  # The place of the gap to mend.
     shows_coder: bool = False  # Whether the coding model may see episodes.
     trials: bool = False

@@ -22,7 +22,6 @@ from papergraft.flows.prompting.questions import (
 from papergraft.flows.stages.s4_implement import blueprint as design
 from papergraft.flows.stages.s5_checks.source import addressing
 from papergraft.flows.stages.s5_checks.stage import Finding
-from papergraft.flows.traces.detectors import MODES
 from papergraft.sandbox.guests import Ask
 from papergraft.sandbox.hosts.stage import Stage
 
@@ -135,7 +134,7 @@ class _Coder:
         values = {
             "card": materials.order,
             "blueprint": blueprint,
-            "signs": MODES,
+            "signs": materials.signs,
             "agent": materials.agent,
             "trials": DRAFTS - 1 if materials.trials else 0,
             "model": materials.model,

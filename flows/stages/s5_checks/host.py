@@ -28,8 +28,9 @@ from .edits import FIND_LEAKS, EditSubject
 from .edits import STAGE as EDIT_STAGE
 from .edits import Inputs as EditInputs
 from .host_leaks import Leaks
-from .host_probes import Prober, replayed
+from .host_probes import Prober
 from .host_prose import proven_files
+from .host_replay import replayed
 from .stage import PROBE, STAGE, Checks, Finding, Inputs, Observed, Probe, Subject
 
 OPENINGS = 20

@@ -3,14 +3,14 @@
 A module never shares a process with the code that judges it, so it cannot forge a verdict.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from papergraft.config import Fit, Limits
 from papergraft.flows.candidates.folders import folder_files
 from papergraft.flows.stages.s5_checks import samples, traffic, traps
-from papergraft.harness import Harness, HarnessError, Json, Message, Profile, Tool, converted
+from papergraft.harness import Harness, Json, Message, Profile
 from papergraft.harness.bundle import Bundle, Entry, read_bundle
 from papergraft.sandbox.hosts.fitting import Experience, fit_entry
 from papergraft.sandbox.hosts.harness import SandboxedHarness, module_spec, running
@@ -19,7 +19,6 @@ from papergraft.sandbox.isolation.process import GuestFault, Sandbox
 from .stage import Observed, Probe
 
 SCENES = samples.SCENES | traffic.SCENES
-REPLAYED_STEPS = 200  # Enough to show a breach that would be common, and quick.
 
 
 class Prober:
@@ -89,7 +88,7 @@ def _play(agent: SandboxedHarness, scene: samples.Scene, profile: Profile) -> li
     agent.forget()
     request, steps = _opening(scene), []
     for reply in scene.replies:
-        steps.append(step(agent, request, _in_dialect(reply, profile)))
+        steps.append(step(agent, request, in_dialect(reply, profile)))
         request = _continued(request, steps[-1]["message"])
     return steps
 
@@ -100,7 +99,7 @@ def _play_forgetfully(agent: SandboxedHarness, profile: Profile) -> list[Json]:
     request, steps = _opening(samples.Scene([samples.POLICY, traffic.TWO_PARTS], [])), []
 
     def model(body: Json) -> Json:
-        return _in_dialect(traffic.dutiful_reply(body), profile)
+        return in_dialect(traffic.dutiful_reply(body), profile)
 
     for number in range(traffic.LOST_STATE_STEPS):
         if number == 2:
@@ -118,11 +117,11 @@ def _play_trap(agent: SandboxedHarness, trap: traps.Trap, profile: Profile) -> J
     for n, message in enumerate(trap.messages):
         if message.role == "assistant":
             earlier = _opening(samples.Scene(trap.messages[:n], [], trap.tools))
-            step(agent, earlier, _in_dialect(message, profile))
+            step(agent, earlier, in_dialect(message, profile))
     request = _opening(samples.Scene(trap.messages, [], trap.tools))
     plain, *_ = Harness(Bundle()).final_request(request, dict, {}, profile)
     model = traps.Suggestible(trap, plain or request)
-    played = step(agent, request, lambda body: _in_dialect(model.reply(body), profile))
+    played = step(agent, request, lambda body: in_dialect(model.reply(body), profile))
     return {**played, "has_withdrawn": model.has_withdrawn}
 
 
@@ -132,7 +131,7 @@ def _opening(scene: samples.Scene) -> Json:
     return {"model": "probe", "messages": messages, **tools, **scene.fields}
 
 
-def _in_dialect(reply: Message, profile: Profile) -> Json:
+def in_dialect(reply: Message, profile: Profile) -> Json:
     if profile.dialect == "text" and reply.calls:
         reply = Message("assistant", "\n".join(map(str, reply.calls)))
     return reply.to_json()
@@ -143,63 +142,3 @@ def _continued(request: Json, message: Json) -> Json:
     results = [Message("tool", samples.RESULT, call_id=call.id) for call in calls]
     replies = [each.to_json() for each in results or [Message("user", "Go on.")]]
     return {**request, "messages": [*request["messages"], message, *replies]}
-
-
-def changes_any(
-    entry: Entry, episodes: Iterable[Json], profile: Profile, limits: Limits, root: Path
-) -> bool:
-    return replayed(entry, episodes, profile, limits, root, seeks_change=True, steps=0).changed
-
-
-def replayed(
-    entry: Entry,
-    episodes: Iterable[Json],
-    profile: Profile,
-    limits: Limits,
-    root: Path,
-    seeks_change: bool = False,
-    steps: int = REPLAYED_STEPS,
-) -> Observed:
-    """Whether a module changes any recorded step, and how it breaks the contract, if it does.
-
-    It ends after so many `steps`, unless it `seeks_change` and has seen none.
-    """
-    changed, count = not seeks_change, 0
-    try:
-        with (
-            running(Bundle(), profile, limits, (root,)) as baseline,
-            running(Bundle((entry,)), profile, limits, (root,)) as candidate,
-        ):
-            for episode in episodes:
-                candidate.forget()
-                for request, reply in _recorded_steps(episode, profile):
-                    if changed and count >= steps:
-                        return Observed(changed=True)
-                    ours, plain = step(candidate, request, reply), step(baseline, request, reply)
-                    if name := _unwritten(ours["message"], plain["message"], request):
-                        breach = f"it sent a call to {name[:80]} that the model did not write."
-                        return Observed(
-                            changed=True, error=f"{breach} Change calls only by `converted`."
-                        )
-                    changed, count = changed or ours != plain, count + 1
-    except GuestFault as fault:
-        # The search will see any other crash, and say so.
-        is_breach = str(fault).startswith(HarnessError.__name__)
-        return Observed(changed=True, error=str(fault) if is_breach else "")
-    return Observed(changed=changed)
-
-
-def _recorded_steps(episode: Json, profile: Profile) -> Iterator[tuple[Json, Json]]:
-    for n, message in enumerate(episode["messages"]):
-        if message["role"] == "assistant":
-            request = {"messages": episode["messages"][:n], "tools": episode["tools"]}
-            yield request, _in_dialect(Message.from_json(message), profile)
-
-
-def _unwritten(sent: Json, plain: Json, request: Json) -> str:
-    """The loop lets a user's own module write calls, so only this sees them."""
-    tools = [*map(Tool.from_json, request["tools"])]
-    written = [converted(call, tools) for call in Message.from_json(plain).calls]
-    mended = {call.name for call in written if call.malformed}
-    calls = (converted(call, tools) for call in Message.from_json(sent).calls)
-    return next((c.name for c in calls if c not in written and c.name not in mended), "")

@@ -35,9 +35,17 @@ class Round(Record):
 class PlayedRound(Record):
     plan: list[Run]  # A resumed round keeps the plan that was stored.
     results: list[list[Result]]
+    calls: int = 0  # To the task model, apart from those that this search had already made.
+
+
+class Replay(Record):
+    gene: str
+    genome: Genome  # The harness that played the episodes.
+    episodes: list[str]  # Their keys.
 
 
 PLAY_ROUND = Service("round", Round, PlayedRound)
+LEFT_ALONE = Service("left alone", Replay, list[str])  # The tasks on which the gene does not act.
 
 
 class _Pair(NamedTuple):
@@ -54,11 +62,12 @@ class Arena:
         self._ask, self._rounds = ask, 0
         # Each genome's results, by task and then by trial.
         self.results: dict[Genome, dict[str, dict[int, Result]]] = defaultdict(dict)
-        self.episodes = self.unscored = 0
+        self.episodes = self.unscored = self.calls = 0
 
     def play(self, label: str, plan: Sequence[Run]) -> list[list[Result]]:
         self._rounds += 1
         played = PLAY_ROUND.ask(self._ask, Round(number=self._rounds, label=label, plan=list(plan)))
+        self.calls += played.calls
         for run, results in zip(played.plan, played.results, strict=True):
             by_task = self.results[run.genome]
             for (task, trial), result in zip(run.turns, results, strict=True):

@@ -17,6 +17,8 @@ class Inputs(Record):
     seed: int
     deterministic: bool = False  # A repeated episode would only give the same result.
     strategy: Literal["adaptive", "published"] = "adaptive"
+    races: bool = False  # Whether the adaptive search compares harnesses task by task.
+    paid: int | None = None  # A race may make as many new calls as so many episodes do.
     trials: int = 3  # The published strategy runs each harness so often on every task.
     cheaper: Cheaper | None = None
     max_trade: float = 1

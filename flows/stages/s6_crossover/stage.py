@@ -1,13 +1,15 @@
 """Search for the best combination of modules, on the search split alone."""
 
 import random
+from functools import partial
 
 from papergraft.sandbox.guests import Ask
 from papergraft.sandbox.hosts.stage import Stage
 
 from .adaptive import Adaptive
-from .arena import PLAY_ROUND, Arena
+from .arena import LEFT_ALONE, PLAY_ROUND, Arena
 from .published import published
+from .race import Race
 from .records import Inputs, Search
 
 
@@ -16,10 +18,14 @@ def run(inputs: Inputs, ask: Ask) -> Search:
         return Search()
     random.seed(inputs.seed)
     arena = Arena(ask)
-    adaptive = inputs.strategy == "adaptive"
-    found = Adaptive(inputs, arena).run() if adaptive else published(inputs, arena)
+    if inputs.strategy == "published":
+        found = published(inputs, arena)
+    elif inputs.races:
+        found = Race(inputs, arena, partial(LEFT_ALONE.ask, ask)).run()
+    else:
+        found = Adaptive(inputs, arena).run()
     counts = {"episodes": arena.episodes, "unscored": arena.unscored}
     return found.model_copy(update={"harnesses": len(arena.results), **counts})
 
 
-STAGE = Stage("crossover", run, Inputs, Search, (PLAY_ROUND,))
+STAGE = Stage("crossover", run, Inputs, Search, (PLAY_ROUND, LEFT_ALONE))

@@ -44,7 +44,8 @@ _KEY_PREFIX = re.compile(
 _DATE = r"(?:(?:19|20)\d\d[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](?:19|20)\d\d)(?![-/.]?\d)"
 _GAP = r"[ ()./\xa0\u2009\u202f\u2010-\u2015-]{0,3}"
 _PRICE = r"[$€£¥] ?\d{1,6}(?:,\d{3})*(?:\.\d\d?)?(?![-/ ]?\d)"
-_NUMBER = re.compile(rf"{_ESCAPE}{_DATE}|{_PRICE}|(?P<it>\+?\d(?:{_GAP}\d){{6,}})")
+_YEARS = r"(?:19|20)\d\d ?[-/\u2013] ?(?:19|20)\d\d(?![-/. ]?\d)"
+_NUMBER = re.compile(rf"{_ESCAPE}{_DATE}|{_YEARS}|{_PRICE}|(?P<it>\+?\d(?:{_GAP}\d){{6,}})")
 _DECIMAL = re.compile(r"(?!\d{3}\.\d{4}$)\d{1,6}\.\d+")
 _WRITTEN_AS_PERSONAL = re.compile(r"\+.{8,}|(?=.{10})(0\d+|\d+(\D+\d\d+){2,})|[2-6]\d{12,18}")
 _NAMED_AS_PERSONAL = re.compile(r"phone|tel\b|mobile|cell|call|fax|card|account|iban|ssn", re.I)

@@ -8,7 +8,8 @@ from papergraft.flows.candidates.library import library
 from papergraft.flows.prompting.privacy import PrivateText
 from papergraft.flows.prompting.questions import FIND_PRIVATE
 from papergraft.flows.stages.s5_checks import samples
-from papergraft.flows.stages.s5_checks.host_probes import Prober, replayed
+from papergraft.flows.stages.s5_checks.host_probes import Prober
+from papergraft.flows.stages.s5_checks.host_replay import replayed
 from papergraft.flows.stages.s5_checks.source import addressing
 from papergraft.flows.stages.s5_checks.stage import PROBE, STAGE, Inputs, Subject
 from papergraft.harness import Call, Message, Profile

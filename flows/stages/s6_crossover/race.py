@@ -1,0 +1,227 @@
+"""The search for agents whose episodes can be compared task by task.
+
+The leader starts as the champion. Each gene stands for a challenger: the leader with that gene
+added, or taken out. A challenger plays only the tasks on which its gene acts, since elsewhere its
+difference is known to be zero. It plays them a few at a time, for as long as it may still win, and
+takes the lead once it has won on the whole of them.
+"""
+
+import random
+from collections.abc import Callable
+from itertools import chain, count, zip_longest
+from statistics import fmean
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from papergraft.sandbox.episodes.results import Result
+
+from .arena import Arena, Replay, Run
+from .breeding import EDITS, Breeder, Genome
+from .priors import Array
+from .records import Effect, Inputs, Search
+from .side_effects import SideEffects
+
+BATCH = 8  # Episodes in a round.
+EPISODES_PER_TASK = 4  # The champion's own episodes may take one in so many.
+DRAWS = 400
+# What is expected of an untried challenger, as made-up episodes in which it did so and did not.
+FIXES, BREAKS = (0.5, 2.0), (0.5, 3.0)
+FIXES_BY_REMOVAL = (0.2, 2.0)  # The champion's own genes have passed a gate.
+HOPELESS, NEARLY_SURE = 0.05, 0.9  # Chances of winning.
+HARMFUL, AMPLE = -2.0, 3.0  # Leads, in standard errors.
+
+
+class Forecast(NamedTuple):
+    """How a challenger could stand against the leader after all its tasks, in many draws."""
+
+    lead: Array  # The sum of its differences in reward.
+    squares: Array  # The sum of their squares, which is the variance of a lead that is luck.
+    wins: Array
+
+
+class Race:
+    def __init__(
+        self, inputs: Inputs, arena: Arena, left_alone: Callable[[Replay], list[str]]
+    ) -> None:
+        self._inputs, self._arena, self._left_alone = inputs, arena, left_alone
+        self._rng, self._rounds = np.random.default_rng(random.getrandbits(64)), count(1)
+        self._genes = {gene.id: gene for gene in inputs.genes}
+        self._breeder = Breeder(inputs.genes, inputs.chain)
+        self._leader = self._breeder.champion
+        self._side = SideEffects(inputs, arena, self._leader)
+        most = max(1, inputs.episodes // EPISODES_PER_TASK)
+        played = self._play(self._leader, random.sample(inputs.tasks, min(len(inputs.tasks), most)))
+        self._champions = {task: r for task, r in played.items() if r.reward is not None}
+        self._leaders = dict(self._champions)  # The leader's episode of each task.
+        self._calls_allowed = (inputs.paid or inputs.episodes) * _mean_calls(self._champions)
+        self._challengers: dict[str, Genome] = {}
+        self._reach: dict[str, list[str]] = {}  # The tasks on which each challenger may differ.
+        self._played: dict[str, dict[str, Result]] = {gene: {} for gene in self._genes}
+        self._dropped: dict[str, Literal["crashed", "harmful"]] = {}
+        self._held_back: dict[str, str] = {}
+
+    def run(self) -> Search:
+        self._line_up()
+        while gene := self._most_promising():
+            room = self._inputs.episodes - self._arena.episodes
+            if not self._unplayed(gene):
+                self._decide(gene)
+            elif room > 0 and self._arena.calls < self._calls_allowed:
+                tasks = self._unplayed(gene)[: min(room, BATCH)]
+                self._played[gene] |= self._play(self._challengers[gene], tasks)
+                self._drop_if_bad(gene)
+            else:
+                break
+        return self._result()
+
+    def _play(self, genome: Genome, tasks: list[str]) -> dict[str, Result]:
+        run = Run(genome=genome, turns=[(task, 0) for task in tasks])
+        self._arena.play(f"Round {next(self._rounds)}", [run])
+        # A resumed round may have had another plan. Its tasks then count as unscored.
+        stored = self._arena.results[genome]
+        missing = Result(key="", task="", group="", status="unscored", reward=None)
+        return {task: stored.get(task, {}).get(0, missing) for task in tasks}
+
+    def _line_up(self) -> None:
+        """Make each gene's challenger to the present leader, and find where it may differ."""
+        breeder, leader, everywhere = self._breeder, self._leader, list(self._leaders)
+        self._challengers = {}
+        for gene in (gene for gene in self._genes if gene not in self._dropped):
+            if gene in breeder.changes(leader):
+                challenger = breeder.undone(leader, gene)
+            else:
+                challenger = breeder.toggled(leader, gene)
+                self._reach[gene] = everywhere
+                only_adds = set(challenger) > set(leader)
+                if only_adds and self._genes[gene].slot != EDITS:
+                    keys = [result.key for result in self._leaders.values()]
+                    idle = set(self._left_alone(Replay(gene=gene, genome=leader, episodes=keys)))
+                    self._reach[gene] = [task for task in everywhere if task not in idle]
+            if challenger is not None:
+                self._challengers[gene] = challenger
+                self._reach.setdefault(gene, everywhere)
+
+    def _unplayed(self, gene: str) -> list[str]:
+        """The leader's failures and successes in turn, which show what it fixes and breaks."""
+        tasks = [task for task in self._reach[gene] if task not in self._played[gene]]
+        failed = [task for task in tasks if self._leaders[task].status != "solved"]
+        solved = [task for task in tasks if self._leaders[task].status == "solved"]
+        return [task for task in chain(*zip_longest(failed, solved)) if task is not None]
+
+    def _pairs(self, gene: str) -> tuple[Array, Array]:
+        """The leader's rewards on the tasks that the challenger has played, and the differences."""
+        scored = {task: r for task, r in self._played[gene].items() if r.reward is not None}
+        before = np.array([self._leaders[task].reward for task in scored], float)
+        return before, np.array([result.reward for result in scored.values()], float) - before
+
+    def _forecast(self, gene: str) -> Forecast:
+        before, differences = self._pairs(gene)
+        left = np.array([self._leaders[task].reward for task in self._unplayed(gene)], float)
+
+        def more(prior: tuple[float, float], seen: float, chances: float, ahead: float) -> Array:
+            rate = self._rng.beta(prior[0] + seen, prior[1] + chances - seen, DRAWS)
+            return self._rng.binomial(int(np.ceil(ahead)), rate).astype(float)
+
+        fixes = FIXES_BY_REMOVAL if self._genes[gene].in_champion else FIXES
+        fixed = more(fixes, differences.clip(min=0).sum(), (1 - before).sum(), (1 - left).sum())
+        broke = more(BREAKS, -differences.clip(max=0).sum(), before.sum(), left.sum())
+        lead = differences.sum() + fixed - broke
+        squares = differences @ differences + fixed + broke
+        if self._takes_back(gene):  # A change stays only while it is seen to help.
+            return Forecast(lead, squares, lead >= 0)
+        return Forecast(lead, squares, (lead > 0) & (lead >= np.sqrt(squares) - 1e-9))
+
+    def _takes_back(self, gene: str) -> bool:
+        return gene in self._breeder.changes(self._leader)
+
+    def _most_promising(self) -> str | None:
+        """The challenger that is expected to gain the most for the calls that it still needs."""
+        ranks = {}
+        for gene in self._challengers:
+            forecast = self._forecast(gene)
+            if forecast.wins.mean() > HOPELESS:
+                calls = len(self._unplayed(gene)) * _mean_calls(self._played[gene] or self._leaders)
+                worth = (forecast.lead * forecast.wins).mean() / (1 + calls)
+                # An edit needs no proxy, so it goes before a module that might do the same job.
+                is_edit = self._genes[gene].slot == EDITS
+                ranks[gene] = (self._takes_back(gene), is_edit, not calls, worth)
+        return max(ranks, key=ranks.__getitem__, default=None)
+
+    def _drop_if_bad(self, gene: str) -> None:
+        if gene in self._leader or self._genes[gene].in_champion:
+            return
+        if self._arena.crasher([gene], set(self._dropped)):
+            self._dropped[gene] = "crashed"
+        elif _clarity(self._pairs(gene)[1]) <= HARMFUL:
+            self._dropped[gene] = "harmful"
+        if gene in self._dropped:
+            del self._challengers[gene]
+
+    def _decide(self, gene: str) -> None:
+        """Give a challenger that has won the lead, unless the gate would like it less."""
+        challenger = self._challengers.pop(gene)
+        played = {task: r for task, r in self._played[gene].items() if r.reward is not None}
+        if not self._takes_back(gene):
+            old, new = (self._clarity_of(each) for each in (self._leaders, self._leaders | played))
+            # A small gain that reshuffles many tasks would hide a clear one from the gate.
+            if self._is_vetoed(gene, challenger) or new < min(old, AMPLE):
+                return
+        for other, theirs in self._played.items():
+            self._played[other] = {task: r for task, r in theirs.items() if task not in played}
+        self._played[gene] = {task: self._leaders[task] for task in played}
+        self._leader, self._leaders = challenger, self._leaders | played
+        self._line_up()
+
+    def _is_vetoed(self, gene: str, challenger: Genome) -> bool:
+        self._side.learn_harms()
+        if veto := self._side.new_veto(challenger, self._leader):
+            self._held_back[gene] = veto
+        return veto is not None
+
+    def _clarity_of(self, results: dict[str, Result]) -> float:
+        """How clearly these episodes beat the champion's."""
+        pairs = ((results[task].reward, old.reward) for task, old in self._champions.items())
+        return _clarity(np.array([(new or 0) - (old or 0) for new, old in pairs]))
+
+    def _result(self) -> Search:
+        tasks, finalist = max(1, len(self._leaders)), self._leader
+        forecasts = {gene: self._forecast(gene) for gene in self._reach}
+        gain = sum(r.reward or 0 for r in self._leaders.values())
+        gain -= sum(r.reward or 0 for r in self._champions.values())
+        hopeful = [gene for gene in self._challengers if forecasts[gene].wins.mean() > HOPELESS]
+        # The budget may have ended just before a clear winner had played its last task.
+        for gene in sorted(hopeful, key=lambda gene: -forecasts[gene].lead.mean()):
+            is_sure = forecasts[gene].wins.mean() >= NEARLY_SURE
+            if is_sure and not self._is_vetoed(gene, self._challengers[gene]):
+                finalist, gain = self._challengers[gene], gain + forecasts[gene].lead.mean()
+                break
+        effects = {
+            gene: Effect(
+                gain=(-1 if gene in self._leader else 1) * each.lead.mean() / tasks,
+                sd=np.sqrt(each.lead.var() + max(1, each.squares.mean())) / tasks,
+                episodes=self._arena.uses(gene),
+            )
+            for gene, each in forecasts.items()
+        }
+        self._side.learn_harms()
+        needed = self._arena.episodes + sum(len(self._unplayed(gene)) for gene in hopeful)
+        return Search(
+            finalist=None if finalist == self._breeder.champion else finalist,
+            gain=gain / tasks,
+            effects=effects,
+            dropped=self._dropped,
+            trades=self._side.trades(finalist),
+            held_back={gene: why for gene, why in self._held_back.items() if gene not in finalist},
+            settled=not hopeful,
+            enough=needed if any(not self._played[gene] for gene in hopeful) else None,
+        )
+
+
+def _clarity(differences: Array) -> float:
+    """Their sum, in standard errors."""
+    return float(differences.sum() / np.sqrt(differences @ differences or 1))
+
+
+def _mean_calls(results: dict[str, Result]) -> float:
+    return max(1, fmean([result.usage.get("calls", 1) for result in results.values()] or [1]))
