@@ -30,6 +30,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from papergraft.config import Search
 from papergraft.flows.stages.s6_crossover import stage as crossover
+from papergraft.flows.stages.s6_crossover.arena import LEFT_ALONE
 from papergraft.flows.stages.s6_crossover.breeding import Gene, Genome
 from papergraft.harness.contracts import SLOTS
 from support.projects import shared_data
@@ -111,7 +112,9 @@ class Draw:
             status = "solved" if reward >= 1 else "failed"
             return {"key": "", "task": task, "group": task, "status": status, "reward": reward}
 
-        def serve(_: str, request: dict[str, Any]) -> dict[str, Any]:
+        def serve(service: str, request: dict[str, Any]) -> Any:
+            if service == LEFT_ALONE.name:  # A table does not say where a config acts.
+                return []
             plan = request["plan"]
             results = [[played(run["genome"], task) for task, _ in run["turns"]] for run in plan]
             return {"plan": plan, "results": results}
@@ -161,7 +164,7 @@ def play(path: Path, seed: int, rule: str, episodes: int, number: int) -> list[f
     elif rule == "published":
         finalist = draw.config(draw.searched(0, strategy="published", trials=1).finalist or ())
     else:
-        found = draw.searched(episodes)
+        found = draw.searched(episodes, races=rule == "race")
         finalist, covered = draw.config(found.finalist or ()), draw.covered(found)
     return [draw.gain(finalist), draw.episodes, sum(covered), len(covered)]
 
@@ -186,7 +189,8 @@ def table_rows(
         return found
 
     published = row("published", 0)
-    rows = [row(rule, episodes) for episodes in BUDGETS for rule in ("default", "halving")]
+    rules = ("default", "race", "halving")
+    rows = [row(rule, episodes) for episodes in BUDGETS for rule in rules]
     return [*rows, published, row("default", published["episodes"] // 4, quarter=True)]
 
 

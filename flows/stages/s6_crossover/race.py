@@ -24,6 +24,7 @@ from .side_effects import SideEffects
 
 BATCH = 8  # Episodes in a round.
 EPISODES_PER_TASK = 4  # The champion's own episodes may take one in so many.
+TASKS_TO_TELL = 40
 DRAWS = 400
 # What is expected of an untried challenger, as made-up episodes in which it did so and did not.
 FIXES, BREAKS = (0.5, 2.0), (0.5, 3.0)
@@ -205,7 +206,7 @@ class Race:
             for gene, each in forecasts.items()
         }
         self._side.learn_harms()
-        needed = self._arena.episodes + sum(len(self._unplayed(gene)) for gene in hopeful)
+        enough = self._enough(hopeful)
         return Search(
             finalist=None if finalist == self._breeder.champion else finalist,
             gain=gain / tasks,
@@ -213,9 +214,17 @@ class Race:
             dropped=self._dropped,
             trades=self._side.trades(finalist),
             held_back={gene: why for gene, why in self._held_back.items() if gene not in finalist},
-            settled=not hopeful,
-            enough=needed if any(not self._played[gene] for gene in hopeful) else None,
+            settled=not hopeful and not enough,
+            enough=enough,
         )
+
+    def _enough(self, hopeful: list[str]) -> int | None:
+        """The episodes that it needed, if it left a challenger untried or had too few tasks."""
+        for_tasks = EPISODES_PER_TASK * min(TASKS_TO_TELL, len(self._inputs.tasks))
+        if all(self._played[gene] for gene in hopeful) and self._inputs.episodes >= for_tasks:
+            return None
+        to_finish = sum(len(self._unplayed(gene)) for gene in hopeful)
+        return max(for_tasks, self._arena.episodes + to_finish)
 
 
 def _clarity(differences: Array) -> float:

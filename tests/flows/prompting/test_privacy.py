@@ -62,6 +62,12 @@ def test_a_secret_cannot_rewrite_other_text():
     }
 
 
+def test_a_range_of_years_is_no_personal_number():
+    seasons = "The 2021/2022 season, the years 1990-2005, and 1914 - 1918."
+    assert masked(seasons) == seasons
+    assert masked("Call 2021-2022-77") != "Call 2021-2022-77"
+
+
 def test_a_judge_still_sees_the_numbers_of_a_sum():
     sum_ = "1234567 + 7654321 = 8888888"
     assert masked(sum_, long_numbers=False) == sum_ != masked(sum_)

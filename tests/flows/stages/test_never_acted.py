@@ -1,6 +1,7 @@
 """The search pays only for candidates that act on this agent's episodes."""
 
-from support.projects import as_json, make_project
+from papergraft.flows.stages.s6_crossover import host
+from support.projects import as_json, make_project, module
 
 
 def test_modules_for_tools_are_no_candidates_for_an_agent_with_none(tmp_path, server):
@@ -15,3 +16,34 @@ def test_modules_for_tools_are_no_candidates_for_an_agent_with_none(tmp_path, se
     assert as_json("sweep", cwd=root)["episodes"] == 1
     report = as_json("report", cwd=root)["markdown"]
     assert report.count("Left out: it never acted") == len(idle)
+
+
+def test_a_module_plays_only_the_tasks_on_which_it_acts(tmp_path, server, monkeypatch):
+    monkeypatch.setattr(host, "RACE_TASKS", 8)
+
+    def model(request):
+        asked = request["messages"][-1]["content"]
+        return {"content": "?" if "hard" in asked and len(request["messages"]) == 1 else "4"}
+
+    server.model = model
+    again = """
+        draft = self.inner.decide(step)
+        if draft.text != "?" or not step.calls_left or not step.allows_prose:
+            return draft
+        return step.ask((Message("system", "Work it out."), *step.prompt))
+    """
+    candidates = {"library": False, "files": ["again.py"]}
+    root = make_project(
+        tmp_path, server.url, environment={"tasks": "tasks.csv"}, candidates=candidates
+    )
+    (root / "again.py").write_text(module(again, name="again", card='origin="files"'))
+    kinds = {"evolve": ["hard", "easy"], "search": ["hard", *["easy"] * 3] * 2}
+    kinds["confirm"] = ["hard"] * 6
+    rows = [
+        f"A {kind} job {split}{n},4,{split},{split}{n}\n"
+        for split, each in kinds.items()
+        for n, kind in enumerate(each)
+    ]
+    (root / "tasks.csv").write_text("input,expected,split,group\n" + "".join(rows))
+    assert as_json("sweep", cwd=root)["added"] == ["again"]
+    assert " in 10 episodes" in as_json("report", cwd=root)["markdown"], "8, and the 2 hard ones"
