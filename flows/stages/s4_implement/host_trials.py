@@ -56,7 +56,9 @@ class DraftTrials:
             except GuestFault as fault:
                 same = {result.task: result for result in self._episodes.champion_results}
                 nothing = self._trial(self._strata(MODULE_TASKS, aim), same)
-                return DraftTrial(outcome=nothing.outcome, episodes=[f"Its fit failed, as {fault}."])
+                return DraftTrial(
+                    outcome=nothing.outcome, episodes=[f"Its fit failed, as {fault}."]
+                )
         return self._trial(strata, after)
 
     def _left_alone(self, entry: Entry) -> set[str]:
