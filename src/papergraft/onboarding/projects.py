@@ -5,8 +5,6 @@ import io
 import json
 import logging
 import sys
-import textwrap
-import tomllib
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,7 +28,7 @@ from papergraft.sandbox.environments.desk.tasks import generate
 from papergraft.studies.steering.scenarios import read_scenarios
 
 TEMPLATES = Path(__file__).with_name("templates")
-_FOR_A_FRESH_START = ("call_examples", "worked_examples", "label_routing")
+_STARTER_MODEL = {"name": "granite-4.0-350m"}  # It calls tools natively, as hosted models do.
 _PAPERS_MODEL = {
     "name": "gpt-5.4-mini",
     "base_url": "https://api.openai.com/v1",
@@ -150,12 +148,12 @@ def _from_logs(root: Path, given: Options) -> tuple[dict[str, bool], list[str]]:
 def _model(given: Json, benchmark: bool, paper: bool) -> Json:
     if not given and benchmark and not paper:
         raise InputError(
-            "This benchmark is beyond the built-in model. Name yours with --model, --base-url and "
+            "This benchmark is beyond the local models. Name yours with --model, --base-url and "
             "--key-env, or take the paper's with --paper."
         )
     if given and "name" not in given:
         raise InputError("Also give the model's name, with --model.")
-    model = given or (_PAPERS_MODEL if paper else BUILTIN_MODEL)
+    model = given or (_PAPERS_MODEL if paper else _STARTER_MODEL)
     trial = {"format": FORMAT, "models": {"task": model}, "environment": {"tasks": "none"}}
     named = validated(trial, "--model and --base-url").models.task.published
     if named and not benchmark:
@@ -176,7 +174,7 @@ def _write_files(root: Path, route: str, model: Json, paper: bool, values: Json)
         "model": _model_lines(model),
         "python": _toml(sys.executable),
         "base": _toml(base),
-        "sizes": _sizes(route) if ModelConfig(**model).published else "",
+        "sizes": _QUICK if ModelConfig(**model).published else "",
         **values,
     }
     config = (folder / ("paper.toml" if paper else "config.toml")).read_text()
@@ -191,17 +189,6 @@ def _write_files(root: Path, route: str, model: Json, paper: bool, values: Json)
             "Start a Papergraft project", author=AUTHOR, committer=AUTHOR, skip_hooks=True
         )
     return written
-
-
-def _sizes(route: str) -> str:
-    """The examples have the demo's tasks. They get its candidates, and those for a fresh start."""
-    if route == "steering":
-        return _QUICK
-    demo = tomllib.loads((TEMPLATES / "demo.toml").read_text())
-    names = [*demo["candidates"]["library"], *_FOR_A_FRESH_START]
-    listed = textwrap.fill(json.dumps(names), 90, subsequent_indent="    ")
-    note = "# Remove this list to try every module, such as those for long histories."
-    return f"{_QUICK}[candidates]\n{note}\nlibrary = {listed}\n\n"
 
 
 def _toml(value: object) -> str:
