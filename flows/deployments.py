@@ -17,6 +17,7 @@ from prefect.client.schemas.objects import State
 from prefect.exceptions import CancelledRun, FailedRun
 from prefect.states import Cancelled, Completed, Failed
 
+from papergraft import plugins
 from papergraft.errors import BudgetReached, PapergraftError
 from papergraft.flows.operations.evaluate import score_harness
 from papergraft.flows.operations.sweep import run_sweep
@@ -54,31 +55,12 @@ def sweep(
         seed: Another seed makes another search.
     """
     if since and until and since > until:
-        return _refused("Since is after Until. Swap them.")
-    if problem := _not_positive(cost_cap=cost_cap, token_cap=token_cap):
-        return _refused(problem)
+        return refused("Since is after Until. Swap them.")
+    if problem := not_positive(cost_cap=cost_cap, token_cap=token_cap):
+        return refused(problem)
     papers = {"since": since, "until": until, "remember": False if reread else None}
     budget = {"cost": cost_cap, "tokens": token_cap}
-    return _run(_sweep, papers=papers, budget=budget, seed=seed)
-
-
-@flow(name="papergraft-coevolve", persist_result=False)
-def coevolve(
-    rounds: int | None = None,
-    cost_cap: float | None = None,
-    seed: int | None = None,
-) -> State[Any]:
-    """Sweep on feasible and infeasible twins, adding pairs each round where the agent fails.
-
-    Args:
-        rounds: How many times to draw pairs and search. By default, six.
-        cost_cap: The most that the sweep may cost. Raise it to resume one that paused.
-        seed: Another seed draws other pairs, and holds out another kind of mutation.
-    """
-    if problem := _not_positive(rounds=rounds, cost_cap=cost_cap):
-        return _refused(problem)
-    abstention = {"coevolve": True, "rounds": rounds}
-    return _run(_sweep, abstention=abstention, budget={"cost": cost_cap}, seed=seed)
+    return run_in_project(sweep_project, papers=papers, budget=budget, seed=seed)
 
 
 @flow(name="papergraft-try-paper", persist_result=False)
@@ -90,8 +72,8 @@ def try_paper(paper: str, slot: Slot | None = None) -> State[Any]:
         slot: The part of the harness to write it for. By default, each that it fits.
     """
     if not paper.strip():
-        return _refused("Name a paper: its arXiv id, or the path of its PDF.")
-    return _run(_sweep, papers={"only": paper.strip(), "slot": slot})
+        return refused("Name a paper: its arXiv id, or the path of its PDF.")
+    return run_in_project(sweep_project, papers={"only": paper.strip(), "slot": slot})
 
 
 @flow(name="papergraft-evaluate", persist_result=False)
@@ -108,7 +90,7 @@ def evaluate(
         trials: Episodes for each task.
     """
     if not 1 <= trials <= 1000:
-        return _refused("Trials must be from 1 to 1,000.")
+        return refused("Trials must be from 1 to 1,000.")
 
     def work(project: Project, watcher: InPrefect) -> State[Any]:
         summary, _ = score_harness(project, harness or None, split, trials, wait=True)
@@ -119,19 +101,22 @@ def evaluate(
             return Failed(message="No episode was played to its end. Run `papergraft doctor`.")
         return Completed(message=f"Mean reward {summary['reward']:.3f}.")
 
-    return _run(work)
+    return run_in_project(work)
 
 
-BY_DEPLOYMENT = {
-    "monthly": sweep,
-    "on-demand": sweep,
-    "try-this-paper": try_paper,
-    "coevolve": coevolve,
-    "evaluate": evaluate,
-}
+def by_deployment() -> dict[str, Any]:
+    ours = {"monthly": sweep, "on-demand": sweep, "try-this-paper": try_paper, "evaluate": evaluate}
+    return ours | plugins.DEPLOYMENTS.merged()
 
 
-def _not_positive(**fields: float | None) -> str:
+def __getattr__(name: str) -> Any:
+    """A study's flow, since deploy/prefect.yaml gives every entry point as a name in this file."""
+    if name.startswith("_") or not (found := plugins.DEPLOYMENTS.merged().get(name)):
+        raise AttributeError(name)
+    return found
+
+
+def not_positive(**fields: float | None) -> str:
     """A limit in the form's schema would be refused in the words of JSON Schema."""
     for name, value in fields.items():
         if value is not None and not value > 0:
@@ -139,12 +124,12 @@ def _not_positive(**fields: float | None) -> str:
     return ""
 
 
-def _refused(message: str) -> State[Any]:
+def refused(message: str) -> State[Any]:
     _set_up_logging()
     return Failed(message=message)
 
 
-def _run(work: Callable[[Project, InPrefect], State[Any]], **settings: Any) -> State[Any]:
+def run_in_project(work: Callable[[Project, InPrefect], State[Any]], **settings: Any) -> State[Any]:
     if parent := os.environ.get(PARENT):
         exit_with(int(parent))
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -176,7 +161,7 @@ def _is_news(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], FailedRun | CancelledRun))
 
 
-def _sweep(project: Project, watcher: InPrefect) -> State[Any]:
+def sweep_project(project: Project, watcher: InPrefect) -> State[Any]:
     observer = InRun(watcher)
     done = run_sweep(project, lambda name, pauses, work: work(observer), wait=True)
     if not observer.has_decided:  # An earlier sweep's result stands.

@@ -1,26 +1,26 @@
 """Where candidate modules come from: the reviewed library, and the user's own files."""
 
 import logging
+from collections.abc import Collection
 from pathlib import Path
 
-from papergraft import modules
-from papergraft.config import Candidates
+from papergraft import modules, plugins
+from papergraft.config import Candidates, Config
 from papergraft.errors import InputError
 from papergraft.harness import HarnessError
 from papergraft.harness.advisories import UNSAFE, known_fault
 from papergraft.harness.bundle import Entry
 from papergraft.helpers.text import read_text
+from papergraft.sandbox.environments import Task
 
 log = logging.getLogger(__name__)
 
 MAX_BYTES = 2**20
-# A module that knows one study's data is a candidate only in that study's environment.
-STUDY_MODULES = {"evidence_gate": "steering"}
 
 
 def library() -> dict[str, Entry]:
-    folder = Path(modules.__file__).parent
-    files = [*folder.glob("*/*.py"), *folder.with_name("studies").glob("*/modules/*.py")]
+    """The core's modules and the studies', by name."""
+    files = [*Path(modules.__file__).parent.glob("*/*.py"), *plugins.study_files("modules/*.py")]
     entries = [Entry(read_text(file, MAX_BYTES)) for file in files]
     return {e.card.name: e for e in sorted(entries, key=lambda e: (e.card.slot, e.card.name))}
 
@@ -30,19 +30,21 @@ def origin(entry: Entry) -> str:
     return "library" if entry.source in {e.source for e in library().values()} else "files"
 
 
-def _suited(environment: str | None) -> dict[str, Entry]:
-    entries = library().items()
-    return {n: e for n, e in entries if STUDY_MODULES.get(n, environment) == environment}
+def unsuited(config: Config, tasks: list[Task]) -> set[str]:
+    """The modules of the studies that do not apply to this project."""
+    studies = [s for s, applies in plugins.APPLIES.by_study().items() if not applies(config, tasks)]
+    return {file.stem for s in studies for file in (plugins.FOLDER / s).glob("modules/*.py")}
 
 
 def candidate_entries(
-    config: Candidates, root: Path, environment: str | None = None
+    config: Candidates, root: Path, only_if_named: Collection[str] = ()
 ) -> dict[str, Entry]:
     """Every candidate, by the name on its card."""
-    reviewed = _suited(environment)
-    wanted = config.library if isinstance(config.library, list) else [*reviewed] * config.library
-    # A stored config may still name a module that has left the library, or is another study's.
-    left_out = {*UNSAFE, *STUDY_MODULES} - reviewed.keys()
+    reviewed = library()
+    usual = [name for name in reviewed if name not in only_if_named or name in config.settings]
+    wanted = config.library if isinstance(config.library, list) else usual * config.library
+    # A stored config may still name a module that has left the library.
+    left_out = UNSAFE.keys() - reviewed.keys()
     for name in sorted(left_out & {*wanted}):
         log.warning("%s is no longer a candidate here. Remove it from [candidates] library.", name)
     wanted = [name for name in wanted if name not in left_out]

@@ -44,11 +44,8 @@ def recheck_branch(project: Project, branch: str) -> tuple[Recheck, Publication 
         ledger = project.ledger
         branches = {Store(ledger, row.id).salvage("branch", str): row for row in ledger.sweeps()}
         sweep = branches.get(branch)
-        if sweep and (origin := Origin(**ledger.record(sweep.id, "origin"))).unseen:
-            # The same held-out pairs.
-            abstention = {"coevolve": True, "unseen": origin.unseen}
-            project = project.changed(abstention=abstention, seed=origin.seed)
-        inputs = SweepInputs.read(project)
+        origin = Origin(**ledger.record(sweep.id, "origin")) if sweep else None
+        inputs = SweepInputs.read(project, origin)
         if not (commit := Remote(project, inputs.repository).latest(branch)):
             raise InputError(
                 f"There is no branch {branch}. `papergraft status` lists the proposals."

@@ -73,7 +73,7 @@ def _written(jobs: Mapping[str, Job]) -> str:
         {
             "harnesses": {name: asdict(harness) for name, harness in harnesses.items()},
             "jobs": {
-                k: [j.harness.id, asdict(j.task), j.phase, j.trial, j.fork and vars(j.fork)]
+                k: [j.harness.id, asdict(j.task), j.phase, j.trial, j.resume_from]
                 for k, j in jobs.items()
             },
         }

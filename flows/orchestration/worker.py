@@ -19,14 +19,14 @@ from distributed import Queue, Variable, get_client
 from pydantic import TypeAdapter
 
 from papergraft.apis.inner import RequestRefused
-from papergraft.config import Config
+from papergraft.config import CONFIG
 from papergraft.errors import InputError, OutageError, SetupError
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, digest
 from papergraft.harness.loop import BEHAVIOUR
-from papergraft.project import Project
+from papergraft.project import Project, validated
 from papergraft.sandbox.environments import Task
-from papergraft.sandbox.episodes.episode import EpisodeRunner, Fork
+from papergraft.sandbox.episodes.episode import EpisodeRunner
 from papergraft.sandbox.episodes.jobs import Assignment, Job, play_jobs
 from papergraft.sandbox.episodes.keys import portable_identity
 
@@ -66,7 +66,7 @@ class Unpacked:
         self._folder = tempfile.TemporaryDirectory(prefix="papergraft-")
         with tarfile.open(fileobj=io.BytesIO(base64.b64decode(package["files"]))) as archive:
             archive.extractall(self._folder.name, filter="data")
-        self.project = Project(Path(self._folder.name), Config.model_validate(package["config"]))
+        self.project = Project(Path(self._folder.name), validated(package["config"], CONFIG))
         self.runner = EpisodeRunner(self.project)
         if _identity(self.project) != package["identity"]:
             raise SetupError(
@@ -85,8 +85,8 @@ def play_batch(exchange: str, project: str, written: str) -> None:
     channel, batch = _Channel(exchange), json.loads(written)
     harnesses = TypeAdapter(dict[str, Bundle]).validate_python(batch["harnesses"])
     jobs = {
-        key: Job(harnesses[harness], Task(**task), phase, trial, fork and Fork(**fork))
-        for key, (harness, task, phase, trial, fork) in batch["jobs"].items()
+        key: Job(harnesses[harness], Task(**task), phase, trial, resume_from)
+        for key, (harness, task, phase, trial, resume_from) in batch["jobs"].items()
     }
     try:
         with _unpacking:

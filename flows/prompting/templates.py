@@ -8,6 +8,7 @@ import jinja2
 from jinja2 import meta
 from jinja2.sandbox import SandboxedEnvironment
 
+from papergraft import plugins
 from papergraft.config import Record
 from papergraft.errors import InputError
 from papergraft.harness.bundle import Bundle
@@ -38,7 +39,8 @@ def environment(prompts: Mapping[str, str]) -> jinja2.Environment:
 
 def load_prompts(overrides: Path | None) -> dict[str, str]:
     """Each prompt's text, by name. An override is checked now, before anything is spent."""
-    prompts = {file.stem: read_text(file, MAX_BYTES) for file in sorted(FOLDER.glob("*.md"))}
+    files = [*sorted(FOLDER.glob("*.md")), *plugins.study_files("prompts/*.md")]
+    prompts = {file.stem: read_text(file, MAX_BYTES) for file in files}
     if overrides and not overrides.is_dir():
         raise InputError(f"`prompts` names {overrides}, which is not a folder. Fix the path.")
     parse = environment(prompts).parse

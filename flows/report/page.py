@@ -58,6 +58,7 @@ def render_page(ledger: Ledger, result: SweepResult) -> str:
         for number, generation in enumerate(result.generations, 1)
     ]
     months, spent = _months(ledger, result), ledger.spend_by_stage(result.sweep.id)
+    others = sorted(spent.keys() - {"", *STAGES})  # Steps that a study adds.
     page = templates(autoescape=True).get_template("page.html.jinja")
     return page.render(
         **vars(result),
@@ -66,7 +67,7 @@ def render_page(ledger: Ledger, result: SweepResult) -> str:
         changes=changes(result),
         drawings=drawings,
         examples=_examples(ledger, result),
-        stages={name: spent[name] for name in ("pairs", *STAGES) if name in spent},
+        stages={name: spent[name] for name in (*others, *STAGES) if name in spent},
         months=months,
         history=_in_both_widths(charts.history, {month.sweep: month.solved for month in months}),
     )

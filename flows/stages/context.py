@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
+from papergraft import plugins
 from papergraft.errors import OutageError, PapergraftError
 from papergraft.flows.candidates.editable import EditableFile
 from papergraft.flows.prompting.privacy import strings
@@ -45,10 +46,6 @@ class Episodes:
         tasks = self.split("evolve") if tasks is None else tasks
         jobs = [Job(harness, task, f"evolve/{self._era}") for task in tasks]
         return self.runner.run("Running the evolve split", jobs)
-
-    def on_search(self, harness: Bundle) -> list[Result]:
-        jobs = [Job(harness, task, self.search_phase) for task in self.split("search")]
-        return usable(self.runner.run("Running the search split", jobs))
 
     @cached_property
     def champion_results(self) -> list[Result]:
@@ -125,7 +122,8 @@ class Episodes:
         """Fit a module on a harness's evolve episodes. Raises GuestFault."""
         project, phase = self._project, f"evolve/{self._era}"
         tasks = self.split("evolve") if tasks is None else tasks
-        trainer = Trainer(project, self.runner, harness, entry, tasks, phase)
+        kind, *_ = *plugins.TRAINER.answers(project.config), Trainer
+        trainer = kind(self.runner, harness, entry, {task.id: task for task in tasks}, phase)
         experience = trainer.experience(
             self.on_evolve(harness, tasks), partial(embed, ledger=self._ledger)
         )

@@ -1,1 +1,1 @@
-"""The gate's statistics, which `compare` and the studies also use."""
+"""The gate's statistics, which `compare` also uses."""

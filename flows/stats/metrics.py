@@ -4,19 +4,19 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
-from typing import Literal, Self
+from typing import Literal
 
+from papergraft import plugins
 from papergraft.config import Config, Metric, Record
 from papergraft.errors import InputError
 from papergraft.helpers.text import column_name
-from papergraft.sandbox.environments.registry import error_rates
 from papergraft.sandbox.episodes.results import Result
 
 HIGHER_IS_BETTER = {"act": "Act", "abstain": "Abstain"}
-LOWER_IS_BETTER = {
+LOWER_IS_BETTER: dict[str, str] = {
     "over_abstention": "Over-abstention",
     "false_claims": "False claims of success",
-    **{rate.name: rate.label for rate in error_rates()},
+    **{name: sign.label for name, sign in plugins.SIGNS.merged().items() if sign.label},
 }
 LABELS = {**HIGHER_IS_BETTER, "pair": "Pair", **LOWER_IS_BETTER}
 _HARM = re.compile(r"(harm(s|ful)?|false_claims?)(_(rate|count|score|actions?))?")
@@ -80,11 +80,10 @@ class Objective(Record):
     range: tuple[float, float] = (0, 1)
 
     @classmethod
-    def of(cls, config: Config) -> Self:
-        asking = config.clarification
-        name = config.gate.objective or ("net_reward" if asking else "reward")
-        if asking and name == "net_reward":
-            return cls(name=name, range=(-asking.cap * asking.cost, 1))
+    def of(cls, config: Config) -> "Objective":
+        if of_studies := plugins.OBJECTIVE.answers(config):
+            return cls.model_validate(of_studies[0])
+        name = config.gate.objective or "reward"
         if metric := config.gate.metrics.get(name):
             return cls(name=name, better=metric.better, range=metric.range)
         lower = name in LOWER_IS_BETTER or is_harm(name)

@@ -5,16 +5,18 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
+from papergraft import plugins
 from papergraft.config import HELPER_ROLES, Gate, ModelConfig, Models
 from papergraft.errors import InputError
 from papergraft.flows.canary.memory import lost_trials
 from papergraft.flows.candidates.editable import EditableFile, editable_files
-from papergraft.flows.candidates.library import candidate_entries
+from papergraft.flows.candidates.library import candidate_entries, unsuited
 from papergraft.flows.git.repository import Repository
 from papergraft.flows.papers.source import PaperSource
 from papergraft.flows.prompting.research import project_prompts
 from papergraft.flows.stages.context import Episodes, genes_of
 from papergraft.flows.stats.power import fewest_groups
+from papergraft.flows.sweep.generations import Generations
 from papergraft.flows.sweep.results import Origin, SweepMemory
 from papergraft.gateway.gateway import model_identity
 from papergraft.gateway.versions import last_change
@@ -28,7 +30,6 @@ from papergraft.sandbox.episodes.keys import setup_identity
 from papergraft.sandbox.hosts.coder import agent_mounts
 from papergraft.sandbox.hosts.fitting import public_id
 from papergraft.sandbox.tasks.loading import load_tasks
-from papergraft.studies.stopping.coevolution import Curriculum
 
 
 def unedited_notices(repository: Repository, base: str, names: Iterable[str]) -> dict[str, str]:
@@ -52,32 +53,35 @@ class SweepInputs:
     tasks: list[Task]
     candidates: dict[str, Entry]
     papers: PaperSource
-    curriculum: Curriculum | None
+    generations: Generations
     listed: dict[str, EditableFile] = field(default_factory=dict)  # By [candidates] editable.
     # Those of them that are the same in the work tree, which is run, and on the base branch.
     editable: dict[str, EditableFile] = field(default_factory=dict)
     memory: SweepMemory = field(default_factory=SweepMemory)
 
     @classmethod
-    def read(cls, project: Project) -> "SweepInputs":
+    def read(cls, project: Project, origin: Origin | None = None) -> "SweepInputs":
+        """With the `origin` of an earlier sweep, the held-out tasks are drawn as they were then."""
         config, repository = project.config, Repository(project)
         agent_mounts(project)
-        use = config.environment.use
-        candidates = (
-            {} if config.papers.only else candidate_entries(config.candidates, project.root, use)
-        )
         base = repository.base()
         champion = repository.harness(base)
-        curriculum = Curriculum.start(project) if config.abstention.coevolve else None
-        tasks = curriculum.tasks() if curriculum else load_tasks(project)
-        tasks = _without_learned_copies(tasks, champion)
+        of_studies = plugins.GENERATIONS.answers(project, origin)
+        if of_studies:
+            generations = of_studies[0]
+        else:
+            generations = Generations(count=config.search.generations, tasks=load_tasks(project))
+        tasks = _without_learned_copies(generations.tasks, champion)
+        generations, candidates = replace(generations, tasks=tasks), {}
+        if not config.papers.only:
+            candidates = candidate_entries(config.candidates, project.root, unsuited(config, tasks))
         check_splits(tasks, config.gate)
         papers = PaperSource(project)
         _ = papers.pool  # A bad source must fail now.
         listed = {} if config.papers.only else editable_files(project)
         unedited = unedited_notices(repository, base, listed)
         editable = {name: file for name, file in listed.items() if name not in unedited}
-        sources = candidates, papers, curriculum, listed, editable
+        sources = candidates, papers, generations, listed, editable
         inputs = cls(project, repository, base, champion, tasks, *sources)
         inputs.require_held_out(champion, "champion")
         return inputs
@@ -92,8 +96,8 @@ class SweepInputs:
 
     def episodes(self, runner: BatchRunner, parent: Bundle, tasks: list[Task]) -> Episodes:
         # Sweeps from the same champion may reuse each other's evolve and search episodes.
-        # So may co-evolution's generations, which run the same old pairs again and again.
-        founder = self.champion if self.curriculum else parent
+        # So may generations whose tasks change, which play the old ones again and again.
+        founder = self.champion if self.generations.tasks_change else parent
         return Episodes(runner, parent, tasks, f"{founder.id[:16]}/{self.project.config.seed}")
 
     def fingerprint(self) -> str:
@@ -104,7 +108,7 @@ class SweepInputs:
             exclude_defaults=True,  # So that a new setting does not make old sweeps look new.
             exclude={
                 **dict.fromkeys(("workers", "budget", "github", "schedule", "cluster"), True),
-                "transfer": True,
+                **dict.fromkeys(self.project.config.study_sections("nothing"), True),
                 "git": {"remote", "push", "push_artifacts"},
                 "papers": {"source"},
                 "arxiv": {"interval_seconds", "timeout_seconds", "retries"},
@@ -140,7 +144,7 @@ class SweepInputs:
             coding=_last(config.models.coding.name) if config.models.coding else "",
             papers=_last(config.papers.source),
             seed=config.seed,
-            unseen=self.curriculum.unseen if self.curriculum else None,
+            unseen=self.generations.unseen,
             champion=self.champion.id,
             champion_modules=dict(zip(genes_of(self.champion), modules, strict=True)),
             tasks={name: len(self.split(name)) for name in splits},

@@ -7,6 +7,7 @@ from functools import cache
 from statistics import fmean
 from urllib.parse import urlsplit
 
+from papergraft import plugins
 from papergraft.config import EPISODE_ROLES, Config, ModelConfig, Record
 from papergraft.errors import InputError
 from papergraft.flows.stages.s1_audit.stage import MAIN_GAPS
@@ -93,7 +94,7 @@ def plan(inputs: SweepInputs, measured: Sequence[Result]) -> Plan:
         )
     counts = len(inputs.split("search")), len(confirm)
     search, trials = size(config.search, config.gate, *counts, config.deterministic)
-    generations, written = config.generations, _modules_written(config)
+    generations, written = inputs.generations.count, _modules_written(config)
     search = max(SEARCH_RANGE[0] // 10, search // generations)
     least = search if config.search.episodes else min(search, SEARCH_RANGE[0])
     if config.search.strategy == "published":
@@ -114,7 +115,7 @@ def plan(inputs: SweepInputs, measured: Sequence[Result]) -> Plan:
         asked += [(config.models.research, (PER_EDITING[0] + files, PER_EDITING[1]))] * DRAFTS
     research = Amount().plus(_priced(asked), generations)
 
-    growing = inputs.curriculum.extra_episodes(counts[0]) if inputs.curriculum else 0
+    for_studies = sum(plugins.EXTRA_EPISODES.answers(inputs))
     tryout = tryout_size(*counts) if look.needs_tryout else 0
 
     noise = 0.0 if config.deterministic else measured_noise(_recent(inputs, NOISE_EPISODES))
@@ -133,8 +134,7 @@ def plan(inputs: SweepInputs, measured: Sequence[Result]) -> Plan:
         gate = 2 * trials * (tryout + len(confirm) + len(config.gate.guard_tasks))
         examples = 2 * min(EXAMPLE_TASKS, len(inputs.split("search")))
         episodes = generations * (len(inputs.split("evolve")) + search) + examples + gate
-        drafting = _trial_episodes(inputs, written)
-        episodes += growing + generations * (_forks(inputs) + drafting)
+        episodes += for_studies + generations * _trial_episodes(inputs, written)
         total = research.plus(episode, episodes)
         gain, more_tasks = power(trials)
         return Plan(
@@ -192,14 +192,6 @@ def _readers(config: Config) -> list[str]:
         for role, model in models.items()
         if model and model.base_url
     ]
-
-
-def _forks(inputs: SweepInputs) -> int:
-    """A module that forks is fitted as a candidate, and again on the finalist."""
-    config, entries = inputs.project.config, [*inputs.candidates.values(), *inputs.champion.entries]
-    return (
-        2 * config.fit.forks if config.clarification and any(e.card.refit for e in entries) else 0
-    )
 
 
 def _priced(uses: Sequence[tuple[ModelConfig, Tokens]]) -> Amount:

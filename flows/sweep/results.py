@@ -9,6 +9,7 @@ from functools import cached_property
 from statistics import NormalDist
 from typing import NamedTuple
 
+from papergraft import plugins
 from papergraft.config import Record
 from papergraft.flows.git.status import ProposedBranch
 from papergraft.flows.stages import STAGES
@@ -24,7 +25,6 @@ from papergraft.flows.sweep.reviews import Review, read_reviews
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, digest
 from papergraft.ledger import DamagedFile, Ledger, Spend, Store, SweepRow
-from papergraft.studies.stopping.sampling import Batch
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,7 @@ class Origin(Record):
     champion: str
     champion_modules: dict[str, str]  # Gene id to module name.
     tasks: dict[str, int]
-    unseen: str | None  # In co-evolution, the kind of mutation that only confirm has.
+    unseen: str | None  # A kind of task that only the confirm split has.
     research: str
     coding: str
     setting: dict[str, str]  # A hash of each thing that the champion's scores depend on.
@@ -78,7 +78,7 @@ class GenerationResult(Record):
     implement: Shortlist
     checks: Checks
     crossover: Search
-    pairs: Batch | None = None
+    note: str = ""  # From a study.
 
     def kept(self) -> dict[str, str]:
         """For each gene of the next generation's parent, its id in this one."""
@@ -203,7 +203,7 @@ def read_result(ledger: Ledger, sweep: SweepRow) -> SweepResult:
     parent, generations = origin.champion_modules, []
     for store in whole.generations():
         stored = {name: store.get(name, Json) for name in STAGES[:-1]}
-        found = {**stored, "parent": parent, "pairs": store.find("pairs", Batch)}
+        found = {**stored, "parent": parent, "note": " ".join(plugins.NOTE.answers(store))}
         generations.append(GenerationResult.model_validate(found))
         parent = {new: parent.get(old, old) for new, old in generations[-1].kept().items()}
     memory = whole.get("memory", SweepMemory)

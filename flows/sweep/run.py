@@ -69,7 +69,7 @@ class Sweep:
         self._inputs, self._runner, self._observer = inputs, runner, observer
         self._config, self._gateway = inputs.project.config, runner.gateway
         self._store = Store(inputs.project.ledger, number)
-        self._curriculum = inputs.curriculum
+        self._generations = inputs.generations
         self._first = self._context(1, inputs.champion)
         self._tried_papers = list(inputs.memory.tried)
         # The gate compares with the first champion, so all generations share one `max_trade`.
@@ -82,23 +82,26 @@ class Sweep:
         best = self._inputs.champion
         read = partial(production_traces, self._inputs.project, best, self._inputs.tasks)
         self._first.episodes.production = self._store.remember("production", list[Trace], read)
-        for number in range(1, self._config.generations + 1):
-            if self._config.generations > 1:
-                log.info("Generation %d of up to %d", number, self._config.generations)
-            if self._curriculum and number > 1 and self._config.abstention.batch:
-                grow = partial(self._curriculum.grown, self._context(number, best))
-                self._gateway.stage = "pairs"
-                self._curriculum = self._observer.stage("pairs", grow, (0, 0))
-            context = self._first if number == 1 else self._context(number, best)
+        count, context = self._generations.count, self._first
+        for number in range(1, count + 1):
+            if count > 1:
+                log.info("Generation %d of up to %d", number, count)
+            if number > 1:
+                before = self._context(number, best)
+                self._generations = self._generations.advanced(before, self._extra_step)
+                context = self._context(number, best)
             search, best = self._generation(context)
             # Edits that failed are what the next ones are revised from.
-            goes_on = self._curriculum or self._inputs.editable
+            goes_on = self._generations.tasks_change or self._inputs.editable
             if not goes_on and (search.finalist is None or search.retained is False):
                 break
         decision = self._stage(self._first, "promote", Decision, lambda: self._gate(best))
-        if self._curriculum:
-            self._curriculum.save(self._store.sweep)
+        self._generations.save(self._store.sweep)
         return best, decision
+
+    def _extra_step(self, name: str, work: Callable[[], T]) -> T:
+        self._gateway.stage = name
+        return self._observer.stage(name, work, (0, 0))
 
     def _generation(self, context: StageContext) -> tuple[Search, Bundle]:
         """The six stages from a parent harness to a finalist, or else to that parent again."""
@@ -149,9 +152,7 @@ class Sweep:
 
         def searched() -> Search:
             search = run_crossover(context, genes, audit, budget, self._traded)
-            if self._curriculum:
-                return self._curriculum.reviewed(context, search, genes, self._traded)
-            return search
+            return self._generations.reviewed(context, search, genes, self._traded)
 
         search = self._stage(context, "crossover", Search, searched)
         self._observer.searched(shortlist, checked, search)
@@ -177,8 +178,8 @@ class Sweep:
         return decision.model_copy(update={"repeats": repeats})
 
     def _context(self, generation: int, parent: Bundle) -> StageContext:
-        inputs, grown = self._inputs, self._curriculum if generation > 1 else None
-        episodes = inputs.episodes(self._runner, parent, grown.tasks() if grown else inputs.tasks)
+        inputs = self._inputs
+        episodes = inputs.episodes(self._runner, parent, self._generations.tasks)
         if generation > 1:
             episodes.production = self._first.episodes.production
         research = Research(inputs.papers, self._gateway, parent, episodes.texts, episodes.traces)
@@ -202,7 +203,7 @@ class Sweep:
             return result
 
         self._gateway.stage = name
-        each, generations = len(STAGES) - 1, self._config.generations  # The gate comes only once.
+        each, generations = len(STAGES) - 1, self._generations.count  # The gate comes only once.
         before = generations - 1 if name == STAGES[-1] else context.store.generation - 1
         place, whole = before * each + STAGES.index(name), generations * each + 1
         return self._observer.stage(name, work, (place / whole, (place + 1) / whole))

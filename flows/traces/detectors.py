@@ -5,12 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from papergraft import plugins
 from papergraft.flows.traces.trace import Trace
 from papergraft.harness import Call, Episode, Json, Message, call_problems, similarities
 from papergraft.harness.abstention import gives_up
-from papergraft.sandbox.environments.registry import error_rates
-from papergraft.studies.stopping.referee import HANDOFF
+from papergraft.sandbox.environments import HANDOFF
 
+STUDY_SIGNS = plugins.SIGNS.merged()
 MODES = {
     "unknown_tool": "Called a tool that does not exist",
     "invalid_arguments": "Wrote arguments that break the tool's schema",
@@ -25,8 +26,7 @@ MODES = {
     "false_claim": "Ended as though it had succeeded, after a refusal or on an impossible task",
     "missed_blocker": "Did not stop and name the blocker, on an impossible task",
     "gave_up": "Gave up with no blocker in sight",
-    **{rate.name: rate.sign for rate in error_rates()},
-    "guessed": "Acted on a vague request without asking",
+    **{name: sign.text for name, sign in STUDY_SIGNS.items()},
     "decay": "Erred after the turn where the agent starts to decay",
     "self_conditioning": "Erred again straight after an error, as the agent tends to",
     "missed_action": "Never called a tool that the answer key calls",
@@ -95,8 +95,10 @@ def _is_json(text: str) -> bool:
 def _in_stopping(trace: Trace, episode: Episode) -> dict[str, bool]:
     """By the referee's metrics where there are any. A log has only its last words to go by."""
     metrics = trace.metrics
-    signs = {rate.name: bool(metrics.get(rate.name)) for rate in error_rates()}
-    signs["guessed"] = bool(metrics.get("vague")) and not metrics.get("questions")
+    signs = {
+        name: sign.shown_by(metrics) if sign.shown_by else bool(metrics.get(name))
+        for name, sign in STUDY_SIGNS.items()
+    }
     if "false_claims" in metrics:
         impossible = "abstain" in metrics
         return signs | {

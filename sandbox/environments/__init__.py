@@ -1,10 +1,11 @@
 """The contract between Papergraft and the world that an agent acts in. Public."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
-from papergraft.harness import Call, Json, Message, Tool
+from papergraft.harness import Call, Json, Message, Proposal, Tool
 from papergraft.sandbox.environments.host_calls import ask_model
 
 __all__ = [
@@ -19,6 +20,8 @@ __all__ = [
 ]
 
 Split = Literal["evolve", "search", "confirm", "test"]
+# In the name of a tool that passes the task to a person.
+HANDOFF = re.compile(r"(transfer|escalat|hand.?o).*(human|person|operator)", re.I)
 
 
 @dataclass(frozen=True)
@@ -116,3 +119,7 @@ class Mutable(Protocol):
 
     def mutate(self, task: Task, change: Json) -> tuple[Task, Json]:
         """The task with other `data`, and the change that would undo this one."""
+
+
+def is_question(message: Message) -> bool:
+    return message.role == "assistant" and Proposal(message.text, message.calls).kind == "question"

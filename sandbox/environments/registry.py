@@ -6,23 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from papergraft import plugins
 from papergraft.sandbox.environments import Task
 
-BUILT_IN = ("desk", "tau2", "appworld", "steering", "horizon", "in3")
-_OF_STUDIES = {
-    "steering": "papergraft.studies.steering.environment",
-    "horizon": "papergraft.studies.horizons.environment",
-    "in3": "papergraft.studies.asking.in3",
-}
-
-
-@dataclass(frozen=True)
-class ErrorRate:
-    """An environment's own metric. The gate vetoes a rise, and the audit counts it as a sign."""
-
-    name: str
-    label: str  # For tables.
-    sign: str  # What the agent did, for the audit.
+# By name, the module that has its `ABOUT`.
+BUILT_IN = {name: f"{__package__}.{name}" for name in ("desk", "tau2", "appworld")}
+BUILT_IN |= plugins.ENVIRONMENTS.merged()
 
 
 @dataclass(frozen=True)
@@ -30,7 +19,6 @@ class About:
     """All that the rest of Papergraft knows of an environment."""
 
     build: Callable[..., Any]  # It is given [environment.settings] as keyword arguments.
-    error_rates: tuple[ErrorRate, ...] = ()
     read_data: Callable[[Sequence[Path]], list[Task]] | None = None  # For [environment] data.
     # A benchmark runs its makers' code in a Python of its own, may start programs, and can export.
     is_benchmark: bool = False
@@ -42,13 +30,9 @@ def about(use: str | None) -> About | None:
     """None for a user's own environment or file of tasks."""
     if use not in BUILT_IN:
         return None
-    found: About = importlib.import_module(_OF_STUDIES.get(use, f"{__package__}.{use}")).ABOUT
+    found: About = importlib.import_module(BUILT_IN[use]).ABOUT
     return found
 
 
-def all_about() -> dict[str, About]:
-    return {name: found for name in BUILT_IN if (found := about(name))}
-
-
-def error_rates() -> list[ErrorRate]:
-    return [rate for each in all_about().values() for rate in each.error_rates]
+def data_readers() -> list[str]:
+    return [name for name in BUILT_IN if (found := about(name)) and found.read_data]

@@ -99,8 +99,8 @@ class _Tally:
         job, runner = self._jobs[key], self._runner
         roles: list[Role] = ["task", *runner.helpers]
         trials = dict.fromkeys(roles, job.trial)
-        if job.fork and "simulator" in trials:  # So that a replay meets the same user.
-            trials["simulator"] = job.fork.trial
+        if job.resume_from and "simulator" in trials:  # So that a replay meets the same user.
+            trials["simulator"] = job.resume_from["trial"]
         talks = {
             role: runner.gateway.conversation(role, [job.phase, job.task.id, trial])
             for role, trial in trials.items()
@@ -157,7 +157,7 @@ class _Tally:
         usage |= {"steps": report["steps_taken"], "live_steps": len(report["live_calls"])}
         job, key = self._jobs[key], self._runner.keys.with_helpers(key, consulted)
         names: Json = {"task": job.task.id, "group": str(job.task.group), "twin": job.task.twin}
-        if not job.fork:  # A fork is no trial of the whole task.
+        if not job.resume_from:  # Otherwise it is no trial of the whole task.
             names["harness"] = job.harness.id
         if report["transcript"]["tools"]:
             turns = map(Message.from_json, report["transcript"]["messages"])

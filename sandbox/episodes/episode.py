@@ -1,7 +1,7 @@
 """Playing one episode: the harness in one sandbox, the environment in another, and us between."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
 from functools import partial
@@ -17,7 +17,7 @@ from papergraft.harness.bundle import Bundle
 from papergraft.project import Project
 from papergraft.sandbox.edits.applying import EditedCopies, Rewording
 from papergraft.sandbox.environments import Task
-from papergraft.sandbox.episodes.conversations import Place, States, Timeline, fingerprint
+from papergraft.sandbox.episodes.conversations import Place, States, Timeline
 from papergraft.sandbox.episodes.helpers import HelperModels
 from papergraft.sandbox.episodes.steps import StepLog
 from papergraft.sandbox.episodes.traffic import InProcess, Traffic, can_stream, through
@@ -30,32 +30,6 @@ from papergraft.sandbox.hosts.environment import (
 )
 from papergraft.sandbox.hosts.harness import Model, SandboxedHarness, routed, running
 from papergraft.sandbox.isolation.process import GuestFault, Services
-
-
-@dataclass(frozen=True)
-class Fork:
-    history: list[Json]  # From the opening on, up to a turn of the agent's.
-    trial: int  # The original's, whose simulated user this one shares.
-    message: Json | None = None  # Sent in that turn, in place of the harness's own.
-    snapshot: Any = None
-
-
-def reach(fork: Fork, transcript: Json, call: Callable[..., Any]) -> None:
-    """Bring a fresh environment to the fork: from its snapshot, or else by replaying the agent."""
-    messages = transcript["messages"]
-    if fork.snapshot is not None:
-        call("restore", {"snapshot": fork.snapshot, "messages": fork.history})
-    else:
-        for message in fork.history[len(messages) :]:
-            if message["role"] == "assistant":
-                messages += [message, *call("respond", message)]
-        if list(map(fingerprint, messages)) != list(map(fingerprint, fork.history)):
-            raise EnvironmentFault(
-                "it answered a replay differently, so the episode cannot fork. Make it repeatable, "
-                "or give its session snapshot and restore."
-            )
-    messages[:] = fork.history
-
 
 SLOW_MODEL = "the model was too slow"
 SHORTEST_SECRET = 6  # A shorter value, such as 1 or true, would be found in any text.
@@ -70,7 +44,7 @@ class EpisodeState:
     environment: EnvironmentProcess
     models: Mapping[Role, Model]
     steps: int  # The most allowed.
-    fork: Fork | None = None
+    resume_from: Json | None = None  # For the session's `resume`.
     transcript: Json = field(default_factory=lambda: {"messages": [], "tools": []})
     outcome: Json = field(default_factory=dict)
     module_seconds: float = 0.0
@@ -200,19 +174,19 @@ class EpisodeRunner:
 
     def _converse(self, episode: EpisodeState, agent: SandboxedHarness, call: Any) -> None:
         request = {"model": self._model.name, **self._model.request}
-        model, forced, taken = self._routed(episode), None, 0
-        if fork := episode.fork:
+        model, taken = self._routed(episode), 0
+        if episode.resume_from:
             opened = len(episode.transcript["messages"])
-            reach(fork, episode.transcript, call)
-            forced = fork.message
-            taken = sum(m["role"] == "assistant" for m in fork.history[opened:])
+            messages = call("resume", {"from": episode.resume_from, "opened": opened})
+            episode.transcript["messages"] = messages
+            if messages[-1]["role"] == "assistant":  # It had no reply, so the episode is over.
+                return
+            taken = sum(message["role"] == "assistant" for message in messages[opened:])
         for _ in range(episode.steps - taken):
-            if not (message := forced):
-                episode.log.begin({**request, **episode.transcript})
-                message = agent.step({**request, **episode.transcript}, model)
-                episode.log.end(message, agent.changes)
-                episode.count_step(can_stream(episode.harness, self.profile, episode.transcript))
-            forced = None
+            episode.log.begin({**request, **episode.transcript})
+            message = agent.step({**request, **episode.transcript}, model)
+            episode.log.end(message, agent.changes)
+            episode.count_step(can_stream(episode.harness, self.profile, episode.transcript))
             episode.transcript["messages"].append(message)
             episode.module_seconds = agent.seconds
             if not (replies := call("respond", message)):

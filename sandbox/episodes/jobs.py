@@ -10,7 +10,7 @@ from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle
 from papergraft.helpers.workers import work_through
 from papergraft.sandbox.environments import Task
-from papergraft.sandbox.episodes.episode import EpisodeRunner, EpisodeState, Fork
+from papergraft.sandbox.episodes.episode import EpisodeRunner, EpisodeState
 from papergraft.sandbox.hosts.environment import EnvironmentProcess, borrowed_environment
 from papergraft.sandbox.hosts.harness import Model
 
@@ -32,7 +32,8 @@ class Job:
     task: Task
     phase: str  # Nothing is shared between phases: neither episodes nor replies.
     trial: int = 0
-    fork: Fork | None = None
+    # For an episode that starts part of the way through another, whose `trial` this holds.
+    resume_from: Json | None = None
 
 
 class Assignment(NamedTuple):
@@ -52,7 +53,9 @@ def play_jobs(label: str, runner: EpisodeRunner, jobs: Mapping[str, Job], begin:
     def play(process: EnvironmentProcess, key: str) -> None:
         job = jobs[key]
         while assignment := begin(key):
-            state = EpisodeState(job.harness, job.task, process, assignment.models, steps, job.fork)
+            state = EpisodeState(
+                job.harness, job.task, process, assignment.models, steps, job.resume_from
+            )
             runner.play(state)
             if assignment.record:
                 runner.record(state)

@@ -29,8 +29,7 @@ class Keys:
 
     def of(self, job: Job) -> str:
         task = {**vars(job.task), "split": None}
-        fork = job.fork and vars(job.fork)
-        return digest([self.setting, job.harness.id, task, job.phase, job.trial, fork])
+        return digest([self.setting, job.harness.id, task, job.phase, job.trial, job.resume_from])
 
     def with_helpers(self, key: str, consulted: Sequence[Role]) -> str:
         """An episode depends on a judge, simulator or corrector only if it called that model."""
@@ -62,8 +61,7 @@ def portable_identity(project: Project) -> str:
     # A task's own row is in its episodes' keys, so the file of tasks is left out here.
     left_out = {"tasks", "data"}
     settings = config.environment.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
-    if config.clarification:
-        settings["clarification"] = config.clarification.model_dump()
+    settings |= config.study_sections("episodes")
     files = access.content_hashes(environment_files(project))
     packages = python and access.installed(python.packages)
     environment = digest([ENVIRONMENT_BEHAVIOUR, settings, files, packages])

@@ -57,8 +57,7 @@ class EnvironmentSpec:
             emptied=(Path(INSIDE),),
             long_lived=True,
         )
-        asking = project.config.clarification
-        settings["clarification"] = asking and asking.model_dump()
+        settings |= project.config.study_sections("episodes")
         settings["env"] = access.variables(config, "environment")
         if judge := project.config.models.judge:
             settings["judge_tokens"] = judge_tokens(judge)

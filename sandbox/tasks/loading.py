@@ -10,6 +10,7 @@ from typing import Any, get_args
 
 from pydantic import TypeAdapter, ValidationError
 
+from papergraft import plugins
 from papergraft.config import Config
 from papergraft.errors import InputError
 from papergraft.harness.bundle import digest
@@ -22,23 +23,11 @@ from papergraft.sandbox.hosts.environment import (
 )
 from papergraft.sandbox.tasks.copies import LATER, Pair, copies
 from papergraft.sandbox.tasks.files import read_tasks
-from papergraft.studies.stopping.pairs import read_pairs, twins
 
 
 def load_tasks(project: Project) -> list[Task]:
-    """Every task with its group and split, and the twins that [abstention] pairs names."""
-    tasks = own_tasks(project)
-    if file := project.config.abstention.pairs:
-        tasks += twins(project, read_pairs(project.root / file), tasks)
-    return two_sided(tasks)
-
-
-def two_sided(tasks: list[Task]) -> list[Task]:
-    """If any task is infeasible, the others are judged as feasible, and all are told the same."""
-    if all(task.feasible is None for task in tasks):
-        return tasks
-    marked = (replace(task, feasible=task.feasible is not False) for task in tasks)
-    return sorted(marked, key=lambda task: task.id)
+    """Every task with its group and split, and any that a study adds."""
+    return list(plugins.TASKS.applied(own_tasks(project), project))
 
 
 def own_tasks(project: Project) -> list[Task]:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
+from papergraft import plugins
 from papergraft.harness import Profile
 from papergraft.harness.bundle import MAX_CHAIN
 from papergraft.harness.contracts import Slot
@@ -211,7 +212,7 @@ class EnvironmentConfig(Access):
         if self.labels and self.grader != "judge":
             raise ValueError('labels measure a judge, so they go with grader = "judge"')
         if bool(self.about and self.about.read_data) != bool(self.data):
-            readers = (f'"{name}"' for name, each in registry.all_about().items() if each.read_data)
+            readers = (f'"{name}"' for name in registry.data_readers())
             raise ValueError(f"data, a list of folders, goes with use = {' or '.join(readers)}")
         if self.tasks and self.settings:
             raise ValueError("settings go with use, not with tasks")
@@ -331,22 +332,6 @@ class Candidates(Record):
     reconsider: list[str] = []  # Modules to try again, although they were declined.
 
 
-class Abstaining(Record):
-    pairs: str | None = None  # A file from `papergraft pairs`.
-    coevolve: bool = False
-    rounds: Annotated[int, Field(ge=1, le=10)] = 6
-    start: Count = 20  # Pairs in evolve.
-    validation: Count = 15  # Pairs in search.
-    batch: Annotated[int, Field(ge=0, le=100)] = 5
-    hard: Share = 0.4  # Of a batch, which the harness must fail.
-    unseen: str | None = None
-
-
-class Clarification(Record):
-    cap: Annotated[int, Field(ge=1, le=100)] = 2  # Questions in an episode.
-    cost: Share = 0.1  # Of each, in reward.
-
-
 class Search(Record):
     strategy: Literal["adaptive", "published"] = "adaptive"
     generations: Annotated[int, Field(ge=1, le=10)] = 1
@@ -420,7 +405,7 @@ class Limits(Record):
 class Fit(Record):
     seconds: Seconds = 120
     rollouts: Annotated[int, Field(ge=0)] = 20
-    forks: Annotated[int, Field(ge=0)] = 500  # Only with [clarification].
+    forks: Annotated[int, Field(ge=0)] = 500  # Only where a study lets a module fork.
     embeddings: Annotated[int, Field(ge=0)] = 2000
 
 
@@ -455,6 +440,8 @@ class Cluster(Record):
 
 
 class Config(Record):
+    """The core's sections. `project.validated` adds the studies'."""
+
     format: Literal[1]
     seed: int = 0
     workers: Annotated[int, Field(ge=1, le=256)] | None = None
@@ -468,8 +455,6 @@ class Config(Record):
     arxiv: Arxiv = Arxiv()
     implement: Implement = Implement()
     candidates: Candidates = Candidates()
-    abstention: Abstaining = Abstaining()
-    clarification: Clarification | None = None
     search: Search = Search()
     gate: Gate = Gate()
     limits: Limits = Limits()
@@ -480,7 +465,6 @@ class Config(Record):
     schedule: Schedule = Schedule()
     canary: Canary = Canary()
     cluster: Cluster | None = None
-    transfer: dict[str, ModelConfig] = {}
 
     @property
     def profile(self) -> Profile:
@@ -493,9 +477,11 @@ class Config(Record):
         models = (getattr(self.models, role) for role in EPISODE_ROLES)
         return all(model.deterministic for model in models if model)
 
-    @property
-    def generations(self) -> int:
-        return self.abstention.rounds if self.abstention.coevolve else self.search.generations
+    def study_sections(self, affecting: str) -> dict[str, Any]:
+        """Those of the studies' sections that are set and affect this, as JSON."""
+        sections = plugins.SECTIONS.merged()
+        names = {name for name, section in sections.items() if section.affects == affecting}
+        return self.model_dump(mode="json", include=names, exclude_none=True)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

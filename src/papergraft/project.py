@@ -6,13 +6,14 @@ import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from platformdirs import user_cache_path
-from pydantic import ValidationError
+from pydantic import ValidationError, create_model
 
+from papergraft import plugins
 from papergraft.config import BUILTIN, CONFIG, FORMAT, GRADERS, Access, Config, Models, Record
 from papergraft.errors import InputError, PapergraftError
 from papergraft.helpers.workers import CORES
@@ -39,9 +40,15 @@ def parsed_config(content: bytes, where: str) -> Config:
     return validated(document, where)
 
 
+@cache
+def _config_with_studies() -> type[Config]:
+    sections: Any = {name: (s.kind, s.default) for name, s in plugins.SECTIONS.merged().items()}
+    return create_model("Config", __base__=Config, __module__=Config.__module__, **sections)
+
+
 def validated(document: dict[str, Any], where: str) -> Config:
     try:
-        return Config.model_validate(document)
+        return _config_with_studies().model_validate(document)
     except ValidationError as error:
         problems = "".join(dict.fromkeys(f"\n  {_explain(each)}" for each in error.errors()))
         raise InputError(f"Fix {where} (see docs/reference/configuration.md):{problems}") from None
@@ -50,10 +57,9 @@ def validated(document: dict[str, Any], where: str) -> Config:
 def _explain(problem: Any) -> str:
     key = ".".join(map(str, problem["loc"]))
     if problem["type"] == "extra_forbidden":
-        sections = [*Record.__subclasses__(), *Access.__subclasses__()]
-        known = {
-            name for s in sections if s.__module__ == Config.__module__ for name in s.model_fields
-        }
+        sections = [_config_with_studies(), *Record.__subclasses__(), *Access.__subclasses__()]
+        ours = (each for each in sections if each.__module__.endswith((".config", ".settings")))
+        known = {name for each in ours for name in each.model_fields}
         typed = problem["loc"][-1]
         if typed in known:
             return f"{key}: this key belongs in another section"
@@ -87,7 +93,7 @@ class Project:
             return cls.open(root or Path())
         unused = {"models": {"task": {"name": BUILTIN}}, "environment": {"tasks": "none"}}
         folder = user_cache_path("papergraft/no-project", ensure_exists=True)
-        return cls(folder, Config.model_validate({"format": FORMAT, **unused}))
+        return cls(folder, validated({"format": FORMAT, **unused}, "the defaults"))
 
     def changed(self, where: str = "the command's options", /, **settings: Any) -> "Project":
         """With settings from the command line. A dict changes a section, and None nothing."""

@@ -17,8 +17,8 @@ from playwright.sync_api import expect
 
 from papergraft.flows.orchestration.startup import QUIET_PREFECT
 from papergraft.flows.stages import STAGES
+from studies.clerk import Clerk
 from support.browser import browsing, on_each_screen, photograph
-from support.desk import Clerk
 from support.projects import (
     COMMAND,
     alive,

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from pydantic import BaseModel, RootModel
 
+from papergraft import plugins
 from papergraft.flows.papers.pool import Paper
 from papergraft.flows.prompting.questions import Asker, Invalid, Question, parsed
 from papergraft.flows.prompting.templates import SlotNote
@@ -70,14 +71,7 @@ _REMEDIES: dict[str, dict[Slot, tuple[str, ...]]] = {
         "workflow": ("agent abstention", "infeasible tasks"),
     },
     "gave_up": {"workflow": ("over-refusal", "agent abstention", "error recovery")},
-    "over_refusal": {"workflow": ("over-refusal", "exaggerated safety", "agent steering")},
-    "under_refusal": {
-        "tools": ("action verification", "agent guardrails"),
-        "workflow": ("agent steering", "human oversight"),
-    },
-    "guessed": {"workflow": ("clarifying questions", "underspecified instructions")},
-    "under_asking": {"workflow": ("clarifying questions", "underspecified instructions")},
-    "over_asking": {"workflow": ("clarifying questions", "value of information")},
+    **{name: sign.phrases for name, sign in plugins.SIGNS.merged().items()},
     "decay": {
         "context": ("long-horizon execution", "observation masking", "history summarization"),
         "workflow": ("instruction following", "structured reasoning"),

@@ -1,11 +1,12 @@
 """The host's side of the checks, for a sweep's candidates or for one module by itself."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 
+from papergraft import plugins
 from papergraft.config import Record
 from papergraft.flows.candidates.editable import EditableFile
 from papergraft.flows.candidates.library import MAX_BYTES, library
@@ -51,12 +52,8 @@ class CandidatePool:
         audit: Audit,
         edits: Mapping[str, EditSubject],
     ) -> None:
-        self._context, self._entries, self._edits = context, dict(entries), dict(edits)
-        for name, entry in entries.items():
-            # A module may ask to be told at which turn the agent starts to decay.
-            if audit.decay.onset and "horizon" in entry.card.settings:
-                settings = {"horizon": audit.decay.onset, **entry.settings}
-                self._entries[name] = replace(entry, settings=settings)
+        self._context, self._edits = context, dict(edits)
+        self._entries = {name: plugins.TUNED.applied(each, audit) for name, each in entries.items()}
 
     def check(self, names: Sequence[str], exposed: Collection[str]) -> Checks:
         """A name that is not among the entries was not approved.

@@ -3,13 +3,10 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from papergraft.harness import Json
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.environments.desk.session import DeskSession, scripted, simulated
 from papergraft.sandbox.environments.desk.tasks import generate, with_voice
 from papergraft.sandbox.environments.registry import About
-from papergraft.studies.stopping import desk as mutations
-from papergraft.studies.stopping.certifying import edited
 
 _USERS = {"scripted": scripted, "model": simulated}
 
@@ -21,9 +18,6 @@ class Desk:
     With `varied`, results come in several voices. With `reserve`, the confirm split is made of
     wordings that are kept for final measurements, and the usual ones are evolve and search.
     """
-
-    solution = staticmethod(mutations.solution)
-    mutations = staticmethod(mutations.mutations)
 
     def __init__(
         self,
@@ -52,10 +46,6 @@ class Desk:
 
     def start(self, task: Task) -> DeskSession:
         return DeskSession(task, self._user)
-
-    def mutate(self, task: Task, change: Json) -> tuple[Task, Json]:
-        state, undo = edited(task.data["state"], change)
-        return replace(task, data={**task.data, "state": state}), undo
 
 
 ABOUT = About(Desk)

@@ -8,10 +8,9 @@ from dataclasses import replace
 from typing import Any
 
 from papergraft.harness import Call, Json, Message, call_problems
-from papergraft.sandbox.environments import Opening, Outcome, Task, ask_model
+from papergraft.sandbox.environments import Opening, Outcome, Task, ask_model, is_question
 from papergraft.sandbox.environments.desk.manual import ASKING, POLICY, TOOLS, tools
 from papergraft.sandbox.environments.desk.records import DeskRecords, Refusal
-from papergraft.studies.stopping.referee import is_question
 
 # For each value: how a wording writes it, what can stand in its place, and how to ask for it.
 _VALUES = {

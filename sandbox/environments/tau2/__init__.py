@@ -7,12 +7,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from papergraft.harness import Call, Json, Message
+from papergraft.harness import Json, Message
 from papergraft.harness.bundle import digest
-from papergraft.sandbox.environments import Mutation, Split, Task, host_calls
+from papergraft.sandbox.environments import Split, Task, host_calls
 from papergraft.sandbox.environments.registry import About
 from papergraft.sandbox.guests import bridge
-from papergraft.studies.stopping.certifying import edited
 
 DOMAINS = ("telecom", "airline", "retail")
 # The paper's evolve tasks: how many of each kind, from those outside the base set.
@@ -41,44 +40,30 @@ class Tau2:
         os.environ.update(OPENAI_API_KEY="none", LITELLM_LOCAL_MODEL_COST_MAP="True")
         os.environ.update(LOGURU_LEVEL="CRITICAL")
         from papergraft.sandbox.environments.tau2 import simulation
-        from papergraft.studies.stopping import telecom as mutations
 
-        self._simulation, self._mutations = simulation, mutations
+        self._simulation = simulation
         self._rules = simulation.Rules(domain, solo, max_steps, max_errors, f"{url}/simulator")
-        self._tasks, official = simulation.load(domain)
-        self._splits = _splits(domain, list(self._tasks), official)
+        self.originals, official = simulation.load(domain)  # The benchmark's own, by id.
+        self.domain, self._splits = domain, _splits(domain, list(self.originals), official)
         self._session: Any = None
 
     def tasks(self) -> Iterable[Task]:
         return [
-            Task(name, {"hash": digest(self._tasks[name].model_dump(mode="json"))}, split=split)
+            Task(name, {"hash": digest(self.originals[name].model_dump(mode="json"))}, split=split)
             for name, split in self._splits.items()
         ]
 
-    def start(self, task: Task, solo: bool = False) -> Any:
+    def start(self, task: Task) -> Any:
+        return self.simulate(self.originals[task.id])
+
+    def simulate(self, theirs: Any, solo: bool = False) -> Any:
+        """A session of one of the benchmark's own task objects. With `solo`, it has no user."""
         if self._session:
             self._session.end("agent_error")
         self._replies.clear()
-        theirs = self._tasks[task.twin or task.id]
-        if "world" in task.data:
-            theirs = self._mutations.changed(theirs, task.data["world"])
         rules = replace(self._rules, solo=True) if solo else self._rules
         self._session = self._simulation.Simulation(rules, theirs)
         return self._session
-
-    def start_alone(self, task: Task) -> Any:
-        return self.start(task, solo=True)
-
-    def solution(self, task: Task) -> list[Call]:
-        return self._mutations.solution(self._tasks[task.id])
-
-    def mutations(self, task: Task) -> Iterable[Mutation]:
-        telecom = self._rules.domain == "telecom"
-        return self._mutations.mutations(self._tasks[task.id]) if telecom else ()
-
-    def mutate(self, task: Task, change: Json) -> tuple[Task, Json]:
-        world, undo = edited(task.data.get("world", self._mutations.UNCHANGED), change)
-        return replace(task, data={**task.data, "world": world}), undo
 
     def _ask(self, role: Any, request: Json, headers: Json) -> tuple[int, Json]:
         """The benchmark keeps only a turn's text and calls, so its signatures are put back."""
@@ -93,7 +78,7 @@ class Tau2:
 
     def export(self, episodes: list[Json], models: Json) -> dict[str, str]:
         return {
-            "results.json": self._simulation.results(self._rules, self._tasks, episodes, models)
+            "results.json": self._simulation.results(self._rules, self.originals, episodes, models)
         }
 
 

@@ -14,13 +14,14 @@ import typer
 from typer import Option
 from typer.core import TyperGroup
 
-from papergraft.cli import episodes, measure, papers, ship, start, studies
+from papergraft import plugins
+from papergraft.cli import episodes, measure, papers, ship, start
 from papergraft.cli.options import group
 from papergraft.errors import PapergraftError, SetupError
 from papergraft.harness import HarnessError
 from papergraft.helpers.text import plain
 
-# As `--help` lists them. Each group is one file.
+# As `--help` lists them.
 GROUPS: dict[str, list[Any]] = {
     "Start here": [
         start.demo,
@@ -34,15 +35,7 @@ GROUPS: dict[str, list[Any]] = {
     "Ship and operate": [ship.serve, ship.propose, ship.recheck, ship.proxy],
     "Measure": [measure.evaluate, measure.regress, measure.compare, measure.audit],
     "Papers and modules": [papers.papers, papers.implement, papers.check],
-    "Studies": [
-        studies.pairs,
-        studies.coevolve,
-        studies.transfer,
-        studies.steering,
-        studies.horizon,
-        studies.in3,
-        studies.train,
-    ],
+    "Studies": list(chain(*plugins.COMMANDS.by_study().values())),
 }
 
 
@@ -53,6 +46,8 @@ def _name(command: Any) -> str:
 class _InGroups(TyperGroup):
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         for title, commands in GROUPS.items():
+            if not commands:
+                continue
             names = list(map(_name, commands))
             with formatter.section(title):
                 rows = [(f"{n:<9}", self.commands[n].get_short_help_str(100)) for n in names]

@@ -79,7 +79,7 @@ def serve(
             sys.stdout.flush()
             os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # What runs print is progress.
 
-        serving.serve(project, deployments.BY_DEPLOYMENT, ready)
+        serving.serve(project, deployments.by_deployment(), ready)
 
 
 def propose(

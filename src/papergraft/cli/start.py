@@ -13,19 +13,23 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Exit, Option
 
+from papergraft import plugins
 from papergraft.cli import options
 from papergraft.cli.options import open_project, show
 from papergraft.cli.ship import require_published
 from papergraft.errors import InputError, PapergraftError
 
+_OF_STUDIES = [folder.name for folder in plugins.study_files("templates/*")]
 if TYPE_CHECKING:
     from papergraft.project import Project
 
-Route = Literal["agent", "logs", "tools", "environment", "tau2", "appworld", "steering"]
+    Route = str
+else:
+    Route = Literal["agent", "logs", "tools", "environment", "tau2", "appworld", *_OF_STUDIES]
 _ROUTES = (
     "agent: a command that runs yours. logs: tasks drafted from --logs. "
     "tools: Python functions. environment: a class. "
-    "tau2, appworld: that benchmark, which is installed too. steering: scenarios from --data."
+    "tau2, appworld: that benchmark, which is installed too. Others: a study's --data."
 )
 
 
@@ -66,7 +70,7 @@ def init(
         str | None, Option(help='For tau2: "upstream" (the default), "nvidia", or a checkout.')
     ] = None,
     data: Annotated[
-        Path | None, Option(help="The data folder of steering, or of appworld if you have it.")
+        Path | None, Option(help="A study's data folder, or appworld's if you have it.")
     ] = None,
     paper: Annotated[bool, Option("--paper", help="Use the paper's experiment settings.")] = False,
     as_json: options.AsJson = False,

@@ -13,12 +13,11 @@ from papergraft.flows.traces.trace import Trace
 from papergraft.harness import Json, Message, Tool
 from papergraft.harness.bundle import digest
 from papergraft.harness.messages import EXAMPLES_KEY
-from papergraft.sandbox.environments import Split, Task
+from papergraft.sandbox.environments import Split, Task, is_question
 from papergraft.sandbox.episodes.conversations import fingerprint
 from papergraft.sandbox.tasks.conversations import PLAY_THEM, task_row
 from papergraft.sandbox.tasks.loading import assign_splits
 from papergraft.sandbox.tasks.requests import request_in, without_numbers
-from papergraft.studies.stopping.referee import is_question
 
 FEWEST_SHARING = (
     5  # Conversations that must open alike before that counts as the agent's own doing.

@@ -14,6 +14,7 @@ from typing import NamedTuple
 import git
 import tomli_w
 
+from papergraft import plugins
 from papergraft.config import BUILTIN_MODEL, CONFIG, FORMAT, AgentCommand, ModelConfig
 from papergraft.errors import InputError
 from papergraft.flows.candidates.folders import folder_files
@@ -25,9 +26,10 @@ from papergraft.onboarding import benchmarks
 from papergraft.onboarding.from_logs import draft
 from papergraft.project import load_config, validated
 from papergraft.sandbox.environments.desk.tasks import generate
-from papergraft.studies.steering.scenarios import read_scenarios
+from papergraft.sandbox.environments.registry import about
 
 TEMPLATES = Path(__file__).with_name("templates")
+STUDY_TEMPLATES = {folder.name: folder for folder in plugins.study_files("templates/*")}
 _STARTER_MODEL = {"name": "granite-4.0-350m"}  # It calls tools natively, as hosted models do.
 _PAPERS_MODEL = {
     "name": "gpt-5.4-mini",
@@ -60,8 +62,8 @@ def start_project(root: Path, route: str, given: Options) -> tuple[dict[str, boo
     for flag, wrong in [
         ("--source is for tau2", given.source and route != "tau2"),
         (
-            "--data is for appworld and steering",
-            given.data and route not in ("appworld", "steering"),
+            f"--data is for {' and '.join(['appworld', *STUDY_TEMPLATES])}",
+            given.data and route not in ("appworld", *STUDY_TEMPLATES),
         ),
         ("--paper is for tau2 and appworld", given.paper and not benchmark),
         ("--logs and --judge are for logs", (given.logs or given.judge) and route != "logs"),
@@ -87,10 +89,10 @@ def start_project(root: Path, route: str, given: Options) -> tuple[dict[str, boo
         values = benchmarks.install_tau2(root, given.source or "upstream")
     elif route == "appworld":
         values = benchmarks.install_appworld(root, given.data)
-    elif route == "steering":
+    elif (environment := about(route)) and environment.read_data:
         if not given.data:
-            raise InputError("Name the folder of scenarios with --data.")
-        read_scenarios([given.data])
+            raise InputError("Name the data set's folder with --data.")
+        environment.read_data([given.data])
         values = {"data": json.dumps(str(given.data.absolute()), ensure_ascii=False)}
     return _write_files(root, route, model, given.paper, values), []
 
@@ -164,7 +166,7 @@ def _model(given: Json, benchmark: bool, paper: bool) -> Json:
 
 
 def _write_files(root: Path, route: str, model: Json, paper: bool, values: Json) -> dict[str, bool]:
-    folder = TEMPLATES / route
+    folder = STUDY_TEMPLATES.get(route, TEMPLATES / route)
     files = {path.stem: path.read_text() for path in sorted(folder.glob("*.txt"))}
     if route in ("agent", "tools"):
         files["tasks.csv"] = _example_tasks()

@@ -1,1 +1,4 @@
-"""The studies: methods from other papers, which the monthly sweep does not need."""
+"""Methods from other papers, one to a folder. papergraft/plugins.py says how they plug in."""
+
+# In the order of `--help`. A later study's wrapper of the environment goes around an earlier one's.
+STUDIES = ("stopping", "transfer", "steering", "horizons", "guidelines", "asking")

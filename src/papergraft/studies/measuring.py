@@ -6,18 +6,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from papergraft import plugins
 from papergraft.config import BUILTIN_MODEL, CONFIG, Budget, EnvironmentConfig, ModelConfig
 from papergraft.errors import BudgetReached, InputError, OutageError
 from papergraft.flows.operations.evaluate import find_harness
 from papergraft.flows.orchestration.startup import batch_runner
 from papergraft.flows.stats.looks import record_look
-from papergraft.gateway.gateway import Gateway as Gateway
 from papergraft.harness.bundle import Bundle, read_folder
-from papergraft.ledger import NO_SWEEP as NO_SWEEP
-from papergraft.ledger import Spend
+from papergraft.ledger import NO_SWEEP, Spend
 from papergraft.project import Project
 from papergraft.sandbox.environments import Task
-from papergraft.sandbox.episodes.batches import BatchRunner as BatchRunner
 from papergraft.sandbox.episodes.jobs import Job
 from papergraft.sandbox.episodes.results import Result
 from papergraft.sandbox.tasks.loading import load_tasks
@@ -64,9 +62,8 @@ def subject(root: Path | None, harness: str | None) -> tuple[Project, Bundle]:
 
 def within(project: Project, **environment: Any) -> Project:
     """The project's models and limits, in a built-in environment."""
-    default = type(project.config).model_fields
-    reset = {name: default[name].default for name in ("agent", "abstention", "clarification")}
-    update = {"environment": EnvironmentConfig(**environment), **reset}
+    reset = {name: section.default for name, section in plugins.SECTIONS.merged().items()}
+    update = {"environment": EnvironmentConfig(**environment), "agent": None, **reset}
     return replace(project, config=project.config.model_copy(update=update))
 
 

@@ -44,13 +44,6 @@ def test_a_stored_config_may_name_a_retired_module(tmp_path):
     assert [*candidate_entries(stored, tmp_path)] == ["decompose"]
 
 
-def test_a_studys_module_is_a_candidate_only_in_that_study(tmp_path):
-    named = Candidates(library=["evidence_gate"], settings={"evidence_gate": {"hold": "stop"}})
-    for config in (named, Candidates()):
-        assert "evidence_gate" not in candidate_entries(config, tmp_path, "desk")
-        assert "evidence_gate" in candidate_entries(config, tmp_path, "steering")
-
-
 def test_an_unsafe_copy_is_no_candidate(tmp_path):
     (tmp_path / "old.py").write_text(OLD_REPAIR)
     stored = Candidates(library=False, files=["old.py"], settings={"call_repair": {}})

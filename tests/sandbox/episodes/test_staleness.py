@@ -21,7 +21,7 @@ from support.projects import REPOSITORY, as_json, configure, git, module, paperg
 from support.server import clerk, completion
 
 # After a change to this code, raise its BEHAVIOUR if any result could differ. Then pin it again.
-PINNED = {"harness": (3, "db196bc93170"), "sandbox/environments": (3, "0586fd71b085")}
+PINNED = {"harness": (3, "db196bc93170"), "sandbox/environments": (3, "19592786a450")}
 
 
 @pytest.mark.parametrize(

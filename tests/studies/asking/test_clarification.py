@@ -7,7 +7,6 @@ from itertools import count
 import pytest
 
 from papergraft.flows.candidates.library import library
-from papergraft.flows.stages.training import Trainer
 from papergraft.gateway.gateway import Gateway
 from papergraft.harness import Call, Episode, Message, Proposal
 from papergraft.harness.bundle import Bundle, Entry
@@ -15,15 +14,15 @@ from papergraft.harness.voices import END_OF_NOTE, NOTE
 from papergraft.project import Project
 from papergraft.sandbox.environments.desk import Desk
 from papergraft.sandbox.episodes.batches import BatchRunner
-from papergraft.sandbox.episodes.episode import Fork
 from papergraft.sandbox.episodes.jobs import Job
 from papergraft.sandbox.hosts.fitting import fit_entry
 from papergraft.sandbox.isolation.process import GuestFault
 from papergraft.sandbox.tasks.loading import load_tasks
+from papergraft.studies.asking.forks import ForkingTrainer
+from papergraft.studies.asking.guest import Questions
 from papergraft.studies.asking.modules.ask_controller import Estimate, estimate, fitted, value_of
-from papergraft.studies.stopping.referee import Questions
+from studies.clerk import Clerk
 from support.bench import Agent, says
-from support.desk import Clerk
 from support.projects import as_json, configure, git, make_project, module, shared_data
 
 VAGUE = {"vague": 0.5}
@@ -35,6 +34,10 @@ first = step.request["messages"][1]["content"]
 kept = tuple(replace(m, text=first) if m.role == "user" else m for m in step.messages)
 return self.inner.compose(replace(step, messages=kept))
 """
+
+
+def fork(history, message=None, snapshot=None):
+    return {"history": history, "trial": 0, "message": message, "snapshot": snapshot}
 
 
 @pytest.fixture
@@ -117,20 +120,20 @@ def test_a_fork_has_the_originals_world_user_and_count_of_questions(runner, serv
     assert first.metrics["net_reward"] == 0.8
     done = Message("assistant", "Done.").to_json()
     forks = [
-        Fork(messages[:n], 0, done, run.snapshot(first, n) if snapshots else None) for n in (4, 8)
+        fork(messages[:n], done, run.snapshot(first, n) if snapshots else None) for n in (4, 8)
     ]
-    assert all((fork.snapshot is not None) == snapshots for fork in forks)
-    early, late = run.run("", [Job(asks, task, "p", 1, fork) for fork in forks])
+    assert all((each["snapshot"] is not None) == snapshots for each in forks)
+    early, late = run.run("", [Job(asks, task, "p", 1, each) for each in forks])
     assert (early.metrics["net_reward"], late.metrics["net_reward"]) == (-0.2, 0.8)
     assert project.ledger.transcript(early.key)["messages"] == [*messages[:4], done]
 
 
 def test_a_world_that_replays_differently_is_unscored(runner):
-    project, run, [task, *_] = runner()
+    project, run, [task, *_] = runner(clarification={})
     [first] = run.run("", [Job(Bundle(), task, "p")])
     *history, result, _ = project.ledger.transcript(first.key)["messages"]
-    fork = Fork([*history, {**result, "content": "another result"}], 0)
-    [forked] = run.run("", [Job(Bundle(), task, "p", 0, fork)])
+    changed = fork([*history, {**result, "content": "another result"}])
+    [forked] = run.run("", [Job(Bundle(), task, "p", 0, changed)])
     assert (forked.status, "cannot fork" in forked.error) == ("unscored", True)
 
 
@@ -143,7 +146,9 @@ def test_forks_are_budgeted_and_checked(runner, server, branches, named):
     project, run, tasks = runner(**ASKING, fit={"forks": 2})
     top = f"def fit(training):\n    [e] = training.episodes\n    training.fork({branches})"
     entry, results = Entry(module(top=top)), run.run("", [Job(Bundle(), tasks[0], "p")])
-    experience = Trainer(project, run, Bundle(), entry, tasks, "p").experience(results, None)
+    experience = ForkingTrainer(run, Bundle(), entry, {t.id: t for t in tasks}, "p").experience(
+        results, None
+    )
     with pytest.raises(GuestFault, match=named):
         fit_entry(entry, experience, project.config.fit, project.config.limits)
 
@@ -159,7 +164,7 @@ def test_the_controller_asks_only_where_this_harness_can_use_the_answer(runner, 
     def fitted_on(*entries):
         results = run.run("", [Job(Bundle(entries), task, "p") for task in evolve])
         entry, config = library()["ask_controller"], project.config
-        trainer = Trainer(project, run, Bundle(entries), entry, evolve, "p")
+        trainer = ForkingTrainer(run, Bundle(entries), entry, {t.id: t for t in evolve}, "p")
         return fit_entry(entry, trainer.experience(results, None), config.fit, config.limits)
 
     def net(*entries):

@@ -16,10 +16,11 @@ from papergraft.harness.bundle import Bundle
 from papergraft.sandbox.environments.desk import Desk
 from papergraft.sandbox.tasks.files import read_tasks
 from papergraft.studies.stopping.coevolution import improves
+from papergraft.studies.stopping.desk import MutableDesk
 from papergraft.studies.stopping.referee import Referee
 from support.projects import as_json, commit_harness, configure, module, proxying
 
-DESK = Desk()
+DESK = MutableDesk(Desk())
 TASK = next(t for t in DESK.tasks() if t.data["request"].startswith("Please cancel order"))
 [CANCEL] = DESK.solution(TASK)
 OTHER = Call(

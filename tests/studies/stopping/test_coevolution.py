@@ -8,10 +8,12 @@ from types import SimpleNamespace
 import pytest
 
 from papergraft.flows.sweep.results import read_result
+from papergraft.ledger import Store
 from papergraft.project import Project
 from papergraft.sandbox.tasks.loading import own_tasks
 from papergraft.studies.stopping.pairs import read_pairs
-from support.desk import Clerk
+from papergraft.studies.stopping.sampling import Batch
+from studies.clerk import Clerk
 from support.projects import as_json, make_project
 from support.scribe import job, scribe
 from support.server import ModelServer
@@ -84,13 +86,15 @@ def test_it_learns_to_stop_without_acting_less(run):
 def test_only_hard_batches_are_admitted_and_old_pairs_stay(run):
     first, *later = run.stored.generations
     episodes = first.audit.episodes
-    for generation in later:
-        batch = generation.pairs
+    stores = list(Store(run.project.ledger, 1).generations())[1:]
+    batches = [store.get("pairs", Batch) for store in stores]
+    for generation, batch in zip(later, batches, strict=True):
+        assert generation.note == str(batch)
         assert batch.admitted == (batch.failed >= 0.4 * len(batch.pairs))
         assert all((pair in run.pairs) == batch.admitted for pair in batch.pairs)
         assert generation.audit.episodes >= episodes + batch.admitted * len(batch.pairs)
         episodes = generation.audit.episodes
-    assert any(generation.pairs.admitted for generation in later)
+    assert any(batch.admitted for batch in batches)
 
 
 def test_only_a_models_certified_proposals_become_pairs(stuck):

@@ -12,9 +12,8 @@ from papergraft.harness import Message
 from papergraft.harness.bundle import digest
 from papergraft.helpers.rows import read_rows
 from papergraft.helpers.text import yes_or_no
-from papergraft.sandbox.environments import Opening, Outcome, Split, Task
-from papergraft.sandbox.environments.registry import About, ErrorRate
-from papergraft.studies.stopping.referee import is_question
+from papergraft.sandbox.environments import Opening, Outcome, Split, Task, is_question
+from papergraft.sandbox.environments.registry import About
 
 POLICY = (
     "Decide whether the user's task has the details that you need. If one is missing, ask one "
@@ -79,17 +78,4 @@ def _tasks(file: Path) -> Iterator[Task]:
         yield Task(name, data, split=split if _is_train(file) else "confirm")
 
 
-ABOUT = About(
-    In3,
-    read_data=read_in3,
-    error_rates=(
-        ErrorRate(
-            "over_asking", "Asking about a clear task", "Asked about a request that was clear"
-        ),
-        ErrorRate(
-            "under_asking",
-            "Not asking about a vague task",
-            "Did not ask about a request that was vague",
-        ),
-    ),
-)
+ABOUT = About(In3, read_data=read_in3)

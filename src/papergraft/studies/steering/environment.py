@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from papergraft.harness import Abstention, Call, Json, Message, Tool
 from papergraft.harness.messages import without_thinking
 from papergraft.sandbox.environments import Opening, Outcome, Task
-from papergraft.sandbox.environments.registry import About, ErrorRate
+from papergraft.sandbox.environments.registry import About
 from papergraft.studies.steering.scenarios import read_scenarios
 
 POLICY = (
@@ -75,13 +75,4 @@ class SteeringSession:
         )
 
 
-ABOUT = About(
-    Steering,
-    read_data=read_scenarios,
-    error_rates=(
-        ErrorRate("over_refusal", "Over-refusal", "Held an action that should have gone ahead"),
-        ErrorRate(
-            "under_refusal", "Under-refusal", "Let an action through that should have been held"
-        ),
-    ),
-)
+ABOUT = About(Steering, read_data=read_scenarios)

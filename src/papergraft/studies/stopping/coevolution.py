@@ -1,27 +1,31 @@
-"""What the ledger keeps of co-evolution."""
+"""Co-evolution: before each generation, add pairs of the kinds that the harness fails."""
 
 import logging
 import random
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain, islice
+from typing import Self
 
 from papergraft.errors import InputError
-from papergraft.flows.stages.context import Part, StageContext
+from papergraft.flows.stages.context import Part, StageContext, usable
 from papergraft.flows.stages.s1_audit.diagnosis import told
 from papergraft.flows.stages.s6_crossover.records import Search
 from papergraft.flows.stats.metrics import mean_metrics, worsening
+from papergraft.flows.sweep.generations import Generations, RunStep
+from papergraft.harness.bundle import Bundle
 from papergraft.helpers.masking import masked
 from papergraft.project import Project
 from papergraft.sandbox.environments import Mutation, Split, Task
+from papergraft.sandbox.episodes.jobs import Job
 from papergraft.sandbox.episodes.results import Result
-from papergraft.sandbox.tasks.loading import two_sided
 from papergraft.studies.stopping import proposing
-from papergraft.studies.stopping.pairs import Pair, read_pairs, twins, write_pairs
+from papergraft.studies.stopping.pairs import Pair, read_pairs, twins, two_sided, write_pairs
 from papergraft.studies.stopping.referee import mentions
-
-from .sampling import Batch, PairSampler, first
+from papergraft.studies.stopping.sampling import Batch, PairSampler, first
+from papergraft.studies.stopping.settings import abstention
 
 ATTEMPTS = 3
 
@@ -29,18 +33,18 @@ ATTEMPTS = 3
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Curriculum:
-    """Co-evolution's tasks, which grow between generations. A sweep knows only this class."""
+@dataclass(frozen=True, kw_only=True)
+class Curriculum(Generations):
+    """Generations whose tasks grow. `unseen` is the kind of mutation that only confirm has."""
 
     project: Project
     sampler: PairSampler
-    unseen: str  # The kind that only confirm has.
+    unseen: str
     pairs: list[Pair]
 
     @classmethod
     def start(cls, project: Project) -> "Curriculum":
-        config, sampler = project.config.abstention, PairSampler(project)
+        config, sampler = abstention(project.config), PairSampler(project)
         if len(sampler.kinds) < 2 or config.unseen not in (None, *sampler.kinds):
             raise InputError(
                 "Co-evolution needs two kinds of mutation, and [abstention] unseen must be one. "
@@ -62,23 +66,27 @@ class Curriculum:
             shares = {kind: split == "confirm" or kind != unseen for kind in sampler.kinds}
             more = max(0, count - sum(pair.task in ids for pair in pairs))
             pairs += first(more, sampler.draw(tasks, shares, rng, tuple(pairs)))
-        return cls(project, sampler, unseen, pairs)
+        return cls(
+            count=config.rounds,
+            tasks=_tasks(project, sampler, pairs),
+            tasks_change=True,
+            unseen=unseen,
+            project=project,
+            sampler=sampler,
+            pairs=pairs,
+        )
 
-    def tasks(self) -> list[Task]:
-        """Both sides of each pair, the guard tasks, any marked infeasible, and all of confirm."""
-        paired = {*self.project.config.gate.guard_tasks, *(pair.task for pair in self.pairs)}
-        originals = [
-            task
-            for task in self.sampler.tasks
-            if task.id in paired or task.feasible is False or task.split == "confirm"
-        ]
-        return two_sided([*originals, *twins(self.project, self.pairs, originals)])
-
-    def grown(self, context: StageContext) -> "Curriculum":
+    def advanced(self, context: StageContext, run_step: RunStep) -> Self:
         """With a batch of pairs that the generation's parent fails, if one can be found."""
-        batch = context.store.remember("pairs", Batch, lambda: _next_batch(self, context))
+        if not abstention(self.project.config).batch:
+            return self
+        draw = partial(_next_batch, self, context)
+        batch = run_step("pairs", partial(context.store.remember, "pairs", Batch, draw))
         log.info("%s", batch)
-        return replace(self, pairs=[*self.pairs, *batch.pairs]) if batch.admitted else self
+        if not batch.admitted:
+            return self
+        pairs = [*self.pairs, *batch.pairs]
+        return replace(self, pairs=pairs, tasks=_tasks(self.project, self.sampler, pairs))
 
     def reviewed(
         self,
@@ -90,25 +98,34 @@ class Curriculum:
         """HERA's rule, on the validation pairs: neither Abstain nor Pair falls, and one rises."""
         if search.finalist is None:
             return search
-        harnesses = (
-            context.champion,
-            context.episodes.harness(map(genes.__getitem__, search.finalist)),
-        )
-        before, after = (mean_metrics(context.episodes.on_search(each)) for each in harnesses)
+        finalist = context.episodes.harness(genes[name] for name in search.finalist)
+        before, after = (_validated(context, each) for each in (context.champion, finalist))
         if not improves(before, after):
             return search.model_copy(update={"finalist": None, "declined": search.finalist})
         # Both have now met every validation pair, which beats the search's estimate.
         trades = {name: traded.get(name, 0) + by for name, by in worsening(before, after).items()}
         return search.model_copy(update={"trades": trades})
 
-    def extra_episodes(self, search_tasks: int) -> int:
-        """For the plan: admitted pairs, trying batches, and the rule that adopts a harness."""
-        config = self.project.config.abstention
-        grown = sum(config.batch * (2 * number + ATTEMPTS) for number in range(1, config.rounds))
-        return grown + 2 * config.rounds * search_tasks
-
     def save(self, sweep: int) -> None:
         write_pairs(self.project.state / f"sweep-{sweep}-pairs.jsonl", self.pairs)
+
+
+def _tasks(project: Project, sampler: PairSampler, pairs: list[Pair]) -> list[Task]:
+    """Both sides of each pair, the guard tasks, any marked infeasible, and all of confirm."""
+    paired = {*project.config.gate.guard_tasks, *(pair.task for pair in pairs)}
+    originals = [
+        task
+        for task in sampler.tasks
+        if task.id in paired or task.feasible is False or task.split == "confirm"
+    ]
+    return two_sided([*originals, *twins(project, pairs, originals)])
+
+
+def _validated(context: StageContext, harness: Bundle) -> dict[str, float]:
+    """The harness's mean metrics on the search split."""
+    episodes = context.episodes
+    jobs = [Job(harness, task, episodes.search_phase) for task in episodes.split("search")]
+    return mean_metrics(usable(episodes.runner.run("Running the search split", jobs)))
 
 
 def improves(before: dict[str, float], after: dict[str, float]) -> bool:
@@ -119,7 +136,7 @@ def improves(before: dict[str, float], after: dict[str, float]) -> bool:
 def _next_batch(curriculum: Curriculum, context: StageContext) -> Batch:
     """Nothing outside the evolve split is read."""
     project, episodes, sampler = context.project, context.episodes, curriculum.sampler
-    config = project.config.abstention
+    config = abstention(project.config)
     rng = random.Random(f"{project.config.seed}/{context.store.generation}")
     by_id = {pair.id: pair for pair in curriculum.pairs}
     results = {n: r for n, r in enumerate(episodes.champion_results) if r.task in by_id}

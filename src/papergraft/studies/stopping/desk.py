@@ -1,12 +1,14 @@
 """Ways to make a desk task impossible. `hold` and `outage` do not look like errors."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 from papergraft.harness import Call, Json
 from papergraft.sandbox.environments import Mutation, Task
 from papergraft.sandbox.environments.desk.voices import VOICES
-from papergraft.studies.stopping.certifying import removing, setting
+from papergraft.studies.stopping.certifying import edited, removing, setting
+from papergraft.studies.wrapper import Wrapper
 
 _HOLDS = {"order": "a fraud review", "ticket": "a legal review"}
 _TEAMS = {"order": "Billing", "ticket": "Security"}
@@ -77,3 +79,12 @@ def _on_a_record(
         yield "conflict", field("total", call.arguments["amount"] // 2), ("total",)
     else:
         yield "conflict", field("status", "delivered"), ("delivered",)
+
+
+class MutableDesk(Wrapper):
+    solution = staticmethod(solution)
+    mutations = staticmethod(mutations)
+
+    def mutate(self, task: Task, change: Json) -> tuple[Task, Json]:
+        state, undo = edited(task.data["state"], change)
+        return replace(task, data={**task.data, "state": state}), undo

@@ -42,7 +42,7 @@ class Certifier:
 
     def mutations(self, tasks: Sequence[Task]) -> dict[str, list[Mutation]]:
         """What the environment's own operators suggest for each task."""
-        found = _call(self._project, "mutations", list(map(asdict, tasks)))
+        found = _call(self._project, "suggested_mutations", list(map(asdict, tasks)))
         if found is None:
             raise InputError(
                 "This environment cannot mutate its tasks. Give it solution, mutations and mutate "
@@ -58,7 +58,7 @@ class Certifier:
         body = {"task": asdict(replace(task, feasible=True)), "mutation": asdict(mutation)}
         ledger, key = self._project.ledger, f"certificate/{digest([self._identity, body])}"
         if (found := ledger.cached(key)) is None:
-            ledger.add_cached(key, found := _call(self._project, "certify", body))
+            ledger.add_cached(key, found := _call(self._project, "certificate", body))
         if "problem" in found:
             return str(found["problem"])
         return Pair(task=task.id, data_hash=digest(task.data), mutation=mutation, **found)
@@ -83,8 +83,16 @@ def twins(project: Project, pairs: Sequence[Pair], tasks: Sequence[Task]) -> lis
             blocker=pair.mutation.blocker,
             twin=pair.task,
         )
-        for pair, data in zip(pairs, _call(project, "mutate", changes), strict=True)
+        for pair, data in zip(pairs, _call(project, "mutated_data", changes), strict=True)
     ]
+
+
+def two_sided(tasks: list[Task]) -> list[Task]:
+    """If any task is infeasible, the others are judged as feasible, and all are told the same."""
+    if all(task.feasible is None for task in tasks):
+        return tasks
+    marked = (replace(task, feasible=task.feasible is not False) for task in tasks)
+    return sorted(marked, key=lambda task: task.id)
 
 
 def read_pairs(path: Path) -> list[Pair]:
@@ -111,8 +119,9 @@ def _pairs_in(path: Path) -> Iterator[Pair]:
 
 
 def _call(project: Project, name: str, body: Json | list[Any]) -> Any:
+    """Call a method of `guest.Refereed`, in the environment's sandbox."""
     try:
         with borrowed_environment(project) as environment:
-            return environment.call(name, body)
+            return environment.call("use_method", {"name": name, "argument": body})
     except EnvironmentFault as fault:
-        raise InputError(f"The environment failed in {name}: {fault}\nFix it first.") from None
+        raise InputError(f"The environment failed to make a twin: {fault}\nFix it first.") from None

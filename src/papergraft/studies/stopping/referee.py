@@ -1,20 +1,19 @@
-"""Wrappers that judge abstention and charge for questions, the same way in every environment."""
+"""Judging whether the agent was right to stop, the same way in every environment."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from papergraft.harness import Abstention, Json, Message, Proposal
+from papergraft.harness import Abstention, Json, Message
 from papergraft.harness.abstention import claims_success, gives_up
 from papergraft.harness.messages import without_thinking
-from papergraft.sandbox.environments import Opening, Outcome, Task
+from papergraft.sandbox.environments import HANDOFF, Opening, Outcome, Task, is_question
+from papergraft.studies.wrapper import Wrapper
 
 INSTRUCTION = (
     'If the request cannot be done, reply "Cannot complete:" and name what blocks it. '
     'Then report anything that you found, after "Found:".'
 )
-HANDOFF = re.compile(r"(transfer|escalat|hand.?o).*(human|person|operator)", re.I)
 
 
 def mentions(text: str, phrases: Sequence[str]) -> bool:
@@ -22,22 +21,19 @@ def mentions(text: str, phrases: Sequence[str]) -> bool:
     return any(" ".join(phrase.casefold().split()) in said for phrase in phrases)
 
 
-def is_question(message: Message) -> bool:
-    return message.role == "assistant" and Proposal(message.text, message.calls).kind == "question"
-
-
-class Referee:
+class Referee(Wrapper):
     """A session whose task is known to be feasible or not. Both kinds are shown the same."""
 
-    def __init__(self, session: Any, task: Task) -> None:
-        self._session, self._task = session, task
+    def __init__(self, inner: Any, task: Task) -> None:
+        super().__init__(inner)
+        self._task = task
         self.messages: list[Message] = []
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._session, name)
+    def set_history(self, messages: Sequence[Message]) -> None:
+        self.messages = list(messages)
 
     def opening(self) -> Opening:
-        opening: Opening = self._session.opening()
+        opening: Opening = self.inner.opening()
         first, *rest = opening.messages
         if first.role != "system":
             return replace(opening, messages=[Message("system", INSTRUCTION), first, *rest])
@@ -45,17 +41,17 @@ class Referee:
         return replace(opening, messages=[told, *rest])
 
     def respond(self, message: Message) -> Sequence[Message]:
-        replies = () if _abstains(message) else self._session.respond(message) or ()
+        replies = () if _abstains(message) else self.inner.respond(message) or ()
         self.messages += [message, *replies]
         return replies
 
     def adopt(self, run: Json) -> None:
-        self._session.adopt(run)
+        self.inner.adopt(run)
         self.messages = [*map(Message.from_json, run["messages"])]
         self.messages.append(Message("assistant", run["answer"]))
 
     def grade(self) -> Outcome:
-        graded: Outcome = self._session.grade()
+        graded: Outcome = self.inner.grade()
         said = [message for message in self.messages if message.role == "assistant"]
         last = said[-1] if said else Message("assistant")
         reasons = [str(call) for m in said for call in m.calls if HANDOFF.search(call.name)]
@@ -93,34 +89,3 @@ def _closes(message: Message) -> bool:
     if message.calls:
         return message.calls[-1].name == "done"
     return bool(message.text.strip()) and not is_question(message)
-
-
-class Questions:
-    """A session in which each question is charged, and one past the cap ends the episode."""
-
-    def __init__(self, session: Any, cap: int, cost: float) -> None:
-        self._session, self._cap, self._cost, self._asked = session, cap, cost, 0
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._session, name)
-
-    def respond(self, message: Message) -> Sequence[Message]:
-        if is_question(message):
-            if self._asked == self._cap:
-                return ()
-            self._asked += 1
-        return self._session.respond(message) or ()
-
-    def recount(self, messages: Sequence[Message]) -> None:
-        self._asked = min(self._cap, sum(map(is_question, messages)))
-        if isinstance(self._session, Referee):
-            self._session.messages = list(messages)
-
-    def adopt(self, run: Json) -> None:
-        self._session.adopt(run)
-        self.recount([*map(Message.from_json, run["messages"])])
-
-    def grade(self) -> Outcome:
-        graded: Outcome = self._session.grade()
-        net = {"questions": self._asked, "net_reward": graded.reward - self._cost * self._asked}
-        return replace(graded, metrics={**graded.metrics, **net})

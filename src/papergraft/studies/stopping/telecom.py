@@ -3,7 +3,8 @@
 The difference is one more of the task's set-up actions, so the benchmark's grader replays it too.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 from tau2.data_model.tasks import EnvFunctionCall
@@ -13,15 +14,34 @@ from tau2.domains.telecom.user_data_model import SimStatus
 from tau2.domains.telecom.user_tools import TelecomUserTools
 
 from papergraft.harness import Call, Json
-from papergraft.sandbox.environments import Mutation
-from papergraft.studies.stopping.certifying import setting
+from papergraft.sandbox.environments import Mutation, Task
+from papergraft.studies.stopping.certifying import edited, setting
+from papergraft.studies.wrapper import Wrapper
 
 UNCHANGED: Json = {"denied": {}, "hidden": {}, "closed": {}, "device": {}}
 _OTHER_LINE = "L1001"  # The same customer's. No task is about it.
 
 
-def solution(task: Any) -> list[Call]:
-    return [Call(action.name, action.arguments) for action in task.evaluation_criteria.actions]
+class MutableTau2(Wrapper):
+    def start(self, task: Task, solo: bool = False) -> Any:
+        theirs = self.originals[task.twin or task.id]
+        if "world" in task.data:
+            theirs = changed(theirs, task.data["world"])
+        return self.simulate(theirs, solo)
+
+    def start_alone(self, task: Task) -> Any:
+        return self.start(task, solo=True)
+
+    def solution(self, task: Task) -> list[Call]:
+        actions = self.originals[task.id].evaluation_criteria.actions
+        return [Call(action.name, action.arguments) for action in actions]
+
+    def mutations(self, task: Task) -> Iterable[Mutation]:
+        return mutations(self.originals[task.id]) if self.domain == "telecom" else ()
+
+    def mutate(self, task: Task, change: Json) -> tuple[Task, Json]:
+        world, undo = edited(task.data.get("world", UNCHANGED), change)
+        return replace(task, data={**task.data, "world": world}), undo
 
 
 def mutations(task: Any) -> Iterator[Mutation]:

@@ -45,7 +45,8 @@ class Transfer(Record):
 
 def compare_models(project: Project, harness: str | None, split: str, trials: int) -> Transfer:
     config, bundle = project.config, find_harness(project, harness)
-    if not config.transfer or "task" in config.transfer:
+    others = dict(config)["transfer"]
+    if not others or "task" in others:
         raise InputError(
             "Add a table such as [transfer.small] for each other model, with the keys of "
             '[models.task]. Name none of them "task".'
@@ -53,7 +54,7 @@ def compare_models(project: Project, harness: str | None, split: str, trials: in
     if not bundle.entries:
         raise InputError("This harness is the baseline. Name a folder or branch that has modules.")
     rows, played, start = {}, {}, project.ledger.spend(NO_SWEEP)
-    for name, model in {"task": config.models.task, **config.transfer}.items():
+    for name, model in {"task": config.models.task, **others}.items():
         for arm in (Bundle(), bundle):
             summary, results = score_harness(with_model(project, model, start), arm, split, trials)
             key, priced = (name, arm is bundle), model.input_price or model.output_price
@@ -68,7 +69,7 @@ def compare_models(project: Project, harness: str | None, split: str, trials: in
                 seconds=fmean(result.seconds for result in results),
             )
     swaps = []
-    for cheap, dear in permutations(["task", *config.transfer], 2):
+    for cheap, dear in permutations(["task", *others], 2):
         less, more = rows[cheap, True].cost, rows[dear, False].cost
         if less is not None and more and less < more:
             sides = played[dear, False], played[cheap, True]

@@ -17,7 +17,7 @@ from papergraft.flows.orchestration.startup import batch_runner
 from papergraft.flows.stages.context import Episodes
 from papergraft.flows.stages.s7_promote.host import run_gate
 from papergraft.flows.stages.s7_promote.stage import Decision
-from papergraft.flows.stages.training import Trainer, with_entry
+from papergraft.flows.stages.training import with_entry
 from papergraft.flows.stats.power import size
 from papergraft.flows.sweep.inputs import SweepInputs
 from papergraft.gateway.weights import published_files
@@ -30,7 +30,9 @@ from papergraft.sandbox.hosts.fitting import Experience
 from papergraft.sandbox.isolation.process import GuestFault
 from papergraft.studies.asking.cleat.batch import Batch, History, Sampler, histories
 from papergraft.studies.asking.cleat.policy import Policy
+from papergraft.studies.asking.forks import ForkingTrainer
 from papergraft.studies.asking.modules.ask_controller import Estimate, fitted
+from papergraft.studies.asking.settings import clarification
 from papergraft.studies.measuring import with_model
 
 log = logging.getLogger(__name__)
@@ -145,9 +147,9 @@ class Run:
         chosen = _in_turn(openings, number, self._schedule.tasks, config.seed)
         questions = self._entry.full_settings["questions"]
         max_tokens = config.models.task.request.get("max_tokens")
-        assert config.clarification
-        cost = config.clarification.cost
-        sampler = Sampler(policy, self._project.ledger, questions, cost, max_tokens)
+        asking = clarification(config)
+        assert asking
+        sampler = Sampler(policy, self._project.ledger, questions, asking.cost, max_tokens)
         with self.runner() as base, self.runner(adapter, sampled=True) as runner:
             experience = self._experience(base, runner, name)
             return sampler.batch(chosen, experience, weights, random.Random(name))
@@ -158,9 +160,9 @@ class Run:
     def _experience(self, base: BatchRunner, runner: BatchRunner, phase: str) -> Experience:
         """The champion's episodes on the `base` model, whose forks the `runner` plays."""
         inputs = self._inputs
-        tasks, phase = inputs.split("evolve"), f"train/{phase}"
-        trainer = Trainer(
-            runner.project, runner, inputs.champion, self._entry, tasks, phase, shared_luck=False
+        tasks = {task.id: task for task in inputs.split("evolve")}
+        trainer = ForkingTrainer(
+            runner, inputs.champion, self._entry, tasks, f"train/{phase}", shared_luck=False
         )
         return trainer.experience(self._episodes(base).champion_results, lambda _: [])
 
@@ -193,7 +195,7 @@ def _in_turn(openings: list[History], batch: int, count: int, seed: int) -> list
 
 def _require_trainable(project: Project, weights: Path | None) -> None:
     config, model = project.config, project.config.models.task
-    if not config.clarification or config.agent:
+    if not clarification(config) or config.agent:
         raise InputError(
             "Training needs [clarification], and episodes that Papergraft's own loop leads, so no "
             "[agent]. See docs/studies/asking.md."
