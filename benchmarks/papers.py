@@ -65,7 +65,7 @@ def measure(scratch: Path, name: str, arm: str, options: argparse.Namespace) -> 
     with closing(ModelServer(capable, port)) as server:
         if arm in ("traces", "papers"):
             write_pool(root, with_papers=arm == "papers")
-            model = {"name": "capable", "base_url": server.url, "check_usage": False}
+            model = {"name": "capable", "base_url": server.url}
             model["timeout_seconds"] = 1800
             config["models"] |= {"research": model, "coding": model}
             config["papers"] = {"source": "papers.jsonl"}

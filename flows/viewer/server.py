@@ -3,23 +3,28 @@
 import secrets
 import sqlite3
 from collections.abc import Callable
-from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from urllib.parse import urlencode
 
 import jinja2
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.routing import request_response
 
 from papergraft.errors import InputError, PapergraftError
 from papergraft.flows.traces.detectors import MODES
 from papergraft.flows.viewer import episodes
 from papergraft.harness import HarnessError
+from papergraft.helpers.addresses import listen
+from papergraft.helpers.serving import server_for
 from papergraft.ledger import EpisodeFilter, EpisodeRow, Ledger
 
 TEMPLATES = Path(__file__).parent
 PAGE = 100
 POLICY = "default-src 'none'; style-src 'unsafe-inline'; img-src data:; form-action 'self'"
+HEADERS = {"Content-Security-Policy": POLICY, "Referrer-Policy": "no-referrer"}
+HOST = "127.0.0.1"
 
 Rerun = Callable[[EpisodeRow], EpisodeRow]
 
@@ -35,48 +40,28 @@ class Viewer:
             autoescape=True,
             trim_blocks=True,
         )
-        viewer = self
+        self.server, self._listener = server_for(request_response(self._answer)), listen(HOST, port)
+        self.url = f"http://{HOST}:{self._listener.getsockname()[1]}{self._home}"
 
-        class Handler(BaseHTTPRequestHandler):
-            def do_GET(self) -> None:
-                viewer._answer(self)
+    def serve(self) -> None:
+        self.server.run([self._listener])
 
-            do_POST = do_GET
-
-            def log_message(self, *_: Any) -> None:
-                pass
-
-        self.server = ThreadingHTTPServer(("127.0.0.1", port), Handler)
-        self.url = f"http://127.0.0.1:{self.server.server_port}{self._home}"
-
-    def _answer(self, request: BaseHTTPRequestHandler) -> None:
-        address = urlsplit(request.path)
-        if not secrets.compare_digest(
-            address.path[: len(self._home)].encode(), self._home.encode()
-        ):
-            request.send_error(HTTPStatus.FORBIDDEN, "Use the address that the command printed.")
-            return
-        page, query = address.path.removeprefix(self._home), dict(parse_qsl(address.query))
-        status, headers = HTTPStatus.OK, {}
+    def _answer(self, request: Request) -> Response:
+        path, query = request.scope["path"], dict(request.query_params)
+        if not secrets.compare_digest(path[: len(self._home)].encode(), self._home.encode()):
+            return PlainTextResponse("Use the address that the command printed.", 403)
+        page, is_post, status = path.removeprefix(self._home), request.method == "POST", 200
         try:
-            if page == "afresh" and request.command == "POST":
+            if page == "afresh" and is_post:
                 old = episodes.find_episode(self._ledger, query.get("ids", ""))
-                status, html = HTTPStatus.SEE_OTHER, ""
-                headers["Location"] = f"open?ids={old.id}+{self._rerun(old).id}"
-            elif page == "open":
-                html = self._opened(query.get("ids", "").split(), request.command == "POST")
+                return RedirectResponse(f"open?ids={old.id}+{self._rerun(old).id}", 303, HEADERS)
+            if page == "open":
+                html = self._opened(query.get("ids", "").split(), is_post)
             else:
                 html = self._listing(query)
         except (PapergraftError, HarnessError, sqlite3.OperationalError) as error:
-            status, html = HTTPStatus.BAD_REQUEST, self._filled("problem", problem=str(error))
-        body = html.encode(errors="replace")
-        request.send_response(status)
-        headers |= {"Content-Type": "text/html; charset=utf-8", "Content-Length": str(len(body))}
-        headers |= {"Content-Security-Policy": POLICY, "Referrer-Policy": "no-referrer"}
-        for name, value in headers.items():
-            request.send_header(name, value)
-        request.end_headers()
-        request.wfile.write(body)
+            status, html = 400, self._filled("problem", problem=str(error))
+        return HTMLResponse(html.encode(errors="replace"), status, HEADERS)
 
     def _listing(self, query: dict[str, str]) -> str:
         names = ("task", "harness", "sign", "outcome", "split")

@@ -146,8 +146,7 @@ class _Tally:
 
     def _result(self, key: str, talks: dict[Role, Conversation], report: Json) -> Result:
         usage = {**talks["task"].usage(), "module_seconds": report["module_seconds"]}
-        if report["state_misses"]:
-            usage["state_misses"] = report["state_misses"]
+        usage |= {name: n for name, n in report["counts"].items() if name != "requests"}
         consulted = [role for role in self._runner.helpers if talks[role].keys]
         for role in consulted:
             usage |= {f"{role}_{name}": amount for name, amount in talks[role].usage().items()}

@@ -26,7 +26,7 @@ _UNKNOWN = "null"
 
 
 def fingerprint(data: Json) -> str:
-    """The same for a message however a client library sends it back."""
+    """A hash of a message, which stays the same however a client library sends it back."""
     message = Message.from_json(data)
     calls = [[call.name, call.arguments] for call in message.calls]
     role = "system" if message.is_policy else message.role
@@ -44,8 +44,13 @@ def answered(messages: Sequence[Json]) -> int:
     return max((n for n, m in enumerate(messages, 1) if m["role"] == "assistant"), default=0)
 
 
+def is_readable(reply: Json) -> bool:
+    """Whether modules can read a reply, which they cannot if it calls a custom tool."""
+    return all("function" in call for call in reply.get("tool_calls") or ())
+
+
 def history_key(messages: Sequence[Json]) -> str:
-    """The same for a conversation whatever its system messages say."""
+    """A hash of a conversation, without its system messages."""
     return digest([fingerprint(m) for m in messages if m["role"] not in POLICY_ROLES])
 
 
@@ -120,8 +125,7 @@ class States:
         with self._lock:
             return place.keys_before[0] if self._find(place.keys_before[0]) else None
 
-    def put(self, place: Place, reply: Json, state: Any) -> str:
-        """Returns the id of this step."""
+    def put(self, place: Place, reply: Json, state: Any) -> None:
         (exact, loose), written = place.keys_after(reply), json.dumps(state)
         with self._lock, self._db:
             self._db.execute("REPLACE INTO states VALUES (?, ?)", (exact, written))
@@ -130,7 +134,6 @@ class States:
             self._db.execute("REPLACE INTO states VALUES (?, ?)", (loose, agreed))
             while self._db.execute(_BYTES_USED).fetchone()[0] > STATE_BYTES:
                 self._db.execute(_FORGET_OLDEST)
-        return exact
 
     def close(self) -> None:
         self._db.close()
@@ -141,6 +144,8 @@ class States:
 
 
 class Timeline:
+    """Joins an agent's requests and their replies into one transcript."""
+
     def __init__(self, task: str) -> None:
         self._task = task.strip()
         self._messages: list[Json] = []
@@ -167,6 +172,6 @@ class Timeline:
                 self._messages.append(message)
         self._tools |= {tool["function"]["name"]: tool for tool in request.get("tools") or ()}
         reply = response["choices"][0]["message"]
-        if all("function" in call for call in reply.get("tool_calls") or ()):
+        if is_readable(reply):
             self._replies.add(fingerprint(reply))
             self._messages.append(reply)

@@ -1,6 +1,7 @@
 """Playing one episode: the harness in one sandbox, the environment in another, and us between."""
 
 import os
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from dataclasses import asdict, dataclass, field
@@ -11,16 +12,17 @@ from typing import Any
 from papergraft.apis import Api
 from papergraft.apis.inner import Notes, RequestRefused
 from papergraft.config import Role
-from papergraft.gateway.blame import TOO_SLOW
+from papergraft.gateway.faults import TOO_SLOW
 from papergraft.harness import Json, Message
 from papergraft.harness.bundle import Bundle
 from papergraft.project import Project
 from papergraft.sandbox.edits.applying import EditedCopies, Rewording
 from papergraft.sandbox.environments import Task
+from papergraft.sandbox.episodes.answering import Answering, Loader, can_stream
 from papergraft.sandbox.episodes.conversations import Place, States, Timeline
 from papergraft.sandbox.episodes.helpers import HelperModels
 from papergraft.sandbox.episodes.steps import StepLog
-from papergraft.sandbox.episodes.traffic import InProcess, Traffic, can_stream, through
+from papergraft.sandbox.episodes.traffic import AgentRequest, Traffic
 from papergraft.sandbox.hosts.agent import AgentProcess
 from papergraft.sandbox.hosts.cell import Cells
 from papergraft.sandbox.hosts.environment import (
@@ -48,7 +50,7 @@ class EpisodeState:
     transcript: Json = field(default_factory=lambda: {"messages": [], "tools": []})
     outcome: Json = field(default_factory=dict)
     module_seconds: float = 0.0
-    state_misses: int = 0
+    counts: Counter[str] = field(default_factory=Counter)  # By the proxy's names for them.
     out_of_steps: bool = False
     record: Any = None
     snapshots: Json = field(default_factory=dict)  # By the number of messages so far.
@@ -74,7 +76,7 @@ class EpisodeRunner:
         self._model, agent = project.config.models.task, project.config.agent
         self.profile = project.config.profile
         self._command = AgentProcess(project, agent) if agent else None
-        self._traffic = Traffic(self._model, self.profile)
+        self._traffic = Traffic(self._model)
         self._helpers = HelperModels(project.config)
         self._copies = EditedCopies(project.root)
 
@@ -95,7 +97,7 @@ class EpisodeRunner:
 
                 opening = self._edited(episode, call("start", asdict(episode.task)), services)
                 if self._command:
-                    call("adopt", self._run_command(self._command, episode, stack, opening, call))
+                    call("adopt", self._run_command(self._command, episode, opening, call))
                 else:
                     episode.transcript = opening
                     self._converse(episode, self._start(episode, stack), call)
@@ -160,11 +162,11 @@ class EpisodeRunner:
 
     def _start(self, episode: EpisodeState, stack: ExitStack) -> SandboxedHarness:
         hidden, stop = (self.project.root,), episode.environment.stop
-        agent = stack.enter_context(
+        harness = stack.enter_context(
             running(episode.harness, self.profile, self._limits, hidden, stop)
         )
-        agent.notes_changes = True
-        return agent
+        harness.notes_changes = True
+        return harness
 
     def _routed(self, episode: EpisodeState) -> Model:
         config = self.project.config.models.corrector
@@ -172,7 +174,7 @@ class EpisodeRunner:
         corrector = corrector and episode.log.watching("corrector", corrector)
         return routed(episode.log.watching("task", episode.ask_task_model), corrector, config)
 
-    def _converse(self, episode: EpisodeState, agent: SandboxedHarness, call: Any) -> None:
+    def _converse(self, episode: EpisodeState, harness: SandboxedHarness, call: Any) -> None:
         request = {"model": self._model.name, **self._model.request}
         model, taken = self._routed(episode), 0
         if episode.resume_from:
@@ -184,72 +186,43 @@ class EpisodeRunner:
             taken = sum(message["role"] == "assistant" for message in messages[opened:])
         for _ in range(episode.steps - taken):
             episode.log.begin({**request, **episode.transcript})
-            message = agent.step({**request, **episode.transcript}, model)
-            episode.log.end(message, agent.changes)
+            message = harness.step({**request, **episode.transcript}, model)
+            episode.log.end(message, harness.changes)
             episode.count_step(can_stream(episode.harness, self.profile, episode.transcript))
             episode.transcript["messages"].append(message)
-            episode.module_seconds = agent.seconds
+            episode.module_seconds = harness.seconds
             if not (replies := call("respond", message)):
                 return
             episode.transcript["messages"] += replies
         episode.out_of_steps = True
 
     def _run_command(
-        self,
-        command: AgentProcess,
-        episode: EpisodeState,
-        stack: ExitStack,
-        opening: Json,
-        call: Any,
+        self, command: AgentProcess, episode: EpisodeState, opening: Json, call: Any
     ) -> Json:
-        """The user's agent leads, and each request that it makes is a step."""
-        task, model, traffic = episode.task.data["input"], self._routed(episode), self._traffic
-        agent = self._start(episode, stack) if episode.harness.entries else None
-        timeline, states, steps = Timeline(task), States(), 0
-
-        def step(request: Json, model: Model) -> Json:
-            if not traffic.is_step(request):
-                response = model(request)
-                episode.count_step(is_live=True)
-                if Notes.of(request).unseen and request["model"] == self._model.name:
-                    timeline.add(request, response)  # The grader must still see these calls.
-                return response
-            if agent:
-                place = Place("", request["messages"])
-                state = states.get(place)
-                episode.state_misses += state is None and place.continues and steps > 1
-                agent.state = state or {}
-                response = through(agent, request, model)
-                states.put(place, response["choices"][0]["message"], agent.state)
-                episode.module_seconds = agent.seconds
-            elif traffic.needs_loop(request):
-                response = through(InProcess(Bundle(), self.profile), request, model)
-            else:
-                response = model(request)
-            episode.count_step(can_stream(episode.harness, self.profile, request))
-            timeline.add(request, response)
-            return response
+        """Runs the user's agent, and answers its requests as the proxy would."""
+        task, traffic = episode.task.data["input"], self._traffic
+        loader = Loader(self.project, stop=episode.environment.stop)
+        loader.notes_changes = True
+        timeline, states = Timeline(task), States()
 
         def serve(api: Api, body: Any, headers: Json) -> tuple[int, Json] | None:
-            nonlocal steps, agent
-            if (steps := steps + 1) > episode.steps:
+            if episode.counts["requests"] >= episode.steps:
                 episode.out_of_steps = True
                 return None
+            episode.counts["requests"] += 1
             try:
                 asked = traffic.read(api, body, headers)
-                episode.log.begin(asked.request)
-                response = step(asked.request, asked.sent_to(model))
-                changes = agent.changes if agent and traffic.is_step(asked.request) else []
-                episode.log.end(response["choices"][0]["message"], changes)
-                return 200, api.write_response(response, body)
+                response = self._answer(episode, asked, loader, states)
             except RequestRefused as refusal:
                 if refusal.code == TOO_SLOW:
                     raise
-                if agent:  # Its sandbox is still waiting for the model.
-                    stack.close()
-                    agent = self._start(episode, stack)
                 # The agent may know what to do, such as shorten its history.
                 return 400, api.error(400, str(refusal), refusal.code)
+            # The grader must also see the calls of a request that rests on stored history.
+            is_unseen = Notes.of(asked.request).unseen
+            if asked.is_step or (is_unseen and asked.request["model"] == self._model.name):
+                timeline.add(asked.request, response)
+            return 200, api.write_response(response, body)
 
         try:
             given = {"input": task, "models": traffic.names, "tools": opening["tools"]}
@@ -259,12 +232,13 @@ class EpisodeRunner:
             if run["status"] and not episode.out_of_steps:
                 raise GuestFault(f"the agent exited with status {run['status']}: {run['errors']}")
         except GuestFault as fault:
-            if not steps:
+            if not episode.counts["requests"]:
                 raise EnvironmentFault(
                     f"before any model call, {fault}\n{command.advice(task)}"
                 ) from None
             raise
         finally:
+            loader.close()
             states.close()
             episode.transcript = timeline.transcript
         # A judge must hold the agent to the user's own rules, and not to an edit of them.
@@ -274,3 +248,28 @@ class EpisodeRunner:
             **run,
             "messages": [m if m["role"] == "assistant" else unedited(m) for m in messages],
         }
+
+    def _answer(
+        self, episode: EpisodeState, asked: AgentRequest, loader: Loader, states: States
+    ) -> Json:
+        """Where the proxy would go on with the baseline's answer, this raises GuestFault."""
+        request, model = asked.request, self._routed(episode)
+        answering = Answering(asked, episode.harness, model, lambda n: episode.counts.update([n]))
+        if asked.is_step and episode.harness.entries:
+            answering.place = Place("", request["messages"])
+        episode.log.begin(request)
+        try:
+            response = answering.answer(loader, states)
+        finally:
+            if answering.fault and not isinstance(answering.fault, RequestRefused):
+                raise answering.fault
+        if answering.fault:
+            raise GuestFault(
+                f"the model refused its request, but not the agent's: {answering.fault}"
+            )
+        changes = []
+        if asked.is_step and loader.sandboxed:
+            changes, episode.module_seconds = loader.sandboxed.changes, loader.sandboxed.seconds
+        episode.log.end(response["choices"][0]["message"], changes)
+        episode.count_step(not asked.is_step or can_stream(episode.harness, self.profile, request))
+        return response

@@ -18,7 +18,7 @@ _REPORTED = (
     "outcome",
     "transcript",
     "module_seconds",
-    "state_misses",
+    "counts",
     "record",
     "snapshots",
     "steps_taken",

@@ -88,7 +88,14 @@ class ModelConfig(Record):
     cache_write_price: Annotated[float, Field(ge=0)] | None = None
     timeout_seconds: Seconds = 300
     retries: Retries = 4
-    check_usage: bool = True  # Whether too few prompt tokens mean that the server cut the prompt.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _skip_check_usage(cls, given: Any) -> Any:
+        """Stored configs may have this setting, which no longer does anything."""
+        if not isinstance(given, dict):
+            return given
+        return {name: value for name, value in given.items() if name != "check_usage"}
 
     @model_validator(mode="after")
     def _check(self) -> Self:

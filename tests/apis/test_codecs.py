@@ -3,20 +3,21 @@
 import json
 
 import anthropic
+import httpx2
 import openai
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from papergraft.apis import APIS, provider_body
+from papergraft.apis import APIS
 from papergraft.apis.inner import VERBATIM, RequestRefused
-from papergraft.apis.reading_streams import READERS, events
+from papergraft.apis.reading_streams import READERS
 from papergraft.apis.writing_streams import WRITERS
 from papergraft.config import ModelConfig
-from papergraft.harness import Profile
 from papergraft.sandbox.episodes.traffic import Traffic
 from support.provider import reply
 
+SDK = openai.OpenAI(api_key="none", base_url="http://127.0.0.1")  # It only decodes.
 PICTURE = "data:image/png;base64,AAAA"
 MARK = {"cache_control": {"type": "ephemeral"}}
 SCHEMA = {"type": "object", "properties": {"parcel": {"type": "integer"}}}
@@ -95,7 +96,7 @@ JSON = st.recursive(
 
 def read(caller, body, provider, **settings):
     model = ModelConfig(name="m", base_url="http://127.0.0.1", api=provider, **settings)
-    return Traffic(model, Profile()).read(APIS[caller], body, {})
+    return Traffic(model).read(APIS[caller], body, {})
 
 
 def translated(caller, body, provider):
@@ -124,7 +125,7 @@ def test_any_damaged_body_is_translated_or_refused(caller, provider, number, val
     container[key] = value
     try:
         asked = read(caller, body, provider)
-        written = asked.verbatim or provider_body(APIS[provider], asked.request)
+        written = asked.verbatim or APIS[provider].write_request(asked.request)
     except RequestRefused as refusal:
         assert str(refusal)
     else:
@@ -177,7 +178,7 @@ def test_what_has_no_equivalent_is_refused_by_name(caller, fields, provider, nam
 def test_the_models_settings_replace_the_callers_in_either_spelling():
     for limit in ("max_tokens", "max_output_tokens"):
         asked = read("responses", RESPONSES | {"model": "x"}, "responses", request={limit: 5})
-        sent = asked.sent_to(lambda request: request)(asked.request)
+        sent = asked.outgoing(asked.request)
         assert sent[VERBATIM] == APIS["responses"].write_request(asked.request)
         assert sent[VERBATIM] == RESPONSES | {"max_output_tokens": 5}
 
@@ -185,7 +186,10 @@ def test_the_models_settings_replace_the_callers_in_either_spelling():
 def collected(api, data, size):
     reader = READERS[api]()
     chunks = (data[start : start + size] for start in range(0, len(data), size))
-    texts = [reader.add(json.loads(d)) for _, d in events(chunks) if d not in (b"", b"[DONE]")]
+    events = openai.Stream(
+        cast_to=object, response=httpx2.Response(200, content=chunks), client=SDK
+    )
+    texts = list(map(reader.add, events))
     assert reader.is_finished
     return "".join(texts), reader.body()
 

@@ -54,7 +54,7 @@ def test_each_framework_finishes_a_conversation(python, project, api):
     """With the baseline, with modules that let a stream pass, and with one that holds it."""
     callers = {"chat": ["responses", "messages"]}.get(api, [])
     with closing(Provider()) as provider:
-        configure(project, provider.url, model={"api": api, "check_usage": False})
+        configure(project, provider.url, model={"api": api})
         if api == "chat":
             # Over chat completions, most frameworks drop a signature even with no proxy.
             strict = provider.refusal

@@ -60,7 +60,7 @@ def test_the_gates_share_is_kept_for_the_gate(project, server):
 
 def test_calls_that_never_report_count_in_full(project, server):
     ledger, gateway = opened(project, server, tokens=2500)
-    unfinished = gateway.meter.call(gateway.config("task"), ASK)
+    unfinished = gateway.meter.call(gateway.config("task"), "", "task", ASK)
     unfinished.__enter__()  # As kill -9 leaves it.
     server.fault = lambda _: (200, {}, {**completion({"content": "Hi."}), "usage": None})
     assert "never reported" in exhaust(opened(project, server, tokens=2500)[1], 1)

@@ -44,7 +44,7 @@ def test_the_gate_sees_a_shorter_prompt_that_costs_more(project, server):
     server.fault = caching
     settings = {"task": "word", "turns": 16, "examples": 0}
     world = {"environment": {"use": "horizon", "settings": settings}}
-    configure(project, server.url, model={**PRICES, "check_usage": False}, **world)
+    configure(project, server.url, model=PRICES, **world)
     [(whole, _)] = play(project)
     server.requests.clear()
     source = library()["recent_window"].source.replace("self.most // 2\n", "1\n")

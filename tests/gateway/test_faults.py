@@ -157,25 +157,21 @@ def test_the_cap_holds_whatever_is_billed(project, server, usage, billed, hangs_
 
 def mistral(request):
     ids = [call["id"] for turn in request["messages"] for call in turn.get("tool_calls", ())]
-    roles = " ".join(turn["role"] for turn in request["messages"])
-    is_bad = "tool user" in roles or not all(re.fullmatch("[A-Za-z0-9]{9}", each) for each in ids)
-    return is_bad and refusal("Bad request.")
+    is_bad = not all(re.fullmatch("[A-Za-z0-9]{9}", each) for each in ids)
+    said = f"Tool call id was {ids[0]} but must be a-z, A-Z, 0-9, with a length of 9."
+    return is_bad and refusal(said)
 
 
 @pytest.mark.parametrize(
-    ("decide", "refusals"),
+    "decide",
     [
-        (lambda r: "temperature" in r and refusal("Unsupported parameter: 'temperature'."), 1),
-        (
-            lambda r: (
-                "strict" in str(r) and refusal("Invalid schema: 'uri' is not a valid format.")
-            ),
-            1,
-        ),
-        (mistral, 2),
+        lambda r: "temperature" in r and refusal("Unsupported parameter: 'temperature'."),
+        lambda r: "temperature" in r and refusal("`temperature` is deprecated for this model."),
+        lambda r: "'strict': True" in str(r) and refusal("Invalid schema for function 'f': No."),
+        mistral,
     ],
 )
-def test_a_quirk_is_learned_once(server, decide, refusals):
+def test_a_quirk_is_learned_once(server, decide):
     turns = [Message("user", "parcel 3"), Message("assistant", "", (Call("f", {}, "ex0_0"),))]
     turns += [Message("tool", "ok", call_id="ex0_0"), Message("user", "parcel 6")]
     tool = {"type": "function", "function": {**Tool("f").to_json()["function"], "strict": True}}
@@ -183,9 +179,41 @@ def test_a_quirk_is_learned_once(server, decide, refusals):
     failing(server, decide)
     with model_at(server.url) as model:
         model.complete(request), model.complete(request)
-    assert len(server.requests) == refusals + 2
+    assert len(server.requests) == 3
     asked, answered = server.requests[-1]["messages"][1:3]
     assert asked["tool_calls"][0]["id"] == answered["tool_call_id"]
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Bad request.",
+        "Unexpected role 'user' after role 'tool'",
+        "temperature: only numbers are supported, and both schemas have extra fields",
+    ],
+)
+def test_an_error_that_names_no_quirk_changes_nothing(server, said):
+    turns = [Message("assistant", "", (Call("f", {}, "c"),)), Message("tool", "ok", call_id="c")]
+    turns = [turn.to_json() for turn in [*turns, Message("user", "Go on.")]]
+    server.fault = lambda _: refusal(said)
+    with model_at(server.url) as model, pytest.raises(RequestRefused):
+        model.complete({"messages": turns, "temperature": 1})
+    assert server.requests == [{"model": "m", "messages": turns, "temperature": 1}]
+
+
+def test_half_of_a_surrogate_pair_is_sent_as_it_came(server):
+    turns = [{"role": "user", "content": "Cut \ud83d"}]
+    with model_at(server.url) as model:
+        model.complete({"messages": turns})
+    assert server.requests[0]["messages"] == turns
+
+
+def test_streams_share_one_connection():
+    with closing(Provider(strict=False)) as provider, model_at(provider.url) as model:
+        sockets = set()
+        delivery = hosted.Delivery(listen=lambda *_: sockets.add(delivery.connection._socket))
+        model.complete(ASK, delivery), model.complete(ASK, delivery)
+    assert len(sockets) == 1
 
 
 def test_a_bad_value_teaches_nothing(server):
@@ -198,7 +226,7 @@ def test_a_bad_value_teaches_nothing(server):
 
 
 def test_the_writers_limit_fits_the_room_that_is_left(project, server):
-    model = {"name": "m", "base_url": server.url, "context_tokens": 32768, "check_usage": False}
+    model = {"name": "m", "base_url": server.url, "context_tokens": 32768}
     configure(project, server.url, models={"task": model, "research": model})
     server.model, opened = lambda _: {"content": "Hi"}, Project.open(project)
     with closing(Gateway(opened, 0)) as gateway:
@@ -240,12 +268,12 @@ def test_a_rate_limit_with_no_retry_after_is_outlasted_by_every_worker(server, m
     clock = type("Clock", (), {"monotonic": staticmethod(lambda: 50 * (real() - started))})
     monkeypatch.setattr(hosted, "time", clock)
     monkeypatch.setattr(
-        hosted.Exchange, "wait", lambda _, seconds: time.sleep(max(0, seconds) / 50)
+        hosted.Delivery, "wait", lambda _, seconds: time.sleep(max(0, seconds) / 50)
     )
     server.fault = lambda _: clock.monotonic() < 65 and refusal("Slow down.", 429)
     with model_at(server.url) as model:
         assert len(in_parallel("Asking", [ASK] * 8, model.complete, 8)) == 8
-        assert len(server.requests) < 8 * 16
+        assert len(server.requests) <= 8 * hosted.MOST_SENDS
         server.fault = lambda _: refusal("Slow down.", 429)
         with pytest.raises(OutageError, match="429"):
             model.complete(ASK)

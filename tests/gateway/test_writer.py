@@ -92,10 +92,15 @@ def test_an_error_with_status_200_is_retried_and_then_an_outage(writer, server):
         writer.reply(HELLO * 2)
 
 
-def test_a_prompt_that_was_silently_shortened_stops_the_run(writer, server):
-    server.fault = lambda _: ending("stop")
-    with pytest.raises(OutageError, match="read only 100 tokens"):
-        writer.reply([{"role": "user", "content": "word " * 3000}])
+def test_a_low_count_of_prompt_tokens_is_no_fault(writer, server):
+    server.fault = lambda _: ending("stop", "Hi")
+    assert writer.reply([{"role": "user", "content": "word " * 3000}]) == {"text": "Hi"}
+
+
+def test_a_stored_config_with_check_usage_opens(project, server):
+    before = Project.open(project).config
+    configure(project, server.url, model={"check_usage": False})
+    assert Project.open(project).config == before
 
 
 def test_structured_replies_are_retried_twice_with_their_fault_and_bad_ones_are_not_kept(

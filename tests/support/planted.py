@@ -233,7 +233,7 @@ def sweep(folder, planted, roles=("research", "coding"), lister=None):
         for name, text in (("office.py", ENVIRONMENT), ("hoarder.py", HOARDER)):
             (root / name).write_text(text)
         (root / "rows").write_text(json.dumps(rows))
-        model = {"name": "scripted", "base_url": server.url, "retries": 0, "check_usage": False}
+        model = {"name": "scripted", "base_url": server.url, "retries": 0}
         fitted = [name for name, each in library().items() if "\ndef fit(" in each.source]
         configure(
             root,

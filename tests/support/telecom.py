@@ -23,7 +23,7 @@ def benchmark():
 
 def make_telecom(root, url, **settings):
     make_project(root, url)
-    model = {"base_url": url, "retries": 0, "check_usage": False}
+    model = {"base_url": url, "retries": 0}
     python = str(benchmark() / "bin/python")
     configure(
         root,

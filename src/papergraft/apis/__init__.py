@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from papergraft.apis import chat, messages, responses
-from papergraft.apis.inner import MALFORMED, UNSUPPORTED, VERBATIM, RequestRefused
 from papergraft.harness import Json
 
 
@@ -36,15 +35,6 @@ class Api(Protocol):
 APIS: dict[str, Api] = {"chat": chat, "responses": responses, "messages": messages}
 ROUTES = {f"/v1{api.PATH}": api for api in APIS.values()}
 MODELS = "/v1/models"
-
-
-def provider_body(api: Api, request: Json) -> Json:
-    """Raises RequestRefused if the request cannot be put in this API's form."""
-    try:
-        return request.get(VERBATIM) or api.write_request(request)
-    except MALFORMED:
-        problem = f"A message or tool is malformed, so it cannot be sent as {api.NAME!r}."
-        raise RequestRefused(problem, UNSUPPORTED) from None
 
 
 def model_list(names: list[str]) -> Json:

@@ -35,7 +35,7 @@ def write_request(request: Json) -> Json:
         turn = _plain(message)
         if turn["role"] == "tool" and isinstance(turn["content"], list):
             pictures += [part for part in turn["content"] if part["type"] != "text"]
-            turn["content"] = text_of(turn) or "See the attachment that follows."
+            turn["content"] = text_of(turn)
         turns.append(turn)
     if not (tools := [without(tool, *KEPT.values()) for tool in request.get("tools") or ()]):
         return {**without(body, "tool_choice", "parallel_tool_calls"), "messages": turns}

@@ -1,35 +1,13 @@
-"""Reading a provider's stream of server-sent events into the body that it stands for."""
+"""Joining the events of a provider's stream into the body that they stand for."""
 
 import json
-import re
-from collections.abc import Iterable, Iterator
 from typing import Any, Protocol
 
 from papergraft.apis.inner import only, without
 from papergraft.harness import Json
 
-_BLANK_LINE = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 # Each chunk of chat completions repeats these whole, where it gives other texts in pieces.
 _REPEATED = ("role", "id", "type", "format", "finish_reason")
-
-
-def events(chunks: Iterable[bytes]) -> Iterator[tuple[bytes, bytes]]:
-    """Each event as it was written, and its data. A comment has no data."""
-    buffer = bytearray()
-    for chunk in chunks:
-        searched = max(0, len(buffer) - 3)
-        buffer += chunk
-        while blank := _BLANK_LINE.search(buffer, searched):
-            event, searched = bytes(buffer[: blank.end()]), 0
-            del buffer[: len(event)]
-            yield event, _data(event)
-    if buffer.strip():
-        yield bytes(buffer) + b"\n\n", _data(bytes(buffer))
-
-
-def _data(event: bytes) -> bytes:
-    lines = (line[5:].strip() for line in event.splitlines() if line.startswith(b"data:"))
-    return b"\n".join(lines)
 
 
 class StreamReader(Protocol):

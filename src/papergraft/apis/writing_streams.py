@@ -15,6 +15,7 @@ from papergraft.harness import Json
 
 EVENT_STREAM = "text/event-stream"
 KEEP_ALIVE = b": keep-alive\n\n"  # A comment, which every client skips.
+_DONE = b"data: [DONE]\n\n"
 
 
 class StreamWriter(Protocol):
@@ -35,6 +36,13 @@ def _unnamed(data: Json) -> bytes:
 
 def _named(kind: str, **data: Any) -> bytes:
     return f"event: {kind}\n".encode() + _unnamed({"type": kind, **data})
+
+
+def relayed(api: Api, events: list[Json], are_last: bool = False) -> bytes:
+    """A provider's own events, written again for a caller of the same API."""
+    if api.NAME == "chat":
+        return b"".join(map(_unnamed, events)) + (_DONE if are_last else b"")
+    return b"".join(f"event: {event.get('type')}\n".encode() + _unnamed(event) for event in events)
 
 
 class ChatWriter:
@@ -65,7 +73,7 @@ class ChatWriter:
         options = self._asked.get("stream_options")
         if isinstance(options, dict) and options.get("include_usage"):
             chunks.append(self._chunk([], body.get("usage")))
-        return b"".join(chunks) + b"data: [DONE]\n\n"
+        return b"".join(chunks) + _DONE
 
     def fail(self, error: Json) -> bytes:
         return _unnamed(error)

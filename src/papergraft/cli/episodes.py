@@ -97,5 +97,5 @@ def _serve(project: "Project", rows: list["EpisodeRow"], as_json: bool) -> None:
     url = viewer.url + (f"open?ids={'+'.join(row.id for row in rows)}" if rows else "")
     show({"url": url}, [f"Open {url}", "Keep that address to yourself. Ctrl-C stops it."], as_json)
     sys.stdout.flush()
-    with viewer.server, suppress(KeyboardInterrupt):
-        viewer.server.serve_forever()
+    with suppress(KeyboardInterrupt):
+        viewer.serve()

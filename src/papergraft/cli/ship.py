@@ -21,7 +21,7 @@ from papergraft.errors import InputError, OutageError, PapergraftError
 if TYPE_CHECKING:
     from papergraft.flows.git.status import Publication
     from papergraft.harness.bundle import Bundle
-    from papergraft.proxy.service import Setup
+    from papergraft.proxy.service import ProxySetup
 
 TOKEN = "PAPERGRAFT_PROXY_TOKEN"
 _SDK_VARIABLES = ("OPENAI_BASE_URL", "OPENAI_API_KEY", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY")
@@ -167,7 +167,7 @@ def proxy(
     from papergraft.flows.operations.evaluate import find_harness
     from papergraft.helpers.addresses import is_loopback, listen, url_of
     from papergraft.proxy.processes import Listening, Supervisor
-    from papergraft.proxy.service import Setup
+    from papergraft.proxy.service import ProxySetup
     from papergraft.sandbox.isolation.process import GuestFault
 
     project = open_project(root)
@@ -188,7 +188,7 @@ def proxy(
     if not tokens and not is_loopback(host):
         raise InputError(f"To listen on {host}, set {TOKEN} to a secret that callers will send.")
     made_up = None if tokens else secrets.token_urlsafe()
-    setup = Setup.of(project, not no_sandbox, log)
+    setup = ProxySetup.of(project, not no_sandbox, log)
     watch = None
     if canary:
         setup, watch = _with_canary(setup, bundle, canary, share, attempt)
@@ -216,8 +216,8 @@ def proxy(
 
 
 def _with_canary(
-    setup: Setup, old: Bundle, name: str, share: float, attempt: int
-) -> tuple[Setup, Callable[[], None] | None]:
+    setup: ProxySetup, old: Bundle, name: str, share: float, attempt: int
+) -> tuple[ProxySetup, Callable[[], None] | None]:
     from papergraft.flows.canary.standing import headline, read_standing
     from papergraft.flows.operations.evaluate import find_harness
     from papergraft.flows.operations.watch_canary import CanaryWatcher

@@ -1,19 +1,211 @@
-"""One connection to a provider, which another thread can cut so that every wait has an end."""
+"""Sending a request once, with OpenAI's client, over a connection that another thread can cut."""
 
+import json
+import math
+import re
 import socket
 import ssl
 import threading
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 import httpx2
 import openai
 
+from papergraft.apis import APIS, messages
+from papergraft.apis.inner import MALFORMED
+from papergraft.apis.reading_streams import READERS
+from papergraft.apis.writing_streams import EVENT_STREAM
+from papergraft.config import KEY_MARK, ModelConfig
+from papergraft.errors import Interrupted
+from papergraft.gateway.faults import ModelOutage, TooSlow, fault_for
+from papergraft.harness import Json
+
 CONNECT_SECONDS = 20
-_TRANSPORT_HEADERS = ("host", "content-length", "accept-encoding", "connection")
+MAX_REPLY_BYTES = 128 * 2**20
+
+
+@dataclass
+class Delivery:
+    """What a caller adds to its model calls, and learns from them."""
+
+    headers: Mapping[str, str] = field(default_factory=dict)
+    # Wraps each send. It gives a list, to which the usage is added if the send is billed.
+    metered: Callable[[Json], AbstractContextManager[list[Json]]] = lambda body: nullcontext([])
+    # Finds a request that the model has answered before. Without this, no control is sent.
+    find_control: Callable[[], Json | None] | None = None
+    outlasts_limits: bool = True  # Otherwise a rate limit is raised at once.
+    # With `listen`, the reply is streamed. It gets each event, the text that the event adds, and
+    # whether the reply is now finished.
+    listen: Callable[[Json, str, bool], None] | None = None
+    stream_options: Any = None
+    heard: bool = False  # Whether `listen` has had any event.
+    reply_headers: Mapping[str, str] = field(default_factory=dict)
+    seconds: float = 0  # What the last reply took.
+    cancelled: threading.Event = field(default_factory=threading.Event)
+    connection: "Connection | None" = None
+
+    def cancel(self) -> None:
+        self.cancelled.set()
+        if connection := self.connection:
+            connection.cut()
+
+    def wait(self, seconds: float) -> None:
+        """Raises Interrupted as soon as the caller cancels."""
+        if self.cancelled.wait(seconds) if seconds > 0 else self.cancelled.is_set():
+            raise Interrupted
+
+
+class Connection:
+    """It carries one request at a time. The client's own retries are off."""
+
+    def __init__(self, config: ModelConfig, url: str, key: str | None) -> None:
+        self._api, self._key, self._seconds = APIS[config.api], key, config.timeout_seconds
+        self._socket: socket.socket | None = None
+        self._deadline, self._closed = math.inf, threading.Event()
+        self.is_cut = self._timed_out = self._was_sent = False
+        # A redirect could take the key to another host.
+        transport = openai.DefaultHttpxClient(
+            verify=_certificates(), follow_redirects=False, event_hooks={"request": [self._follow]}
+        )
+        self._client = openai.OpenAI(
+            api_key=key or "none",  # The client demands one, even for a server that takes none.
+            base_url=_base_url(url, self._api.PATH),
+            default_query=dict(parse_qsl(urlsplit(url).query, keep_blank_values=True)),
+            timeout=httpx2.Timeout(None, connect=min(self._seconds, CONNECT_SECONDS)),
+            max_retries=0,
+            http_client=transport,
+        )
+        self._headers = _headers(self._client, config)
+        # A socket's own timeout would never end a reply that trickles in.
+        threading.Thread(target=self._cut_when_late, daemon=True).start()
+
+    def send(self, body: Json, headers: Mapping[str, str], delivery: Delivery) -> Json:
+        """Returns the reply in the inner form. Raises RequestRefused or ModelOutage."""
+        started = time.monotonic()
+        self._deadline, self._was_sent, delivery.connection = started + self._seconds, False, self
+        try:
+            delivery.wait(0)
+            with ExitStack() as stack:
+                reply = self._post(body, {**self._headers, **headers}, stack)
+                delivery.reply_headers = reply.headers
+                return self._read(reply, delivery)
+        except openai.APIStatusError as error:
+            delivery.reply_headers = error.response.headers
+            raise self._fault(error.response, error.response.text) from None
+        except (openai.APIConnectionError, httpx2.HTTPError, ModelOutage) as error:
+            delivery.wait(0)
+            if self._timed_out and self._was_sent:
+                what = f"its reply took longer than timeout_seconds = {self._seconds:g}"
+                raise TooSlow(what, maybe_billed=True) from None
+            if isinstance(error, ModelOutage):
+                raise
+            what = f"the connection failed ({self._without_key(str(error.__cause__ or error))})"
+            raise ModelOutage(what, maybe_billed=self._was_sent) from None
+        finally:
+            self._deadline, delivery.connection = math.inf, None
+            delivery.seconds = time.monotonic() - started
+
+    def cut(self) -> None:
+        """Ends any wait. Any thread may call this, and the connection cannot be used again."""
+        self.is_cut = True
+        if self._socket:
+            with suppress(OSError):  # It may be closed already.
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+
+    def close(self) -> None:
+        self._closed.set()
+        self._client.close()
+
+    def _post(self, body: Json, headers: dict[str, Any], stack: ExitStack) -> httpx2.Response:
+        """Returns the reply before its body is read. The `stack` closes it."""
+        # As `extra_body`, the request keeps its unknown fields, and is not walked to check types.
+        given: Json = {"model": body["model"], "extra_body": body, "extra_headers": headers}
+        with suppress(UnicodeEncodeError):  # The client cannot write half of a surrogate pair.
+            if self._api.NAME == "chat":
+                completions = self._client.chat.completions.with_streaming_response
+                return stack.enter_context(completions.create(messages=[], **given)).http_response
+            if self._api.NAME == "responses":
+                responses = self._client.responses.with_streaming_response
+                return stack.enter_context(responses.create(**given)).http_response
+        reply = self._client.post(
+            self._api.PATH,
+            content=json.dumps(body).encode(),
+            cast_to=httpx2.Response,
+            stream=True,
+            options={"headers": headers},
+        )
+        return stack.enter_context(closing(reply))
+
+    def _read(self, reply: httpx2.Response, delivery: Delivery) -> Json:
+        data = b""
+        try:
+            if reply.headers.get("content-type", "").startswith(EVENT_STREAM):
+                return self._api.read_response(self._read_stream(reply, delivery))
+            data = b"".join(_limited(reply))
+            body = dict(json.loads(data))
+            if error := body.get("error") or (body.get("choices") or [{}])[0].get("error"):
+                raise self._fault(reply, json.dumps({"error": error}))
+            return self._api.read_response(body)
+        except (*MALFORMED, RecursionError):
+            kind = "chat completion" if self._api.NAME == "chat" else f"{self._api.NAME} API reply"
+            quoted = self._without_key(data.decode(errors="replace"))[:300]
+            raise ModelOutage(f"the reply is not a {kind}: {quoted}", 200, True) from None
+
+    def _read_stream(self, reply: httpx2.Response, delivery: Delivery) -> Json:
+        reader, chunks = READERS[self._api.NAME](), _limited(reply)
+        # The client closes its source at the last event. Only one read to its end can be reused.
+        copy = httpx2.Response(200, content=(chunk for chunk in chunks), request=reply.request)
+        try:
+            events: Any = openai.Stream(cast_to=object, response=copy, client=self._client)
+            for event in events:
+                if event.get("type") in ("error", "response.failed"):
+                    error = event.get("response", {}).get("error") or event
+                    raise self._fault(reply, json.dumps({"error": error}))
+                if event.get("type") != "ping":
+                    self._deadline = time.monotonic() + self._seconds
+                text = reader.add(event)
+                if delivery.listen:
+                    delivery.heard = True
+                    delivery.listen(event, text, reader.is_finished)
+        except openai.APIConnectionError:
+            raise
+        except openai.APIError as error:
+            raise self._fault(reply, json.dumps({"error": error.body})) from None
+        if not reader.is_finished:
+            raise ModelOutage("its stream stopped before the reply was finished", maybe_billed=True)
+        for _ in chunks:
+            pass
+        return reader.body()
+
+    def _fault(self, reply: httpx2.Response, text: str) -> Exception:
+        return fault_for(reply.status_code, self._without_key(text), reply.headers)
+
+    def _without_key(self, text: str) -> str:
+        """Servers sometimes echo the key in an error."""
+        return text.replace(self._key, "[key]") if self._key else text
+
+    def _cut_when_late(self) -> None:
+        while not self._closed.wait(min(self._seconds, self._deadline - time.monotonic())):
+            if time.monotonic() >= self._deadline:
+                self._timed_out = True
+                self.cut()
+                return
+
+    def _follow(self, request: httpx2.Request) -> None:
+        request.extensions["trace"] = self._note_progress
+
+    def _note_progress(self, event: str, details: dict[str, Any]) -> None:
+        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+            self._socket = details["return_value"].get_extra_info("socket")
+        if self.is_cut:  # It was cut before there was a socket.
+            self.cut()
+        self._was_sent |= event.endswith("send_request_body.complete")
 
 
 @cache
@@ -22,78 +214,33 @@ def _certificates() -> ssl.SSLContext:
     return httpx2.create_ssl_context()
 
 
-class Connection:
-    """It sends one request at a time. The client's own retries are off."""
+def _base_url(url: str, path: str) -> str:
+    parts = urlsplit(url)
+    folder = parts.path.rstrip("/").removesuffix(path)
+    if path == messages.PATH and not re.search(r"/v\d+\w*$", folder):
+        folder += "/v1"  # Anthropic's base URL is written without it.
+    return f"{parts.scheme}://{parts.netloc}{folder}"
 
-    def __init__(self) -> None:
-        self._socket: socket.socket | None = None
-        self._headers: Mapping[str, str] = {}
-        self._seconds = self._deadline = 0.0
-        self.is_cut = self.timed_out = self.was_sent = False
-        # A redirect could take the key to another host.
-        transport = openai.DefaultHttpxClient(
-            verify=_certificates(), follow_redirects=False, event_hooks={"request": [self._prepare]}
-        )
-        self._client = openai.OpenAI(api_key="none", max_retries=0, http_client=transport)
 
-    @contextmanager
-    def post(
-        self, url: str, headers: Mapping[str, str], body: bytes, seconds: float
-    ) -> Iterator[httpx2.Response]:
-        """The reply, whatever its status. It must have been read within `seconds`."""
-        self._headers, self._seconds, self.was_sent = headers, seconds, False
-        self.allow_more_time()
-        done = threading.Event()
-        # A socket's own timeout would never end a reply that trickles in.
-        threading.Thread(target=self._watch, args=(done,), daemon=True).start()
-        timeout = httpx2.Timeout(None, connect=min(seconds, CONNECT_SECONDS))
-        try:
-            try:
-                response = self._client.post(
-                    url,
-                    content=body,
-                    cast_to=httpx2.Response,
-                    stream=True,
-                    options={"timeout": timeout},
-                )
-            except openai.APIStatusError as error:
-                response = error.response
-            with closing(response):
-                yield response
-        finally:
-            done.set()
+def _headers(client: openai.OpenAI, config: ModelConfig) -> dict[str, Any]:
+    """Leaves out what the client would add about this machine, or from its variables."""
+    added = [*client.default_headers, "x-stainless-retry-count", "x-stainless-read-timeout"]
+    headers: dict[str, Any] = dict.fromkeys(map(str.lower, added), openai.omit)
+    headers |= {"content-type": "application/json", "user-agent": "papergraft"}
+    headers["authorization"] = openai.omit
+    if config.api == "messages":
+        headers["anthropic-version"] = messages.VERSION
+    own: Mapping[str, str] = {}
+    if not any(KEY_MARK in value for value in config.headers.values()):
+        own = {"x-api-key": KEY_MARK} if config.api == "messages" else client.auth_headers
+    for name, value in {**own, **config.headers}.items():
+        headers[name.lower()] = value.replace(KEY_MARK, client.api_key)
+    return headers
 
-    def allow_more_time(self) -> None:
-        self._deadline = time.monotonic() + self._seconds
 
-    def cut(self) -> None:
-        """Any thread may call this. The connection cannot be used again."""
-        self.is_cut = True
-        if self._socket:
-            with suppress(OSError):  # It may be closed already.
-                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
-
-    def close(self) -> None:
-        self._client.close()
-
-    def _watch(self, done: threading.Event) -> None:
-        while not done.wait(self._deadline - time.monotonic()):
-            if time.monotonic() >= self._deadline:
-                self.timed_out = True
-                self.cut()
-                return
-
-    def _prepare(self, request: httpx2.Request) -> None:
-        """Only our headers go out. The client adds others from variables such as OPENAI_ORG_ID."""
-        kept = {
-            name: request.headers[name] for name in _TRANSPORT_HEADERS if name in request.headers
-        }
-        request.headers = httpx2.Headers({**kept, **self._headers})
-        request.extensions["trace"] = self._trace
-
-    def _trace(self, event: str, details: dict[str, Any]) -> None:
-        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
-            self._socket = details["return_value"].get_extra_info("socket")
-        if self.is_cut:  # It was cut before there was a socket.
-            self.cut()
-        self.was_sent |= event.endswith("send_request_body.complete")
+def _limited(reply: httpx2.Response) -> Iterator[bytes]:
+    size = 0
+    for chunk in reply.iter_bytes():
+        if (size := size + len(chunk)) > MAX_REPLY_BYTES:
+            raise ModelOutage(f"its reply is over {MAX_REPLY_BYTES >> 20} MB", 200, True)
+        yield chunk

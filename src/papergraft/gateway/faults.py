@@ -1,16 +1,17 @@
 """Sorting a provider's errors by whose fault they are, and by whether another try can help."""
 
+import json
 import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
-from typing import Any
 
 from papergraft.apis.inner import RequestRefused
 from papergraft.errors import OutageError
 
 TOO_LONG = "context_length_exceeded"
+TOO_SLOW = "too_slow"  # The code of a request that the provider did not finish in time.
 _TOO_LONG = re.compile(r"context.(length|size|window)|prompt is too long", re.I)
 _MODERATED = re.compile(r"moderat|flagged|content.(filter|policy|management)", re.I)
 # Some servers answer a bad key, or an account that has run out, with 400 or 429.
@@ -48,6 +49,7 @@ class ModelOutage(OutageError):
 
     @property
     def suspect(self) -> str:
+        """What the user should check."""
         if self.status in (401, 402, 403):
             return "key that api_key_env names, and its account"
         if self.status in (200, 404) or 300 <= self.status < 400:
@@ -65,8 +67,13 @@ class RateLimited(ModelOutage):
     seconds: float | None = None
 
 
-def fault_for(status: int, body: Any, said: str, headers: Mapping[str, str]) -> Exception:
-    """`said` is the body as text, made safe to show."""
+def fault_for(status: int, text: str, headers: Mapping[str, str]) -> Exception:
+    """Returns a RequestRefused if the error in `text` is the request's own, or a ModelOutage."""
+    try:
+        body = json.loads(text)
+    except (ValueError, RecursionError):
+        body = text
+    said = (json.dumps(body, ensure_ascii=False) if isinstance(body, dict) else text)[:500]
     error = body.get("error", body) if isinstance(body, dict) else None
     code, kind = (error.get("code"), error.get("type")) if isinstance(error, dict) else (None, None)
     what = f"HTTP {status}, {said}"
@@ -87,7 +94,7 @@ def fault_for(status: int, body: Any, said: str, headers: Mapping[str, str]) -> 
     if status != 429:
         return ModelOutage(what, status)
     limited = RateLimited(what, status)
-    limited.seconds = retry_after(headers)
+    limited.seconds = _retry_after(headers)
     return limited
 
 
@@ -95,7 +102,7 @@ def is_too_long(refusal: RequestRefused) -> bool:
     return _TOO_LONG.search(str(refusal)) is not None
 
 
-def retry_after(headers: Mapping[str, str]) -> float | None:
+def _retry_after(headers: Mapping[str, str]) -> float | None:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
             return max(0, float(headers[name]) * unit)

@@ -1,28 +1,31 @@
 """Model calls by role, with usage accounting and the reply cache."""
 
 import hashlib
+import logging
 import os
 import threading
-import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
+from papergraft.apis.inner import LIMITS, Notes, RequestRefused, without
 from papergraft.config import EPISODE_ROLES, ModelConfig, Role
-from papergraft.errors import InputError
-from papergraft.gateway.blame import Blame
-from papergraft.gateway.hosted import Bill, Exchange, HostedModel
+from papergraft.errors import InputError, OutageError
+from papergraft.gateway.connection import Delivery
+from papergraft.gateway.hosted import HostedModel, Tries, probes
 from papergraft.gateway.local import LocalModel, adapter_file
 from papergraft.gateway.meter import Meter, charged
 from papergraft.gateway.versions import Versions
 from papergraft.harness import Json
 from papergraft.harness.bundle import digest
-from papergraft.ledger import Spend
+from papergraft.ledger import NO_SWEEP
 from papergraft.project import Project
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -43,8 +46,11 @@ class Gateway:
         self._lock = threading.Lock()
         self._in_flight: WeakValueDictionary[str, Any] = WeakValueDictionary()
         self._endpoints: dict[Role, HostedModel | LocalModel] = {}
-        self._blames: dict[Role, Blame[Reply]] = {}
-        self._versions = Versions(project.ledger, sweep, self.uncached)
+        self._refused: dict[str, Tries] = {}  # What each refused request has had so far.
+        self._controls: dict[Role, str] = {}  # The name of each control in the ledger.
+        self._has_new_control: set[Role] = set()
+        self._versions, self._probing = Versions(project.ledger, sweep), threading.Lock()
+        self._trusted_since: dict[Role, str] = {}
         self.meter = Meter(project.config.budget, project.ledger, sweep)
         self.stage = ""  # What spend is booked to.
 
@@ -55,15 +61,17 @@ class Gateway:
 
     def conversation(self, role: Role, scope: Any) -> "Conversation":
         """Conversations share replies only within one `scope`: a phase, task and trial."""
+        if role in EPISODE_ROLES and role not in self._controls:
+            self._controls[role] = f"control/{model_identity(self._project, self.config(role))}"
         return Conversation(self, role, scope)
 
     def identity(self, role: Role) -> str:
-        """Stored replies and episodes are reused only while this is the same."""
+        """A hash of the model. Stored replies and episodes are reused while it is the same."""
         identity, since = model_identity(self._project, self.config(role)), self._since(role)
         return digest([identity, since]) if since else identity
 
     def newest_since(self) -> str:
-        """No sweep that began before this time ran on today's models."""
+        """The time before which no sweep ran on today's models."""
         models = self._project.config.models
         return max(self._since(role) for role in EPISODE_ROLES if getattr(models, role))
 
@@ -72,42 +80,59 @@ class Gateway:
         model = self.config(role)
         if model.local or role not in EPISODE_ROLES:
             return ""
-        return self._versions.since(role, model, model_identity(self._project, model))
+        with self._probing:
+            if role not in self._trusted_since:
+                if self._versions.follow(role, model_identity(self._project, model), model.name):
+                    self._probe(role)
+                self._trusted_since[role] = self._versions.since(role)
+            return self._trusted_since[role]
 
-    def reply(self, role: Role, request: Json, key: str) -> Reply:
+    def _probe(self, role: Role) -> None:
+        """Sends a tiny request, whose reply shows whether the provider has changed the model."""
+        tries = Tries()
+        with suppress(OutageError):
+            for probe in probes(self.config(role)):
+                with suppress(RequestRefused):
+                    self.uncached(role, probe, tries)
+                    return
+        log.warning("The %s model did not answer, so it is taken to be unchanged.", role)
+
+    def reply(self, role: Role, request: Json, key: str, scope: Any) -> Reply:
+        """Returns the reply that is cached under `key`, or else asks the model and caches it."""
         with self._lock:
             turn = self._in_flight.setdefault(key, threading.Lock())
         with turn:
             if cached := self._ledger.cached(key):
                 return Reply(**cached)
-            if self.config(role).local:
+            # An episode may be played again, and our own code asks again with no limit or schema.
+            # All of that counts against the same most.
+            varied = () if role == "task" else (*LIMITS, "response_format")
+            subject = digest([role, scope, without(request, *varied)])
+            tries = self._refused.pop(subject, None) or Tries()
+            if self.config(role).base_url is None:
                 request = {"seed": int(key[:7], 16), **request}
-            send = self._blame(role).send if role in EPISODE_ROLES else partial(self.uncached, role)
-            reply = send(request)
+            try:
+                reply = self.uncached(role, request, tries, self._controls.get(role))
+            except RequestRefused:
+                self._refused[subject] = tries
+                raise
             self._ledger.add_cached(key, vars(reply))
+            self._keep_as_control(role, request)
             return reply
 
-    def uncached(self, role: Role, request: Json) -> Reply:
-        config, endpoint = self.config(role), self._endpoint(role)
-        tries: list[tuple[Spend, float]] = []  # Each that was billed, and its seconds.
-
-        @contextmanager
-        def metered(body: Json) -> Iterator[Bill]:
-            with self.meter.call(config, body) as settle:
-                started = time.monotonic()
-
-                def bill(usage: Json) -> None:
-                    settle(usage)
-                    tries.append((charged(config, usage), time.monotonic() - started))
-                    self._ledger.add_spend(self._sweep, self.stage, role, tries[-1][0])
-
-                yield bill
-
-        response = endpoint.complete(request, Exchange(metered))
+    def uncached(
+        self, role: Role, request: Json, tries: Tries | None = None, control: str | None = None
+    ) -> Reply:
+        """Asks the model, and books the spend. `control` names a control in the ledger."""
+        config = self.config(role)
+        delivery = Delivery(metered=partial(self.meter.call, config, self.stage, role))
+        if control:
+            delivery.find_control = partial(self._ledger.note, NO_SWEEP, control)
+        response = self._endpoint(role).complete(request, delivery, tries)
         self._versions.hear(role, response)
-        spend, seconds = tries[-1]
+        spend = charged(config, response.get("usage") or {})
         amounts = spend.input_tokens, spend.output_tokens, spend.cost
-        return Reply(response, *amounts, seconds, spend.cached_tokens)
+        return Reply(response, *amounts, delivery.seconds, spend.cached_tokens)
 
     def close(self) -> None:
         for endpoint in self._endpoints.values():
@@ -120,13 +145,13 @@ class Gateway:
             raise InputError(f"No {role} model is set. Add [models.{role}] to papergraft.toml.")
         return config
 
-    def _blame(self, role: Role) -> Blame[Reply]:
-        with self._lock:
-            if role not in self._blames:
-                config = self.config(role)
-                name = f"control/{model_identity(self._project, config)}"
-                self._blames[role] = Blame(partial(self.uncached, role), config, self._ledger, name)
-            return self._blames[role]
+    def _keep_as_control(self, role: Role, request: Json) -> None:
+        """The first request that a command gets an answer to serves as the control from then on."""
+        is_first = role in self._controls and role not in self._has_new_control
+        # A history that the provider stores may be gone by the time that a control is needed.
+        if is_first and not Notes.of(request).unseen:
+            self._has_new_control.add(role)
+            self._ledger.set_note(NO_SWEEP, self._controls[role], request)
 
     def _endpoint(self, role: Role) -> HostedModel | LocalModel:
         with self._lock:
@@ -182,7 +207,7 @@ class Conversation:
         repeats = self._local and request.get("temperature") == 0
         scope, occurrence = (None, 1) if repeats else (self._scope, self._asked[asked])
         key = digest([[self._model, scope], asked, occurrence])
-        self._replies.append(self._gateway.reply(self._role, request, key))
+        self._replies.append(self._gateway.reply(self._role, request, key, scope))
         self.keys.append(key)
         return self._replies[-1].response
 
@@ -195,7 +220,7 @@ class Conversation:
         return {name: getattr(self._replies[call], name) for name in names}
 
     def usage(self) -> dict[str, float]:
-        """Shared replies count in full here, though they add nothing to spend."""
+        """Totals over its calls. Cached replies count in full, though they add no spend."""
         names = ("input_tokens", "cached_tokens", "output_tokens", "cost", "seconds")
         totals = {name: sum(getattr(reply, name) for reply in self._replies) for name in names}
         return {"calls": len(self._replies), **totals}

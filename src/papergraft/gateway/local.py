@@ -7,7 +7,8 @@ from pathlib import Path
 
 from papergraft.config import ModelConfig
 from papergraft.errors import InputError
-from papergraft.gateway.hosted import Exchange, HostedModel
+from papergraft.gateway.connection import Delivery
+from papergraft.gateway.hosted import HostedModel, Tries
 from papergraft.gateway.weights import local_weights
 from papergraft.harness import Json
 from papergraft.helpers.children import Child
@@ -24,7 +25,7 @@ def adapter_file(project: Project, config: ModelConfig) -> Path | None:
 
 
 class LocalModel:
-    """They start on first use. One server a core beats one on all cores."""
+    """Starts a server for each core on first use, which is faster than one on all cores."""
 
     def __init__(self, config: ModelConfig, project: Project) -> None:
         self._config, self._logs = config, project.state
@@ -39,13 +40,15 @@ class LocalModel:
         self._starting = threading.Lock()
         self._started = False
 
-    def complete(self, request: Json, exchange: Exchange | None = None) -> Json:
+    def complete(
+        self, request: Json, delivery: Delivery | None = None, tries: Tries | None = None
+    ) -> Json:
         with self._starting:
             if not self._started:
                 self._start()
         server = self._idle.get()
         try:
-            return server.complete(request, exchange)
+            return server.complete(request, delivery, tries)
         finally:
             self._idle.put(server)
 

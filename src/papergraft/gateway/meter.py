@@ -5,7 +5,7 @@ import math
 import re
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -32,7 +32,7 @@ class Amount(NamedTuple):
 
 
 def worst_case(model: ModelConfig, body: Json) -> Amount:
-    """For a body of any API. No token of text is under a byte.
+    """The most that a body of any API could be billed. No token of text is under a byte.
 
     A picture, a stored history, a hosted tool or an unlimited reply can fill the window.
     """
@@ -49,7 +49,7 @@ def worst_case(model: ModelConfig, body: Json) -> Amount:
 
 
 class Meter:
-    """One sweep's, over all its runs. Outside a sweep, one command's."""
+    """Books spend, and holds the caps of a sweep over all its runs, or else of one command."""
 
     def __init__(self, budget: Budget, ledger: Ledger, sweep: int) -> None:
         self._ledger, self._sweep = ledger, sweep
@@ -76,7 +76,7 @@ class Meter:
 
     @contextmanager
     def stopped_clock(self) -> Iterator[None]:
-        """For waiting on a person."""
+        """Time spent in this block, as in waiting for a person, does not count."""
         self.close()
         try:
             yield
@@ -85,17 +85,21 @@ class Meter:
             self.set_aside(self._aside)
 
     @contextmanager
-    def call(self, model: ModelConfig, body: Json) -> Iterator[Callable[[Json], None]]:
-        """Waits for room, or raises BudgetReached. If the call is billed, give this its usage."""
+    def call(self, model: ModelConfig, stage: str, role: str, body: Json) -> Iterator[list[Json]]:
+        """Waits for room, or raises BudgetReached. If the call is billed, append its usage."""
         check_deadline()
         capped = min(self._caps.tokens, self._caps.cost) < math.inf
         worst = worst_case(model, body) if capped else Amount()
         held = self._reserve(worst, model.name)
         billed: list[Json] = []
         try:
-            yield billed.append
+            yield billed
         finally:
-            reported = _amount(charged(model, billed[0])) if billed else Amount()
+            reported = Amount()
+            if billed:
+                spend = charged(model, billed[0])
+                self._ledger.add_spend(self._sweep, stage, role, spend)
+                reported = _amount(spend)
             # What a reply does not account for is taken to be all that was reserved.
             is_partial = bool(billed) and not _is_whole(billed[0])
             unreported = _most(held.plus(reported, -1), Amount()) if is_partial else Amount()

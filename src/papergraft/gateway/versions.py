@@ -6,14 +6,9 @@ within the calendar month, as some changes are silent.
 
 import logging
 import threading
-from collections.abc import Callable
 from datetime import UTC, datetime
-from functools import partial
 
-from papergraft.apis.inner import RequestRefused
-from papergraft.config import ModelConfig, Role
-from papergraft.errors import OutageError
-from papergraft.gateway.blame import ask_one_word
+from papergraft.config import Role
 from papergraft.harness import Json
 from papergraft.ledger import NO_SWEEP, Ledger
 
@@ -30,31 +25,29 @@ def _known(ledger: Ledger, identity: str) -> Json:
 
 
 class Versions:
-    """For one command."""
+    """Follows, during one command, the names by which its models sign their replies."""
 
-    def __init__(self, ledger: Ledger, sweep: int, call: Callable[[Role, Json], object]) -> None:
-        self._ledger, self._sweep, self._call = ledger, sweep, call
+    def __init__(self, ledger: Ledger, sweep: int) -> None:
+        self._ledger, self._sweep = ledger, sweep
         self._identities: dict[Role, str] = {}
-        self._since: dict[Role, str] = {}
         # One name may stand for several servers, so the first command to use it learns them all.
         self._learning: set[str] = set()
-        self._asking, self._noting = threading.Lock(), threading.Lock()
+        self._noting = threading.Lock()
 
-    def since(self, role: Role, model: ModelConfig, identity: str) -> str:
-        """A sweep keeps the answer that it first got, so that it can always be resumed."""
-        with self._asking:
-            if role not in self._since:
-                self._identities[role] = identity
-                if not _known(self._ledger, identity)["names"]:
-                    self._learning.add(identity)
-                if self._sweep == NO_SWEEP:
-                    self._probe(role, model)
-                    self._since[role] = self._start(identity)
-                else:
-                    self._since[role] = self._ledger.remember(
-                        self._sweep, f"since.{role}", lambda: self._start(identity)
-                    )
-            return self._since[role]
+    def follow(self, role: Role, identity: str, name: str) -> bool:
+        """Starts to follow a model. Returns whether to ask it now, to see if it has changed."""
+        self._identities[role] = identity
+        if not (names := _known(self._ledger, identity)["names"]):
+            self._learning.add(identity)
+        only_echoes = all(said in (name, None) and not mark for said, mark in names)
+        return self._sweep == NO_SWEEP and not only_echoes
+
+    def since(self, role: Role) -> str:
+        """The time from which results are trusted. A sweep keeps its first, so it can resume."""
+        start = max(f"{datetime.now(UTC):%Y-%m}", last_change(self._ledger, self._identities[role]))
+        if self._sweep == NO_SWEEP:
+            return start
+        return str(self._ledger.remember(self._sweep, f"since.{role}", lambda: start))
 
     def hear(self, role: Role, response: Json) -> None:
         if (identity := self._identities.get(role)) is None:
@@ -71,16 +64,3 @@ class Versions:
                 known = {"names": [], "changed": datetime.now(UTC).isoformat(timespec="seconds")}
                 self._learning.add(identity)
             self._ledger.set_note(NO_SWEEP, f"model/{identity}", known)
-
-    def _start(self, identity: str) -> str:
-        return max(f"{datetime.now(UTC):%Y-%m}", last_change(self._ledger, identity))
-
-    def _probe(self, role: Role, model: ModelConfig) -> None:
-        """One tiny request, unless the server has only ever repeated the name that we sent."""
-        names = _known(self._ledger, self._identities[role])["names"]
-        if all(name in (model.name, None) and not mark for name, mark in names):
-            return
-        try:
-            ask_one_word(partial(self._call, role), model)
-        except (OutageError, RequestRefused):
-            log.warning("The %s model did not answer, so it is taken to be unchanged.", role)

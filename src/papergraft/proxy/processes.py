@@ -15,19 +15,17 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 
-import uvicorn
-
 from papergraft.errors import InputError
 from papergraft.harness.bundle import Bundle
+from papergraft.helpers.serving import DRAIN_SECONDS, server_for
 from papergraft.proxy.canary_store import CanaryStore
 from papergraft.proxy.metrics import Metrics
 from papergraft.proxy.server import Server
-from papergraft.proxy.service import ProxyService, Setup
+from papergraft.proxy.service import ProxyService, ProxySetup
 from papergraft.sandbox.episodes.conversations import States
 
 log = logging.getLogger(__name__)
 
-DRAIN_SECONDS = 30  # For open requests, when the proxy is stopped.
 TICK_SECONDS = 0.2
 _FORKING = multiprocessing.get_context("fork")
 
@@ -41,11 +39,11 @@ class Listening:
 
 
 class Supervisor:
-    """It has no threads, so it is safe for it to fork."""
+    """Starts and replaces the serving processes. It has no threads, so that it can fork."""
 
     def __init__(
         self,
-        setup: Setup,
+        setup: ProxySetup,
         listening: Listening,
         bundle: Bundle,
         watch: Callable[[], None] | None = None,
@@ -93,7 +91,7 @@ class Supervisor:
             self._prune_texts()
 
     def _prune_texts(self) -> None:
-        """A canary may have ended, or `keep` may have been lowered since it did."""
+        """Erases the stored texts that a canary which has ended may no longer keep."""
         challenger = self._setup.challenger
         merged = (
             challenger.canary if challenger and challenger.is_merged_into(self._bundle) else None
@@ -155,20 +153,11 @@ class Supervisor:
                 parent.recv()
 
     def _serve(self, row: int, parent: Connection) -> None:
-        """It finishes its open requests and ends once its parent has gone."""
+        """Serves until the parent has gone, and then finishes its open requests."""
         self._metrics.take_row(row)
         service = ProxyService(self._setup, self._bundle, self._states(), self._metrics)
         app = Server(service, self._metrics, self._listening.tokens, self._listening.workers).app
-        config = uvicorn.Config(
-            app,
-            lifespan="off",
-            ws="none",
-            log_level="error",
-            access_log=False,
-            timeout_keep_alive=75,
-            timeout_graceful_shutdown=DRAIN_SECONDS,
-        )
-        server = uvicorn.Server(config)
+        server = server_for(app)
 
         def follow_parent() -> None:
             with suppress(EOFError):

@@ -24,8 +24,8 @@ from papergraft.apis import Api
 from papergraft.apis.inner import RequestRefused
 from papergraft.apis.writing_streams import EVENT_STREAM, KEEP_ALIVE
 from papergraft.harness import Json
-from papergraft.proxy.calls import Call
 from papergraft.proxy.metrics import COUNTS, Metrics, canary_families
+from papergraft.proxy.open_request import OpenRequest
 from papergraft.proxy.service import ProxyService
 
 log = logging.getLogger(__name__)
@@ -156,12 +156,12 @@ class Server:
         def put(item: bytes | Answer) -> None:
             loop.call_soon_threadsafe(inbox.put_nowait, item)
 
-        call = Call(caller, api, body, request.headers, put)
+        opened = OpenRequest(caller, api, body, request.headers, put)
 
         async def stream(data: bytes, is_last: bool = False) -> None:
             nonlocal has_begun, has_event
             if not has_begun:
-                has_begun, head = True, Response(headers=call.reply_headers() | _STREAM_HEADERS)
+                has_begun, head = True, Response(headers=opened.reply_headers() | _STREAM_HEADERS)
                 headers = [pair for pair in head.raw_headers if pair[0] != b"content-length"]
                 await send({"type": "http.response.start", "status": 200, "headers": headers})
             if not has_event and data != KEEP_ALIVE:
@@ -169,38 +169,38 @@ class Server:
                 self._metrics.time("first_event_seconds", time.monotonic() - started)
             await send({"type": "http.response.body", "body": data, "more_body": not is_last})
 
-        self._pool.submit(self._work, call, put)
+        self._pool.submit(self._work, opened, put)
         leaving = asyncio.ensure_future(request.receive())
         leaving.add_done_callback(lambda _: inbox.put_nowait(None))
         is_answered = False
         try:
-            async for item in _with_keep_alives(inbox, call.streams):
+            async for item in _with_keep_alives(inbox, opened.streams):
                 if isinstance(item, bytes):
                     await stream(item)
                     continue
                 is_answered, status = True, item[0]
-                if has_begun or (call.streams and status == 200):
-                    await stream(call.end_of_stream(*item), is_last=True)
+                if has_begun or (opened.streams and status == 200):
+                    await stream(opened.end_of_stream(*item), is_last=True)
                 else:
-                    await _json(*item, call.reply_headers())(request.scope, request.receive, send)
+                    await _json(*item, opened.reply_headers())(request.scope, request.receive, send)
                 return status
             raise ClientDisconnect
         finally:
             leaving.cancel()
             if not is_answered:
-                call.exchange.cancel()
+                opened.delivery.cancel()
 
-    def _work(self, call: Call, put: Callable[[Answer], None]) -> None:
+    def _work(self, opened: OpenRequest, put: Callable[[Answer], None]) -> None:
         try:
-            put(self._service.answer(call))
+            put(self._service.answer(opened))
         except RecursionError:
-            put((400, call.api.error(400, "The body is nested too deeply.")))
+            put((400, opened.api.error(400, "The body is nested too deeply.")))
         except Exception as error:
             log.warning("A request failed inside the proxy: %.300r", error)
-            put((500, call.api.error(500, "The proxy failed. Its log says why.")))
+            put((500, opened.api.error(500, "The proxy failed. Its log says why.")))
         # After the reply, so that the caller does not wait for these.
-        self._service.refresh(call)
-        self._service.note_unknown_agent(call)
+        self._service.rebuild_modules(opened)
+        self._service.note_unknown_agent(opened)
 
 
 async def _with_keep_alives(

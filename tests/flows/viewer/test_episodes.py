@@ -105,7 +105,7 @@ def test_an_episode_runs_afresh_with_its_own_harness(root, swept):
 
 def test_pages_need_the_secret_and_a_link_alone_never_opens_confirm(root):
     viewer = Viewer(Project.open(root).ledger, None)
-    threading.Thread(target=viewer.server.serve_forever, args=(0.01,), daemon=True).start()
+    threading.Thread(target=viewer.serve, daemon=True).start()
     try:
         assert requests.get(viewer.url.rsplit("/", 2)[0]).status_code == 403
         assert requests.get(f"{viewer.url}?sweep=x").status_code == 400
@@ -114,8 +114,7 @@ def test_pages_need_the_secret_and_a_link_alone_never_opens_confirm(root):
         assert "parcel" not in requests.get(address).text and confirm_uses(root) == before
         assert "parcel" in requests.post(address).text and confirm_uses(root) == before + 1
     finally:
-        viewer.server.shutdown()
-        viewer.server.server_close()
+        viewer.server.should_exit = True
 
 
 def test_an_own_agents_request_and_a_refused_one_are_logged(tmp_path, server):

@@ -48,7 +48,7 @@ def coevolved(folder, module, rounds):
         root = make_project(
             folder,
             server.url,
-            models={role: {**model, "check_usage": False} for role, model in models.items()},
+            models=models,
             environment={"use": "desk", "settings": WORDINGS},
             abstention={"start": 2, "validation": 10, "batch": 4, "unseen": "outage"},
             candidates={"library": [module]},

@@ -131,7 +131,7 @@ def test_pairs_says_what_is_lacking_and_replaces_no_other_file(project, server):
 
 
 def test_a_capable_model_composes_causes_and_voices_of_its_own(project, server):
-    server.model, model = recorded, {"name": "r", "base_url": server.url, "check_usage": False}
+    server.model, model = recorded, {"name": "r", "base_url": server.url}
     models = {"task": model, "research": model}
     varied = {"use": "desk", "settings": {"varied": True}}
     configure(project, server.url, environment=varied, models=models)

@@ -5,8 +5,8 @@ from typing import Any
 
 from papergraft.apis import Api
 from papergraft.apis.inner import new_id
-from papergraft.apis.writing_streams import WRITERS
-from papergraft.gateway.hosted import Exchange
+from papergraft.apis.writing_streams import WRITERS, relayed
+from papergraft.gateway.connection import Delivery
 from papergraft.harness import Json
 from papergraft.harness.bundle import Entry
 from papergraft.proxy.canary import Assignment
@@ -18,7 +18,7 @@ _TO_CALLER = (
 )
 
 
-class Call:
+class OpenRequest:
     """A worker thread answers it. `send` takes each piece of a stream to the event loop."""
 
     def __init__(
@@ -34,9 +34,9 @@ class Call:
         self.streams = isinstance(body, dict) and bool(body.get("stream"))
         passed = {name: self.headers[name] for name in _TO_PROVIDER if name in self.headers}
         # The caller's own client knows how long it can afford to wait for a rate limit.
-        self.exchange = Exchange(headers=passed, outlasts_limits=False)
+        self.delivery = Delivery(headers=passed, outlasts_limits=False)
         self._writer = WRITERS[api.NAME](body) if self.streams else None
-        self._last_events: list[bytes] = []
+        self._last_events: list[Json] = []
         self.idle: list[Entry] = []  # The modules that left its step alone.
         # What a canary needs to know of it.
         self.assigned: Assignment | None = None
@@ -46,21 +46,23 @@ class Call:
     def go_live(self, provider_api: str) -> None:
         """Pass on the next reply as it arrives."""
         if provider_api == self.api.NAME:
-            self.exchange.listen = self._relay
-            self.exchange.stream_options = self.body.get("stream_options")
+            self.delivery.listen = self._relay
+            self.delivery.stream_options = self.body.get("stream_options")
         else:
-            self.exchange.listen = self._translate
-            self.exchange.stream_options = provider_api == "chat" and {"include_usage": True}
+            self.delivery.listen = self._translate
+            self.delivery.stream_options = provider_api == "chat" and {"include_usage": True}
 
     def end_of_stream(self, status: int, body: Json) -> bytes:
         assert self._writer
         if status != 200:
             return self._writer.fail(body)
-        return b"".join(self._last_events) or self._writer.finish(body)
+        if self._last_events:
+            return relayed(self.api, self._last_events, are_last=True)
+        return self._writer.finish(body)
 
     def reply_headers(self) -> dict[str, str]:
-        """With a request id under both names, since each SDK reads its own."""
-        given = self.exchange.reply_headers.items()
+        """The headers for the caller. The request id has two names, as each SDK reads its own."""
+        given = self.delivery.reply_headers.items()
         headers = {
             name: value for name, value in given if name.startswith(_TO_CALLER) and value.isascii()
         }
@@ -69,11 +71,14 @@ class Call:
         headers |= self.assigned.headers if self.assigned else {}
         return {"x-request-id": request_id, "request-id": request_id, **headers}
 
-    def _relay(self, event: bytes, text: str, is_finished: bool) -> None:
+    def _relay(self, event: Json, text: str, is_finished: bool) -> None:
         # The end waits until the step is stored, or the next request could arrive before that.
-        (self._last_events.append if is_finished else self._send)(event)
+        if is_finished:
+            self._last_events.append(event)
+        else:
+            self._send(relayed(self.api, [event]))
 
-    def _translate(self, event: bytes, text: str, is_finished: bool) -> None:
+    def _translate(self, event: Json, text: str, is_finished: bool) -> None:
         assert self._writer
         if text:
             self._send(self._writer.text(text))
