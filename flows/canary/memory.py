@@ -7,14 +7,14 @@ from papergraft.flows.traces.trace import Trace
 from papergraft.harness.bundle import Bundle
 from papergraft.helpers.masking import masked
 from papergraft.project import Project
-from papergraft.proxy.canary_store import CanaryStore, Trial
+from papergraft.proxy.canary_store import CanaryStore, CanaryTrial
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.tasks.copies import substance
 
 AUDITED = 200
 
 
-def lost_trials(project: Project) -> list[Trial]:
+def lost_trials(project: Project) -> list[CanaryTrial]:
     """The canaries that were rolled back, leaving out any whose harness was tried again later."""
     with CanaryStore.of(project) as store:
         latest = {trial.new: trial for trial in store.trials()} if store else {}

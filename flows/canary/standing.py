@@ -7,14 +7,14 @@ from papergraft.config import Gate
 from papergraft.flows.stats.gate import points
 from papergraft.flows.stats.sequence import Rewards, Sums
 from papergraft.helpers.text import markdown
-from papergraft.proxy.canary_store import CanaryStore, Group, Side, Standing, Trial
+from papergraft.proxy.canary_store import CanaryStore, CanaryTrial, Group, Side, Standing
 
 # So many more conversations may fail or fall back. It keeps these tests from adding false verdicts.
 TROUBLE_MARGIN = 0.02
 FEWEST = 30  # Conversations on each side, before a ratio is worth a note.
 
 
-def read_standing(store: CanaryStore, canary: int, ceilings: Gate) -> Trial:
+def read_standing(store: CanaryStore, canary: int, ceilings: Gate) -> CanaryTrial:
     """Judge a canary, store the result, and return its latest trial. That rolls a loser back."""
     trial, groups = store.latest(canary), store.groups(canary)
     standing, lost = judge_groups(groups, ceilings)
@@ -88,7 +88,7 @@ def _notes(standing: Standing, ceilings: Gate, is_undecided: bool) -> Iterator[s
             yield f"At {after / before:.2g} times the old one's, it is over max_{name}_ratio."
 
 
-def headline(trial: Trial) -> str:
+def headline(trial: CanaryTrial) -> str:
     if trial.lost:
         return f"Rolled back. {trial.lost} New conversations all go to the old harness."
     if trial.standing.verdict == "better":
@@ -122,7 +122,7 @@ def _rows(standing: Standing) -> Iterator[tuple[str, str, str]]:
             yield label, old, new
 
 
-def lines(trial: Trial, is_running: bool) -> Iterator[str]:
+def lines(trial: CanaryTrial, is_running: bool) -> Iterator[str]:
     name = f"{trial.about.name} ({trial.new[:8]}{'' if is_running else ', not running'})"
     yield f"Canary {name}, against {trial.old[:8]}: {headline(trial)}"
     yield from (f"  {line}" for line in (_gain(trial.standing), *trial.standing.notes))
@@ -130,7 +130,7 @@ def lines(trial: Trial, is_running: bool) -> Iterator[str]:
         yield f"  {label:<16}{old:>10}{new:>10}"
 
 
-def comment(trial: Trial) -> str:
+def comment(trial: CanaryTrial) -> str:
     """It holds only counts and our own words."""
     table = [f"| {label} | {old} | {new} |" for label, old, new in _rows(trial.standing)]
     said = [f"**On live traffic:** {headline(trial)}", _gain(trial.standing)]

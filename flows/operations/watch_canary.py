@@ -17,7 +17,7 @@ from papergraft.harness import Message
 from papergraft.ledger import NO_SWEEP, Store
 from papergraft.project import Project
 from papergraft.proxy.canary import chance
-from papergraft.proxy.canary_store import CanaryStore, Trial
+from papergraft.proxy.canary_store import CanaryStore, CanaryTrial
 from papergraft.sandbox.tasks.conversations import task_row
 
 log = logging.getLogger(__name__)
@@ -39,14 +39,14 @@ class CanaryWatcher:
         threading.Thread(target=self._repeat, args=(self._lead,), daemon=True).start()
         self._repeat(self._read, idle=10)
 
-    def _lead(self, store: CanaryStore, trial: Trial) -> None:
+    def _lead(self, store: CanaryStore, trial: CanaryTrial) -> None:
         """Of several replicas, one judges and comments, and another takes over if it ends."""
         with store.lock_file(self._canary).open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             threading.Thread(target=self._repeat, args=(self._comment,), daemon=True).start()
             self._repeat(self._judge_sample)
 
-    def _repeat(self, job: Callable[[CanaryStore, Trial], None], idle: float = 0) -> None:
+    def _repeat(self, job: Callable[[CanaryStore, CanaryTrial], None], idle: float = 0) -> None:
         """It rests `idle` times as long as it works, so a long trial takes little of a core."""
         store = None
         while True:
@@ -59,14 +59,14 @@ class CanaryWatcher:
                 time.sleep(SECONDS if idle else RETRY_SECONDS)
             time.sleep(max(SECONDS, idle * (time.thread_time() - started)))
 
-    def _read(self, store: CanaryStore, trial: Trial) -> None:
+    def _read(self, store: CanaryStore, trial: CanaryTrial) -> None:
         trial = read_standing(store, self._canary, self._project.config.gate)
         if trial.standing.verdict != self._logged:
             log.warning("Canary: %s", headline(trial))
         self._logged = trial.standing.verdict
         store.prune(self._config.keep)
 
-    def _judge_sample(self, store: CanaryStore, trial: Trial) -> None:
+    def _judge_sample(self, store: CanaryStore, trial: CanaryTrial) -> None:
         if not self._config.judged or trial.lost:
             return
         ended = store.unrewarded(trial.canary, time.time() - self._config.idle_seconds)
@@ -84,7 +84,7 @@ class CanaryWatcher:
             for name, (passed, _) in zip(cases, verdicts, strict=True):
                 store.add_reward(trial, name, None if passed is None else float(passed))
 
-    def _comment(self, store: CanaryStore, trial: Trial) -> None:
+    def _comment(self, store: CanaryStore, trial: CanaryTrial) -> None:
         if headline(trial) == self._said and time.monotonic() < self._said_at + COMMENT_SECONDS:
             return
         if branch := self._branch(trial):
@@ -93,7 +93,7 @@ class CanaryWatcher:
                 host.comment(pull, f"<!-- papergraft canary {trial.canary} -->", comment(trial))
         self._said, self._said_at = headline(trial), time.monotonic()
 
-    def _branch(self, trial: Trial) -> str | None:
+    def _branch(self, trial: CanaryTrial) -> str | None:
         """That of the sweep which proposed the new harness, or else the one that was named."""
         ledger, name = self._project.ledger, trial.about.name
         for sweep in reversed(ledger.sweeps()):

@@ -14,7 +14,7 @@ from papergraft.apis.inner import RequestRefused
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, digest
 from papergraft.project import Project
-from papergraft.proxy.canary_store import About, CanaryStore, Trial, Usage
+from papergraft.proxy.canary_store import About, CanaryStore, CanaryTrial, Usage
 from papergraft.proxy.canary_tables import stored_id
 from papergraft.proxy.canary_texts import TextKeeper
 from papergraft.sandbox.episodes.conversations import Place
@@ -38,9 +38,15 @@ class Challenger:
 
     @classmethod
     def of(
-        cls, known: Sequence[Trial], old: Bundle, new: Bundle, name: str, share: float, attempt: int
+        cls,
+        known: Sequence[CanaryTrial],
+        old: Bundle,
+        new: Bundle,
+        name: str,
+        share: float,
+        attempt: int,
     ) -> "Challenger":
-        """What it changes is settled when it first starts, as the champion may move on."""
+        """Works out what `new` changes, or recalls it, as the champion may have moved on."""
         for trial in known:
             if (trial.new, trial.attempt) == (
                 new.as_written.id,
@@ -55,20 +61,20 @@ class Challenger:
         return cls(new, about, share, attempt)
 
     def is_merged_into(self, served: Bundle) -> bool:
-        """Also if other changes were merged with it, or after it."""
+        """Whether `served` has this change, with or without others."""
         held, about = {entry.id for entry in served.entries}, self.about
         has_it = held.issuperset(about.put_in) and held.isdisjoint(about.taken_out)
         return served.id == self.bundle.id or (about.has_change and has_it)
 
-    def begin_trial(self, store: CanaryStore, old: Bundle) -> Trial:
-        """By the harnesses as they are written, so that a new advisory undoes no verdict."""
+    def begin_trial(self, store: CanaryStore, old: Bundle) -> CanaryTrial:
+        """Names both harnesses as they are written, so that a new advisory undoes no verdict."""
         ids = old.as_written.id, self.bundle.as_written.id
         return store.begin_trial(*ids, self.attempt, self.about, self.share)
 
 
 @dataclass(frozen=True, eq=False)
 class Assignment:
-    """Of one request."""
+    """The conversation and the side that one request belongs to."""
 
     trial: int
     conversation: str  # As it is stored.
@@ -98,7 +104,7 @@ class Canary:
         self._quick = CanaryStore(project.state, is_durable=False)
         self.store = CanaryStore(project.state)
         self._texts = TextKeeper(project.state) if project.config.canary.keep else None
-        self._trial: Trial | None = None
+        self._trial: CanaryTrial | None = None
         self._open: set[Assignment] = set()
         self._has_seen_repeat = False
         threading.Thread(target=self._keep_vouching, daemon=True).start()
@@ -107,7 +113,7 @@ class Canary:
         if self._texts:
             self._texts.close()
 
-    def trial(self, old: Bundle) -> Trial:
+    def trial(self, old: Bundle) -> CanaryTrial:
         if (trial := self._trial) is None or trial.old != old.as_written.id:
             trial = self._trial = self.challenger.begin_trial(self.store, old)
         return trial
@@ -115,7 +121,7 @@ class Canary:
     def assign(
         self, old: Bundle, request: Json, named: str | None, has_left: threading.Event
     ) -> Assignment | None:
-        """None once the new harness has been merged, and so is the one that is served."""
+        """Puts a request on a side. Returns None once the new harness has been merged."""
         challenger, store, canary = self.challenger, self._quick, self.challenger.canary
         if challenger.is_merged_into(old):
             return None
@@ -139,7 +145,7 @@ class Canary:
         return None
 
     def _new_name(self, place: Place) -> str:
-        """Conversations that open alike are still different ones."""
+        """An unused name for a new conversation, even if another opened in the same words."""
         if not self._quick.trial_of(self.challenger.canary, name := place.opening[:32]):
             return name
         if not self._has_seen_repeat:
@@ -152,7 +158,7 @@ class Canary:
         return secrets.token_hex(16)
 
     def note_step(self, assigned: Assignment, step: tuple[Json, Json] | None, usage: Usage) -> None:
-        """Before the reply ends, so that any replica can place the next request."""
+        """Stores a step before its reply ends, so that any replica can place the next one."""
         trial, name = assigned.trial, assigned.conversation
         self._open.discard(assigned)
         keys: Sequence[str] = assigned.place.marks_after(step[1]) if step else ()
@@ -164,7 +170,7 @@ class Canary:
             self._texts.keep(trial, name, text)
 
     def _keep_vouching(self) -> None:
-        """So a request counts as failed even if its module never returns, or its process dies."""
+        """Marks open requests as alive, so that those which hang or die count as failed."""
         while True:
             time.sleep(VOUCH_SECONDS)
             if requests := [
@@ -188,7 +194,7 @@ def pass_on_reward(project: Project, body: Any) -> Json:
     return {"reward": None, "is_known": False}
 
 
-def _add_reward(store: CanaryStore, trial: Trial | None, body: Any) -> Json:
+def _add_reward(store: CanaryStore, trial: CanaryTrial | None, body: Any) -> Json:
     reward = body.get("reward") if isinstance(body, dict) else None
     if not isinstance(reward, int | float) or not 0 <= reward <= 1:
         raise RequestRefused('Send {"id": ..., "reward": ...}, with a reward from 0 to 1.')

@@ -61,7 +61,7 @@ class Standing(Record):
     notes: list[str] = []
 
 
-class Trial(NamedTuple):
+class CanaryTrial(NamedTuple):
     """A canary against one champion. All its trials share `lost` and `standing`."""
 
     id: int
@@ -94,7 +94,7 @@ class Group(NamedTuple):
 
 
 class Usage(NamedTuple):
-    """Of one request."""
+    """What one request cost, and how it ended."""
 
     erred: bool
     fell_back: bool
@@ -171,8 +171,10 @@ class CanaryStore:
             return isinstance(error, BlockingIOError)
         return False
 
-    def begin_trial(self, old: str, new: str, attempt: int, about: About, share: float) -> Trial:
-        """Or go on with it. A harness that has lost stays so, whatever it is now compared with."""
+    def begin_trial(
+        self, old: str, new: str, attempt: int, about: About, share: float
+    ) -> CanaryTrial:
+        """Returns the trial of these harnesses, new or resumed. It keeps any earlier loss."""
         with self.together():
             alike = [t for t in self.trials() if t.new == new or t.about.is_same_change(about)]
             same = [each for each in alike if each.attempt == attempt]
@@ -189,21 +191,21 @@ class CanaryStore:
             self._run("UPDATE trials SET canary = IFNULL(?, id) WHERE id = ?", canary, trial)
             return next(each for each in self.trials() if each.id == trial)
 
-    def trials(self) -> list[Trial]:
-        """The one that was last taken up comes last."""
+    def trials(self) -> list[CanaryTrial]:
+        """Every trial, in the order in which they were last started or resumed."""
         columns = "id, canary, old, new, attempt, about, share, lost, standing"
         return [
-            Trial._make(
+            CanaryTrial._make(
                 [*row[:5], About(**json.loads(row[5])), *row[6:8], Standing(**json.loads(row[8]))]
             )
             for row in self._run(f"SELECT {columns} FROM trials ORDER BY used")
         ]
 
-    def latest(self, canary: int) -> Trial:
+    def latest(self, canary: int) -> CanaryTrial:
         return [trial for trial in self.trials() if trial.canary == canary][-1]
 
     def canaries(self) -> list[int]:
-        """Those that are running come last, and otherwise those that were last used."""
+        """Every canary's id, by when it was last used, with those that are running last."""
         rows = self._run(
             "SELECT canary FROM (SELECT trial, MAX(used) AS used FROM conversations GROUP BY trial "
             "UNION ALL SELECT id, used FROM trials) each JOIN trials ON trials.id = trial "
@@ -214,8 +216,8 @@ class CanaryStore:
     def is_lost(self, trial: int) -> bool:
         return bool(self._run("SELECT lost FROM trials WHERE id = ?", trial)[0][0])
 
-    def set_standing(self, trial: Trial, standing: Standing, lost: str) -> None:
-        """A loss also ends the harness's earlier attempts, which another proxy may still run."""
+    def set_standing(self, trial: CanaryTrial, standing: Standing, lost: str) -> None:
+        """Stores a reading. A loss also ends earlier attempts, which another proxy may run."""
         count, canary = standing.old.rewarded + standing.new.rewarded, trial.canary
         with self.together():
             sql = "UPDATE trials SET standing = ? WHERE canary = ?"
@@ -236,7 +238,7 @@ class CanaryStore:
         return self._run(sql, canary)
 
     def conversation_after(self, canary: int, keys: Sequence[str]) -> str | None:
-        """By the first of these steps' keys that is known.
+        """The conversation that has the first known one of these steps' keys.
 
         Of several conversations with the same history, it is the latest that has not yet gone on.
         """
@@ -275,7 +277,7 @@ class CanaryStore:
         )
 
     def vouch(self, requests: Sequence[tuple[bool, int, str]]) -> None:
-        """For each that is still open: whether its caller has left, its trial and conversation."""
+        """Marks requests as open. Each is: whether its caller has left, its trial and its id."""
         sql = "UPDATE conversations SET used = ?, erred = erred OR ? WHERE trial = ? AND id = ?"
         with self.together():
             self._db.executemany(sql, [(time.time(), *request) for request in requests])
@@ -293,8 +295,8 @@ class CanaryStore:
                 *(*usage, time.time(), trial, name),
             )
 
-    def add_reward(self, trial: Trial | None, name: str, reward: float | None) -> Json:
-        """The first one stands. None marks one that the judge could not score, and gives way.
+    def add_reward(self, trial: CanaryTrial | None, name: str, reward: float | None) -> Json:
+        """Stores a conversation's first reward. None means unscored, and may be replaced.
 
         It goes to this trial's canary if that has the conversation, or else to any other that has.
         If none has, it waits in this trial.

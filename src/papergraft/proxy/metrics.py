@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 
 from papergraft.apis import APIS
 from papergraft.harness.bundle import Bundle
-from papergraft.proxy.canary_store import Side, Trial
+from papergraft.proxy.canary_store import CanaryTrial, Side
 
 COUNTS = {
     "requests": "Requests for a reply.",
@@ -120,7 +120,7 @@ class Metrics:
             )
 
 
-def canary_families(trial: Trial) -> Iterator[Metric]:
+def canary_families(trial: CanaryTrial) -> Iterator[Metric]:
     """As the watcher last read them, and for all replicas together."""
     standing = trial.standing
     for name, meaning, value in [
