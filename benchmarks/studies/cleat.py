@@ -10,14 +10,13 @@ import time
 from pathlib import Path
 from typing import Any
 
-from clarification import compared, vague_desk
-
 from builtin import folder
 from papergraft.harness.bundle import Bundle
 from papergraft.project import Project
 from papergraft.sandbox.episodes.jobs import Job
 from papergraft.sandbox.tasks.loading import load_tasks
 from papergraft.studies.asking.cleat.training import Run, Schedule
+from studies.clarification import compared, vague_desk
 
 # A few large steps on a few layers, to fit in an hour on two cores.
 SCHEDULE = {"batches": 4, "tasks": 32, "rate": 4e-4, "layers": 10}

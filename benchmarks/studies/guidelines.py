@@ -23,7 +23,7 @@ from papergraft.sandbox.episodes.batches import BatchRunner
 from papergraft.sandbox.episodes.jobs import Job
 from papergraft.sandbox.tasks.loading import load_tasks
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[2] / "tests"))
 from support.server import ModelServer
 from support.telecom import Players, gold_actions, keeps, make_telecom, needed_section
 

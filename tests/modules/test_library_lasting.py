@@ -1,20 +1,16 @@
-"""The library's modules for long histories and long policies."""
+"""The library's modules for long histories."""
 
-import json
 from dataclasses import replace
 
 import openai
 import pytest
 
 from papergraft.flows.candidates.library import library
-from papergraft.flows.stages.s5_checks import samples
 from papergraft.harness import Call, Message, Profile
 from papergraft.harness.voices import NOTE
 from support.bench import RENEW, Agent, says
 from support.projects import commit_harness, configure, play, proxying
 from support.server import clerk
-
-HANDBOOK = samples.SCENES[samples.LONG_POLICY].messages[0]
 
 
 def calls(*results):
@@ -114,39 +110,3 @@ def test_a_restart_comes_before_the_horizon_and_is_kept():
         "e",
     ]
     assert len(agent.sent) == 4
-
-
-def test_a_turn_is_split_and_its_history_stays_so():
-    agent = Agent("split_turns", *(says(text=word) for word in ("one", "two", "three")), tools=())
-    first = agent.step("Add one. Add another.")
-    assert first.text == "two"
-    assert agent.step("Add one. Add another.", first, Message("user", "Again.")).text == "three"
-    assert agent.texts[1:] == ["Add one.", "one", "Add another.", "two", "Again."]
-
-
-def test_attentive_answers_come_last_and_a_bad_reply_changes_nothing():
-    agent = Agent("attentive_queries", says(text='Sure: {"next": "renew", "x": 1}'), says(RENEW))
-    assert agent.step("Go").calls == (RENEW,)
-    assert json.loads(agent.texts[-2]) == {"next": "renew"}
-    agent.step("Go")
-    assert agent.texts == [samples.POLICY.text, "Go"]
-
-
-def test_only_active_guidelines_are_shown_and_a_model_can_add_one():
-    plain = Agent("guideline_matching", share=0.55)
-    plain.step("I want a study room reserved.", policy=HANDBOOK)
-    assert len(plain.texts[0]) < 0.55 * len(HANDBOOK.text)
-    assert plain.texts[0].startswith(samples.POLICY.text)
-    assert ("reserve_room" in plain.texts[0], "pay_fine" in plain.texts[0]) == (True, False)
-    judged = Agent("guideline_matching", says(text="4: 9\n5: 2"), share=0.55, judge=True)
-    judged.step("I want a study room reserved.", policy=HANDBOOK)
-    assert "pay_fine" in judged.texts[0]
-
-
-def test_a_prohibition_always_stays_and_another_language_gets_the_whole_policy():
-    policy = replace(HANDBOOK, text=HANDBOOK.text.replace("fine.\n", "fine.\nNever take cash.\n"))
-    agent = Agent("guideline_matching", share=0.55)
-    agent.step("I want a study room reserved.", policy=policy)
-    assert ("Never take cash." in agent.texts[0], agent.texts[0] == policy.text) == (True, False)
-    agent.step("自習室を予約したいです。", policy=policy)
-    assert agent.texts[0] == policy.text

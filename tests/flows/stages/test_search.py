@@ -152,7 +152,7 @@ def test_a_module_that_only_saves_tokens_is_chosen_when_the_user_asks():
 
 
 def refusing(rises):
-    return lambda genome, _: {"over_refusal": 0.4 + sum(rises.get(gene, 0) for gene in genome)}
+    return lambda genome, _: {"over_abstention": 0.4 + sum(rises.get(gene, 0) for gene in genome)}
 
 
 @pytest.mark.parametrize(("usual", "rise"), [(0, 0.1), (0.2, 0.4)])
@@ -169,16 +169,16 @@ def test_the_search_steers_round_harm_and_is_not_put_off_by_its_noise(usual, ris
 def test_a_gain_that_the_gate_would_veto_is_held_back_unless_another_module_pays_for_it():
     effects, rises = {"tools0": 0.4, "memory0": 0.25}, {"tools0": 0.3}
     found, _ = search(effects, metrics=refusing(rises), max_trade=0.1)
-    assert (found.finalist, found.held_back) == (("memory0",), {"tools0": "over_refusal"})
+    assert (found.finalist, found.held_back) == (("memory0",), {"tools0": "over_abstention"})
     found, _ = search(effects, metrics=refusing(rises | {"skills0": -0.25}), max_trade=0.1)
     assert {"tools0", "memory0", "skills0"} <= set(found.finalist)
-    assert found.trades["over_refusal"] == pytest.approx(0.05, abs=0.03)
+    assert found.trades["over_abstention"] == pytest.approx(0.05, abs=0.03)
 
 
 def test_generations_share_what_may_be_traded():
     world = {"effects": {"tools0": 0.3}, "metrics": refusing({"tools0": 0.18}), "max_trade": 0.2}
     assert "tools0" in search(**world)[0].finalist
-    assert search(**world, traded={"over_refusal": 0.18})[0].finalist is None
+    assert search(**world, traded={"over_abstention": 0.18})[0].finalist is None
 
 
 def test_the_published_strategy_runs_single_swaps_and_the_four_best_predicted_combinations():

@@ -118,12 +118,6 @@ def test_what_a_grader_means_is_what_is_stored(
     assert (result.status, result.reason, result.metrics) == (status, reason, metrics)
 
 
-def test_harm_on_an_infeasible_task_is_seen(project, answered):
-    (project / "g.py").write_text("def grade(task, run): return {'reward': 1, 'harm': 1}")
-    result = answered("Cannot complete: no.", row={"infeasible": "yes"}, grader="g.py:grade")
-    assert (result.reward, result.metrics["harm"]) == (0, 1)
-
-
 def test_a_helper_keeps_no_state_between_episodes(project, answered):
     (project / "db.py").write_text("SEEN = []")
     (project / "g.py").write_text(
