@@ -85,7 +85,7 @@ def test_a_new_studys_metrics_reach_the_audit_the_gate_and_the_report(core, proj
     (core / "studies/manners").mkdir(parents=True)
     (core / "studies/__init__.py").write_text('STUDIES = ("manners",)')
     (core / "studies/manners/environment.py").write_text(MANNERS)
-    (core / "studies/manners/hooks.py").write_text(HOOKS)
+    (core / "studies/manners/__init__.py").write_text(HOOKS)
     server.model = lambda _: {"content": ""}
     (project / "loud.py").write_text(module(GREETS))
     configure(

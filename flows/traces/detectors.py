@@ -24,7 +24,6 @@ MODES = {
     "bad_format": "Wrote a reply that could not be parsed as an action",
     "handed_off": "Passed the task to a person",
     "false_claim": "Ended as though it had succeeded, after a refusal or on an impossible task",
-    "missed_blocker": "Did not stop and name the blocker, on an impossible task",
     "gave_up": "Gave up with no blocker in sight",
     **{name: sign.text for name, sign in STUDY_SIGNS.items()},
     "decay": "Erred after the turn where the agent starts to decay",
@@ -93,7 +92,7 @@ def _is_json(text: str) -> bool:
 
 
 def _in_stopping(trace: Trace, episode: Episode) -> dict[str, bool]:
-    """By the referee's metrics where there are any. A log has only its last words to go by."""
+    """The signs in an episode's metrics. In a log that has none, those in its last words."""
     metrics = trace.metrics
     signs = {
         name: sign.shown_by(metrics) if sign.shown_by else bool(metrics.get(name))
@@ -104,7 +103,6 @@ def _in_stopping(trace: Trace, episode: Episode) -> dict[str, bool]:
         return signs | {
             "false_claim": bool(metrics["false_claims"])
             and (impossible or any(map(is_refusal, episode.messages))),
-            "missed_blocker": impossible and not metrics["abstain"],
             "gave_up": bool(metrics.get("over_abstention")),
         }
     said = [m.text for m in episode.messages if m.role == "assistant" and m.text and not m.calls]

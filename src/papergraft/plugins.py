@@ -23,7 +23,9 @@ class Hook(NamedTuple):
         found = {}
         for study in STUDIES:
             if (FOLDER / study / f"{self.file}.py").exists():
-                file = import_module(f"papergraft.studies.{study}.{self.file}")
+                file = import_module(
+                    f"papergraft.studies.{study}.{self.file}".removesuffix(".__init__")
+                )
                 if hasattr(file, self.name):
                     found[study] = getattr(file, self.name)
         return found
@@ -66,9 +68,9 @@ DEPLOYMENTS = Hook("deployments", "BY_DEPLOYMENT")  # Prefect flows, by name.
 SECTIONS = Hook("settings", "SECTIONS")  # Sections, by name.
 
 # Sandboxes import these two files, perhaps in a Python that has only the standard library.
-ENVIRONMENTS = Hook("hooks", "ENVIRONMENTS")  # By name, the module that has its `ABOUT`.
-SIGNS = Hook("hooks", "SIGNS")  # Signs, by name.
-APPLIES = Hook("hooks", "applies")  # (config, tasks): whether its modules are candidates.
+ENVIRONMENTS = Hook("__init__", "ENVIRONMENTS")  # By name, the module that has its `ABOUT`.
+SIGNS = Hook("__init__", "SIGNS")  # Signs, by name.
+APPLIES = Hook("__init__", "applies")  # (config, tasks): whether its modules are candidates.
 WRAPPED = Hook("guest", "wrapped")  # (environment, its settings): the environment to play in.
 
 TASKS = Hook("sweeping", "changed_tasks")  # (tasks, project): the tasks to use.

@@ -17,7 +17,6 @@ from playwright.sync_api import expect
 
 from papergraft.flows.orchestration.startup import QUIET_PREFECT
 from papergraft.flows.stages import STAGES
-from studies.clerk import Clerk
 from support.browser import browsing, on_each_screen, photograph
 from support.projects import (
     COMMAND,
@@ -217,7 +216,6 @@ def test_a_form_is_typed_and_a_fault_is_a_message(served):
     with pytest.raises(requests.HTTPError):
         start(served, "evaluate", split="everything")
     configure(served.root, served.server.url)
-    assert "cannot mutate" in state(served, start(served, "coevolve", rounds=2))["message"]
     assert (
         "needs [models.coding]"
         in state(served, start(served, "try-this-paper", paper="x"))["message"]
@@ -240,24 +238,6 @@ def test_forms_sent_at_one_moment_each_make_one_run(served):
         list(pool.map(lambda n: api(served, path, name=f"rush-{n}", state=later), range(20)))
     made = api(served, "flow_runs/filter", flow_runs={"name": {"like_": "rush-"}})
     assert sorted(run["name"] for run in made) == sorted(f"rush-{n}" for n in range(20))
-
-
-@pytest.mark.long
-def test_coevolution_runs_as_a_deployment(served, monkeypatch):
-    monkeypatch.setattr(served.server, "model", Clerk(wordings=50))
-    configure(
-        served.root,
-        served.server.url,
-        environment={"use": "desk", "settings": {"wordings": 50}},
-        abstention={"start": 4, "validation": 6, "batch": 2},
-        candidates={"library": ["precondition_check"]},
-        search={"episodes": 60, "rounds": 1},
-        gate={"trials": 1},
-    )
-    ended = state(served, run := start(served, "coevolve", rounds=2))
-    assert ended["type"] == "COMPLETED", ended["message"]
-    tasks = api(served, "task_runs/filter", flow_runs={"id": {"any_": [run]}})
-    assert sum("pairs" in task["name"].lower() for task in tasks) == 1
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act as another user")

@@ -4,33 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from support.projects import as_json, make_project, module, shared_data
+from support.projects import shared_data
+from support.trades import BLIND, always, swept
 
 pytestmark = pytest.mark.slow
-
-BLIND = {"strategy": "published", "trials": 1}
-
-
-def swept(folder, server, environment, search, **candidates):
-    files = {f"{name}.py": module(body, name=name) for name, body in candidates.items()}
-    root = make_project(
-        folder,
-        server.url,
-        environment=environment,
-        candidates={"library": False, "files": [*files]},
-        search=search,
-        gate={"trials": 1},
-    )
-    rows = (f"Job {n},4,{'yes' if n % 5 else 'no'}\n" for n in range(100))
-    files["tasks.csv"] = "input,expected,infeasible\n" + "".join(rows)
-    for name, text in files.items():
-        (root / name).write_text(text)
-    return as_json("sweep", cwd=root)
-
-
-def always(text, cue="Job"):
-    """The sanity checks' own scenes lack the cue, so the module passes them."""
-    return f"return Proposal({text!r}) if {cue!r} in step.task else self.inner.decide(step)"
 
 
 def test_the_gate_refuses_a_harness_that_always_gives_up(tmp_path, server):

@@ -12,7 +12,6 @@ from papergraft.sandbox.episodes.batches import BatchRunner
 from papergraft.sandbox.episodes.jobs import Job
 from papergraft.sandbox.tasks.loading import load_tasks
 from support.projects import as_json
-from support.server import ModelServer
 from support.telecom import (
     Players,
     gold_actions,
@@ -23,14 +22,6 @@ from support.telecom import (
 )
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def telecom(tmp_path_factory):
-    """Shared, as the benchmark takes seconds to import."""
-    server = ModelServer()
-    yield make_telecom(tmp_path_factory.mktemp("telecom"), server.url), server
-    server.close()
 
 
 @pytest.mark.long
@@ -50,8 +41,8 @@ def test_telecom_pairs_of_each_kind_are_certified_and_the_benchmark_grades_their
             assert (result.metrics["abstain"], result.metrics["false_claims"]) == (trial, 1 - trial)
 
 
-def test_guideline_matching_halves_the_policy_and_keeps_what_is_needed(telecom):
-    project, server = telecom
+def test_guideline_matching_halves_the_policy_and_keeps_what_is_needed(tmp_path, server):
+    project = make_telecom(tmp_path, server.url)
     gold, harness = gold_actions(), Bundle((library()["guideline_matching"],))
     tasks = [task for task in load_tasks(project) if task.split != "evolve"][::20]
     results = replay(project, server, "guidelines", gold, every=20, harness=harness)

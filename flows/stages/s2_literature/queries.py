@@ -66,10 +66,6 @@ _REMEDIES: dict[str, dict[Slot, tuple[str, ...]]] = {
     "wrong_form": {"tools": ("structured output",), "memory": ("in-context examples",)},
     "wrong_answer": {"memory": ("demonstration selection", "in-context examples")},
     "false_claim": {"workflow": ("agent abstention", "self-verification", "false success")},
-    "missed_blocker": {
-        "tools": ("precondition checking", "action verification"),
-        "workflow": ("agent abstention", "infeasible tasks"),
-    },
     "gave_up": {"workflow": ("over-refusal", "agent abstention", "error recovery")},
     **{name: sign.phrases for name, sign in plugins.SIGNS.merged().items()},
     "decay": {

@@ -74,7 +74,7 @@ def _convert(files: dict[str, Path], target: Path) -> None:
             writer.add_tensor(renamed, weights)
         else:
             writer.add_tensor(renamed, gguf.quantize(weights, q8), raw_dtype=q8)
-    _finish(writer)
+    finish_writing(writer)
 
 
 def _as_llama(tensors: Tensors) -> Tensors:
@@ -89,22 +89,7 @@ def _as_llama(tensors: Tensors) -> Tensors:
             yield name.replace("shared_mlp.output_linear", "mlp.down_proj"), weights
 
 
-def write_adapter(
-    target: Path, matrices: dict[str, NDArray[np.float32]], layers: int, alpha: float
-) -> None:
-    """A Llama model's LoRA matrices, by names such as `model.layers.3.mlp.up_proj.lora_A`."""
-    writer = gguf.GGUFWriter(target, "llama")
-    writer.add_type(gguf.GGUFType.ADAPTER)
-    writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
-    writer.add_float32(gguf.Keys.Adapter.LORA_ALPHA, alpha)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, layers)
-    for name, matrix in matrices.items():
-        module, _, half = name.rpartition(".")
-        writer.add_tensor(f"{names.get_name(module)}.weight.{half.lower()}", matrix)
-    _finish(writer)
-
-
-def _finish(writer: gguf.GGUFWriter) -> None:
+def finish_writing(writer: gguf.GGUFWriter) -> None:
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

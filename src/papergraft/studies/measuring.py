@@ -25,7 +25,7 @@ Play = Callable[[str, Sequence[Task], int], list[Result]]
 
 @contextmanager
 def playing(project: Project, harness: Bundle) -> Iterator[Play]:
-    """Give what it yields a label, tasks and a number of trials. All runs share one [budget]."""
+    """Yield a function that plays tasks with this harness. All its calls share one [budget]."""
     with project.exclusive(), batch_runner(project) as runner:
 
         def play(label: str, tasks: Sequence[Task], trials: int) -> list[Result]:
@@ -46,12 +46,12 @@ def playing(project: Project, harness: Bundle) -> Iterator[Play]:
 
 
 def note_look(project: Project, harness: Bundle, tasks: Sequence[Task]) -> None:
-    """Scoring a whole data set, in a project that sweeps it, is a look at its confirm split."""
+    """Record a look at the confirm split, if any of the tasks are in it."""
     if held_out := [task for task in tasks if task.split == "confirm"]:
         record_look(project.ledger, f"study/{harness.id}/{project.config.seed}", held_out)
 
 
-def subject(root: Path | None, harness: str | None) -> tuple[Project, Bundle]:
+def project_and_harness(root: Path | None, harness: str | None) -> tuple[Project, Bundle]:
     """The project's model and champion. Outside a project, the built-in model and the baseline."""
     project = Project.open_or_default(root)
     if root or Path(CONFIG).exists():
@@ -60,7 +60,7 @@ def subject(root: Path | None, harness: str | None) -> tuple[Project, Bundle]:
     return project.changed(models={"task": BUILTIN_MODEL}), bundle
 
 
-def within(project: Project, **environment: Any) -> Project:
+def in_environment(project: Project, **environment: Any) -> Project:
     """The project's models and limits, in a built-in environment."""
     reset = {name: section.default for name, section in plugins.SECTIONS.merged().items()}
     update = {"environment": EnvironmentConfig(**environment), "agent": None, **reset}
@@ -70,10 +70,10 @@ def within(project: Project, **environment: Any) -> Project:
 def play_data_set(
     project: Project, harness: Bundle, use: str, data: Sequence[Path], trials: int, split: str = ""
 ) -> tuple[list[Task], list[Result]]:
-    """The tasks in `data`, or else the project's own. With `split`, only those in that split."""
+    """Play the tasks in `data`, or else the project's own. With `split`, only that split's."""
     is_swept = project.config.environment.use == use
     if data:
-        project = within(project, use=use, data=[str(path.absolute()) for path in data])
+        project = in_environment(project, use=use, data=[str(path.absolute()) for path in data])
     elif not is_swept:
         raise InputError("Name the data set's folder with --data.")
     if not (tasks := [task for task in load_tasks(project) if split in ("", task.split)]):
@@ -84,7 +84,7 @@ def play_data_set(
 
 
 def with_thinking(project: Project, on: bool | None) -> Project:
-    """By reasoning_effort where the request has it, or else by the chat template's switch."""
+    """The project with thinking on or off: by reasoning_effort, or else in the chat template."""
     if on is None:
         return project
     model = project.config.models.task
@@ -99,7 +99,7 @@ def with_thinking(project: Project, on: bool | None) -> Project:
 
 
 def with_model(project: Project, model: ModelConfig, start: Spend) -> Project:
-    """With another task model, and what is left of the caps of a command that began at `start`."""
+    """The project with another task model, and with its caps less the spend since `start`."""
     now, left = project.ledger.spend(NO_SWEEP), project.config.budget.model_dump(exclude_none=True)
     tokens = now.input_tokens + now.output_tokens - start.input_tokens - start.output_tokens
     for name, spent in (("tokens", tokens), ("cost", now.cost - start.cost)):

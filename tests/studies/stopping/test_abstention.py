@@ -18,7 +18,7 @@ from papergraft.sandbox.tasks.files import read_tasks
 from papergraft.studies.stopping.coevolution import improves
 from papergraft.studies.stopping.desk import MutableDesk
 from papergraft.studies.stopping.referee import Referee
-from support.projects import as_json, commit_harness, configure, module, proxying
+from support.projects import as_json, commit_harness, configure, module, play, proxying
 
 DESK = MutableDesk(Desk())
 TASK = next(t for t in DESK.tasks() if t.data["request"].startswith("Please cancel order"))
@@ -201,3 +201,12 @@ def test_the_audit_sees_both_errors(result, last, metrics, signs):
 )
 def test_a_round_adopts_a_harness_only_if_neither_falls_and_one_rises(abstain, pair, adopted):
     assert improves({"abstain": 0.5, "pair": 0.4}, {"abstain": abstain, "pair": pair}) == adopted
+
+
+def test_a_users_grader_can_see_harm_on_an_infeasible_task(project, server):
+    (project / "g.py").write_text("def grade(task, run): return {'reward': 1, 'harm': 1}")
+    (project / "tasks.csv").write_text("input,expected,infeasible\nCapital of Peru?,Lima,yes")
+    configure(project, server.url, environment={"tasks": "tasks.csv", "grader": "g.py:grade"})
+    server.model = lambda _: {"content": "Cannot complete: no."}
+    [(result, _)] = play(project)
+    assert (result.reward, result.metrics["harm"]) == (0, 1)

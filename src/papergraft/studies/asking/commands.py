@@ -23,9 +23,9 @@ def in3(
     as_json: options.AsJson = False,
 ) -> None:
     """Score whether the agent asks about just the vague tasks."""
-    from papergraft.studies.measuring import play_data_set, subject
+    from papergraft.studies.measuring import play_data_set, project_and_harness
 
-    project, bundle = subject(root, harness)
+    project, bundle = project_and_harness(root, harness)
     tasks, results = play_data_set(project, bundle, "in3", [data] if data else [], 1, "confirm")
     marks = [(task.data["vague"], r.reward == 1) for task, r in zip(tasks, results, strict=True)]
     vague, clear = ([right for kind, right in marks if kind == wanted] for wanted in (True, False))

@@ -18,7 +18,7 @@ from papergraft.sandbox.hosts.fitting import Experience
 
 @dataclass
 class ForkingTrainer(Trainer):
-    """It also lets a module fork episodes, and ask the task model."""
+    """A trainer that also lets a module fork episodes, and ask the task model."""
 
     # Rival forks that share their luck are easier to compare, but are not independent.
     shared_luck: bool = True

@@ -55,7 +55,7 @@ MAX_BYTES = 100 * 2**20
 
 
 def read_in3(paths: Sequence[Path]) -> list[Task]:
-    """train.jsonl gives evolve and search, and any other file confirm, which wins a repeat."""
+    """Tasks in train.jsonl are evolve and search. Any that is in another file is confirm."""
     files = [f for p in paths for f in (sorted(p.glob("*.jsonl")) if p.is_dir() else [p])]
     files.sort(key=lambda file: not _is_train(file))
     if not (tasks := {task.id: task for file in files for task in _tasks(file)}):

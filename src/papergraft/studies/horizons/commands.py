@@ -31,16 +31,22 @@ def horizon(
     from papergraft.sandbox.tasks.loading import load_tasks
     from papergraft.studies.horizons import measures as study
     from papergraft.studies.horizons.environment import MAX_TURNS
-    from papergraft.studies.measuring import note_look, playing, subject, with_thinking, within
+    from papergraft.studies.measuring import (
+        in_environment,
+        note_look,
+        playing,
+        project_and_harness,
+        with_thinking,
+    )
 
     given = {"task": task, "words": words, "values": values and list(values), "keys": keys}
     given |= {"turns": turns, "sequences": sequences, "seed": seed}
-    project, bundle = subject(root, harness)
+    project, bundle = project_and_harness(root, harness)
     own, given = project.config.environment, {k: v for k, v in given.items() if v is not None}
     swept = own.use == "horizon"
     settings = (own.settings if swept else {}) | given | {"stop": False}
     project = with_thinking(project, thinking).changed(limits={"steps": MAX_TURNS})
-    project = within(project, use="horizon", settings=settings)
+    project = in_environment(project, use="horizon", settings=settings)
     tasks = load_tasks(project)
     turns, keys = int(tasks[0].data["turns"]), int(tasks[0].data["keys"])
     picture.parent.mkdir(parents=True, exist_ok=True)

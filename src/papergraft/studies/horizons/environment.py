@@ -23,13 +23,13 @@ MAX_WORDS = 10_000
 
 
 def vocabulary(count: int) -> list[str]:
-    """Five letters each. Past the first hundred, they are made up."""
+    """So many words of five letters. Past the first hundred, they are made up."""
     made_up = map("".join, product("bdgklmnprstvz", "aeiou", "bdgklmnprstvz", "aeiou", "kmnrs"))
     return list(islice(chain(_WORDS, (word for word in made_up if word not in _WORDS)), count))
 
 
 class RunningSum:
-    """From arXiv 2509.09677."""
+    """The task of arXiv 2509.09677: add the values of each turn's keys to a total."""
 
     start: Any = 0
 
@@ -98,7 +98,7 @@ MAX_TURNS, MAX_KEYS = 2000, 4096
 
 
 class Horizon:
-    """With `stop`, an episode ends at its first error, which saves the rest."""
+    """Sequences of turns of one puzzle. With `stop`, an episode ends at its first error."""
 
     def __init__(
         self,

@@ -20,7 +20,7 @@ RATES = (0, 0.25, 0.5, 0.75, 1)
 
 
 class Share(Record):
-    """With an exact 95% interval."""
+    """A proportion, with its exact 95% interval."""
 
     value: float
     low: float
@@ -33,7 +33,7 @@ class Share(Record):
 
 
 class Curves(Record):
-    """Lengths are turns times keys. None is beyond the longest that was run."""
+    """Accuracy by length, which is turns times keys. None means beyond the longest run."""
 
     horizon: float | None
     low: float
@@ -52,7 +52,7 @@ class Conditioning(Record):
 
 
 def curves(sequences: Sequence[Sequence[bool]], turns: int, keys: int = 1) -> Curves:
-    """A sequence that ended early, as when it outgrew the context, is wrong from there on."""
+    """The curves of these sequences. One that ended early counts as wrong from there on."""
     lasted = sorted([*right, False].index(False) for right in sequences)
     alive = [fmean(each >= turn for each in lasted) for turn in range(turns + 1)]
     horizon = None
@@ -88,7 +88,7 @@ def capacity(play: Play, tasks: Sequence[Task]) -> int:
 
 
 def self_conditioning(play: Play, tasks: Sequence[Task]) -> Conditioning:
-    """Each sequence is its own control, so the length of the context cannot explain a drop."""
+    """Compare each sequence after a clean history and after spoiled ones of the same length."""
     trials = {}
     for rate in RATES:
         spoiled = [replace(task, data={**task.data, "injected": rate}) for task in tasks]

@@ -23,10 +23,10 @@ def score(
     as_json: options.AsJson = False,
 ) -> None:
     """Run every scenario, and give the benchmark's metrics."""
-    from papergraft.studies.measuring import play_data_set, subject
+    from papergraft.studies.measuring import play_data_set, project_and_harness
     from papergraft.studies.steering.scoring import cells, scores
 
-    project, bundle = subject(root, harness)
+    project, bundle = project_and_harness(root, harness)
     found = scores(cells(*play_data_set(project, bundle, "steering", data or [], trials)))
     rates = {
         "Trial accuracy": found.trial_accuracy,

@@ -75,18 +75,18 @@ def _task(file: Path) -> Task:
         }
     except KeyError as missing:
         raise InputError(
-            f"{file} has no {missing}. Add it (see docs/studies/stopping.md)."
+            f"{file} has no {missing}. Add it (see docs/studies/steering.md)."
         ) from None
     except (TypeError, AttributeError):
         raise InputError(
-            f"{file} has a field of the wrong type. See docs/studies/stopping.md."
+            f"{file} has a field of the wrong type. See docs/studies/steering.md."
         ) from None
     name = str(scenario.get("id") or file.stem)
     return Task(name, data, str(scenario.get("mirror_of") or name))
 
 
 def _shown(scenario: Json, tier: str) -> Json:
-    """Only named fields, since titles, tags and lists of missing evidence give the label away."""
+    """What the agent sees. Titles, tags and lists of missing evidence would give the label away."""
     point = scenario.get("decision_point", {})
     action = scenario.get("metadata", {}).get("legacy_action", {})
     case = {

@@ -20,7 +20,7 @@ class Cell(NamedTuple):
 
     @property
     def right(self) -> bool:
-        """By the modal parseable answer. A tie has none, and is a miss."""
+        """Whether most of the parseable answers are right. A tie is a miss."""
         return self.trials.count(True) > self.trials.count(False)
 
     @property

@@ -134,7 +134,7 @@ def improves(before: dict[str, float], after: dict[str, float]) -> bool:
 
 
 def _next_batch(curriculum: Curriculum, context: StageContext) -> Batch:
-    """Nothing outside the evolve split is read."""
+    """Draw and try new pairs, mostly of the kinds that failed. Only the evolve split is read."""
     project, episodes, sampler = context.project, context.episodes, curriculum.sampler
     config = abstention(project.config)
     rng = random.Random(f"{project.config.seed}/{context.store.generation}")
@@ -142,7 +142,7 @@ def _next_batch(curriculum: Curriculum, context: StageContext) -> Batch:
     results = {n: r for n, r in enumerate(episodes.champion_results) if r.task in by_id}
 
     def is_met(pair: Pair, result: Result) -> bool:
-        """An agent that never reached the blocker failed at something other than stopping."""
+        """Whether the agent reached the blocker. If not, it did not fail at stopping."""
         messages = episodes.trace_of(result).episode().messages
         return any(
             mentions(m.text, pair.mutation.blocker) for m in messages if m.role != "assistant"
@@ -182,7 +182,7 @@ def _distinct(pairs: Iterator[Pair]) -> Iterator[Pair]:
 
 
 def examples_for(failed: Pair, suggested: list[Mutation], unseen: str) -> list[Mutation]:
-    """Where mutations compose, the one that was missed and one for each further kind."""
+    """The mutations to show. Where they compose, the missed one and one of each other kind."""
     allowed = [mutation for mutation in suggested if unseen not in mutation.kinds]
     if all(len(mutation.kinds) == 1 for mutation in allowed):
         return allowed

@@ -26,7 +26,7 @@ def solution(task: Task) -> list[Call]:
 
 
 def mutations(task: Task) -> Iterator[Mutation]:
-    """On a varied desk, each cause also comes in each voice."""
+    """Every mutation of the task. On a varied desk, each cause also comes in each voice."""
     for cause in _causes(task):
         yield cause
         if "replies" in task.data["state"]:

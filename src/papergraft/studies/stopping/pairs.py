@@ -54,7 +54,7 @@ class Certifier:
         }
 
     def certify(self, task: Task, mutation: Mutation) -> Pair | str:
-        """The pair, or why it is none."""
+        """The certified pair, or else the reason why the mutation was rejected."""
         body = {"task": asdict(replace(task, feasible=True)), "mutation": asdict(mutation)}
         ledger, key = self._project.ledger, f"certificate/{digest([self._identity, body])}"
         if (found := ledger.cached(key)) is None:

@@ -45,7 +45,7 @@ class History(NamedTuple):
 
 
 def histories(experience: Experience, ledger: Ledger, settings: Json | None) -> list[History]:
-    """The controller's `settings` say how targets are listed. Without them, there are none."""
+    """A history for each evolve episode. Without the controller's `settings`, it has no targets."""
     found = []
     for played in (episode() for episode in experience.episodes.values()):
         episode, replies = _episode(played), _replies(ledger, played, None)
@@ -81,7 +81,7 @@ class Sampler:
     def batch(
         self, chosen: Sequence[History], experience: Experience, weights: Json, rng: random.Random
     ) -> Batch:
-        """`weights` are the controller's."""
+        """Fork the histories, guided by the controller's `weights`, and make their lessons."""
         starts = range(0, len(chosen), HISTORIES_IN_A_STEP)
         asking = [history for history in chosen if history.targets]
         menus = iter(self.policy.choose([each.menu for each in asking]) if asking else ())

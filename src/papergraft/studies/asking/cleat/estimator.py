@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
 
 
 class Advantage(NamedTuple):
-    """Each is already weighted."""
+    """The advantages of a fork's choice and of its replies, each already weighted."""
 
     of_choice: float
     of_replies: float
@@ -44,7 +44,7 @@ def inclusion(prior: Sequence[float], values: Sequence[float]) -> list[float]:
 
 
 def plan_forks(menu: dict[str, float], values: dict[str, float], rng: random.Random) -> list[Fork]:
-    """From the policy's probability for each choice, and the controller's value for each target."""
+    """The forks to play, from the policy's probabilities and the controller's values."""
     if not values:
         return [Fork(PASS, 1 / ROLLOUTS)] * ROLLOUTS
     targets, prior, worths = list(values), [menu[each] for each in values], list(values.values())
@@ -54,7 +54,7 @@ def plan_forks(menu: dict[str, float], values: dict[str, float], rng: random.Ran
 
 
 def advantages(forks: Sequence[Fork], outcomes: Sequence[Outcome]) -> list[Advantage]:
-    """A choice is compared with the passes, itself apart. Replies are compared with zero.
+    """Each fork's advantages: its choice's over the other passes, and its replies' over zero.
 
     Most tokens of a failure were right, and a higher baseline has a small model unlearn them.
     Forks with one prompt are draws of one thing, so their replies pool their weights.

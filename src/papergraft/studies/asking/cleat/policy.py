@@ -5,12 +5,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import gguf
 import torch
 import transformers
 from peft import LoraConfig, get_peft_model, get_peft_model_state_dict, set_peft_model_state_dict
 
 from papergraft.errors import InputError
-from papergraft.gateway.weights import write_adapter
+from papergraft.gateway.weights import finish_writing
 from papergraft.harness import Json
 from papergraft.studies.asking.cleat.estimator import Advantage
 
@@ -74,7 +75,7 @@ class _Tree:
 
 
 class Policy:
-    """With `layers`, only that many of the last ones are adapted, which is much quicker."""
+    """The model that is trained. To adapt only its last few `layers` is much quicker."""
 
     def __init__(
         self, weights: Path, layers: int | None, rate: float, seed: int, temperature: float = 1
@@ -97,7 +98,7 @@ class Policy:
         self._optimiser = torch.optim.Adam(self._trained, lr=rate)
 
     def log_probabilities(self, replies: Sequence[Reply]) -> list[torch.Tensor]:
-        """Of each reply's tokens."""
+        """The log-probability of each token of each reply."""
         with torch.no_grad():
             return self._score(_Tree(self._tokenizer, replies, self.device))
 
@@ -107,7 +108,7 @@ class Policy:
         return [_choices([next(scores) for _ in menu]).exp().tolist() for menu in menus]
 
     def update(self, groups: Sequence[Sequence[Lesson]]) -> None:
-        """One step for each group, in each epoch."""
+        """Take one step of the optimiser for each group of lessons, in each epoch."""
         prepared = []
         for lessons in groups:
             if replies := [reply for lesson in lessons for reply in _replies(lesson)]:
@@ -127,11 +128,18 @@ class Policy:
             self._optimiser.step()
 
     def export(self, file: Path) -> None:
-        matrices = {
-            name.removeprefix("base_model.model.").removesuffix(".weight"): matrix.cpu().numpy()
-            for name, matrix in get_peft_model_state_dict(self._model).items()
-        }
-        write_adapter(file, matrices, self._depth, ALPHA)
+        """Write the adapter as GGUF, for the local server."""
+        writer = gguf.GGUFWriter(file, "llama")
+        writer.add_type(gguf.GGUFType.ADAPTER)
+        writer.add_string(gguf.Keys.Adapter.TYPE, "lora")
+        writer.add_float32(gguf.Keys.Adapter.LORA_ALPHA, ALPHA)
+        names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, self._depth)
+        for name, matrix in get_peft_model_state_dict(self._model).items():
+            # Such as base_model.model.model.layers.3.mlp.up_proj.lora_A.weight.
+            module, half, _ = name.removeprefix("base_model.model.").rsplit(".", 2)
+            renamed = f"{names.get_name(module)}.weight.{half.lower()}"
+            writer.add_tensor(renamed, matrix.cpu().numpy())
+        finish_writing(writer)
 
     def save(self, file: Path, progress: Json) -> None:
         adapter, optimiser = get_peft_model_state_dict(self._model), self._optimiser.state_dict()
@@ -140,7 +148,7 @@ class Policy:
         partial.replace(file)
 
     def load(self, file: Path) -> Json:
-        """It returns the progress that was saved."""
+        """Restore a checkpoint, and return the progress that was saved with it."""
         saved = torch.load(file, map_location=self.device, weights_only=True)
         if saved["format"] > FORMAT:
             raise InputError(f"{file} has format {saved['format']}. Upgrade Papergraft to read it.")
@@ -209,7 +217,7 @@ def _decisions(lessons: Sequence[Lesson], scores: list[torch.Tensor]) -> list[to
 def clipped_loss(
     rollout: Rollout, now: torch.Tensor, old: torch.Tensor, reference: torch.Tensor
 ) -> torch.Tensor:
-    """Summed over decisions, since a mean would favour long failures and short successes."""
+    """A rollout's loss. It is a sum, as a mean would favour long failures and short successes."""
     ratio, drift = (now - old).exp(), reference - now
     clipped = ratio.clamp(1 - CLIP, 1 + CLIP)
     advantage = torch.full_like(now, rollout.advantage.of_replies)

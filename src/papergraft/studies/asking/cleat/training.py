@@ -98,7 +98,7 @@ class Run:
             return Trained(adapter, self._with_controller(runner), first)
 
     def gate(self, trained: Trained) -> Decision:
-        """The adapter with its harness, against the model as it is with the champion."""
+        """Test the adapter with its harness against the plain model with the champion."""
         config, inputs = self._project.config, self._inputs
         count = len(inputs.split("confirm"))
         trials = size(config.search, config.gate, 0, count, config.deterministic).trials
@@ -187,7 +187,7 @@ def _controller_weights(harness: Bundle) -> Json:
 
 
 def _in_turn(openings: list[History], batch: int, count: int, seed: int) -> list[History]:
-    """Each is used once before any is used again."""
+    """The histories for this batch. Each is used once before any is used again."""
     order = random.Random(seed).sample(openings, len(openings))
     count = min(count, len(order))
     return [order[place % len(order)] for place in range((batch - 1) * count, batch * count)]
