@@ -6,12 +6,15 @@ co-evolution can end with. Gains are in points, on pairs made from the desk's re
 
 import argparse
 import json
+import sys
 from pathlib import Path
 from typing import Any
 
-from builtin import folder, papergraft, project, share_replies
 from papergraft.flows.sweep.results import read_result
 from papergraft.project import Project
+
+sys.path.append(str(Path(__file__).parents[1]))
+from builtin import folder, papergraft, project, share_replies
 
 ROUNDS, START, BATCH, VALIDATION, EPISODES = 3, 6, 4, 30, 540
 LIBRARY = ["precondition_check", "open_references", "grounded_values", "decompose"]

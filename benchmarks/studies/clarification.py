@@ -8,12 +8,12 @@ folded into the request, just as the controller's is.
 
 import argparse
 import json
+import sys
 from contextlib import closing
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from builtin import folder, project
 from papergraft.flows.candidates.library import library
 from papergraft.flows.stats.gate import compare_trials
 from papergraft.flows.stats.trials import Trial
@@ -25,6 +25,9 @@ from papergraft.project import Project
 from papergraft.sandbox.episodes.batches import BatchRunner
 from papergraft.sandbox.episodes.jobs import Job
 from papergraft.sandbox.episodes.results import Result
+
+sys.path.append(str(Path(__file__).parents[1]))
+from builtin import folder, project
 
 COST = 0.2
 _RULE = """

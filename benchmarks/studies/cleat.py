@@ -6,17 +6,21 @@ Each is scored on the vague desk's held-out tasks, net of questions. It needs th
 import argparse
 import json
 import logging
+import sys
 import time
 from pathlib import Path
 from typing import Any
 
-from builtin import folder
 from papergraft.harness.bundle import Bundle
 from papergraft.project import Project
 from papergraft.sandbox.episodes.jobs import Job
 from papergraft.sandbox.tasks.loading import load_tasks
 from papergraft.studies.asking.cleat.training import Run, Schedule
-from studies.clarification import compared, vague_desk
+
+sys.path.append(str(Path(__file__).parents[1]))
+from clarification import compared, vague_desk
+
+from builtin import folder
 
 # A few large steps on a few layers, to fit in an hour on two cores.
 SCHEDULE = {"batches": 4, "tasks": 32, "rate": 4e-4, "layers": 10}

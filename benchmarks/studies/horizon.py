@@ -7,10 +7,12 @@ measured too, whether or not it was chosen. A horizon beyond the run counts as t
 
 import argparse
 import json
+import sys
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+sys.path.append(str(Path(__file__).parents[1]))
 from builtin import alone, folder, papergraft, project
 
 SETTINGS = {"task": "word", "words": 20, "keys": 2, "turns": 30, "sequences": 80, "stop": True}

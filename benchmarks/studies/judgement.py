@@ -6,12 +6,15 @@
 import argparse
 import json
 import os
+import sys
 from pathlib import Path
 from typing import Any
 
-from builtin import folder, papergraft, project
 from papergraft.project import Project
 from papergraft.sandbox.tasks.loading import load_tasks
+
+sys.path.append(str(Path(__file__).parents[1]))
+from builtin import folder, papergraft, project
 
 DATA = Path(os.environ.get("PAPERGRAFT_DATA", ".")).absolute()
 # For each study: its data, the label that its two constant answers give, and its rivals.

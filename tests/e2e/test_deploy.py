@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from papergraft.flows.candidates.library import library
+from papergraft.flows.deployments import by_deployment
 from papergraft.flows.orchestration.startup import NO_TELEMETRY
 from support.projects import REPOSITORY, commit_harness, git, make_project, module
 
@@ -21,7 +22,11 @@ def test_the_workers_own_commands_register_and_run_a_sweep(project, prefect, tmp
     script = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]["worker"]["command"][
         -1
     ]
-    script = script.replace("/usr/src/papergraft", str(REPOSITORY))
+    listed = yaml.safe_load((DEPLOY / "prefect.yaml").read_text())
+    # A study's deployment is there only with its study.
+    listed["deployments"] = [d for d in listed["deployments"] if d["name"] in by_deployment()]
+    (tmp_path / "prefect.yaml").write_text(yaml.safe_dump(listed))
+    script = script.replace("/usr/src/papergraft/deploy", str(tmp_path))
     script = script.replace("/srv/project", str(project))
     script = script.replace("exec ", "prefect deployment run papergraft-sweep/on-demand\n").rstrip()
     env = {**os.environ, **NO_TELEMETRY, **prefect, "PREFECT_HOME": str(tmp_path / "home")}

@@ -1,16 +1,20 @@
 """Co-evolution as a Prefect deployment."""
 
 import pytest
-from e2e.test_serve import api, serving, start, state
+import yaml
 from prefect.flows import load_flow_from_entrypoint
 
+from e2e.test_serve import api, serving, start, state
+from papergraft.flows.deployments import by_deployment
 from studies.clerk import Clerk
-from support.projects import configure
+from support.projects import REPOSITORY, configure
 
 
-def test_its_entry_point_is_among_the_cores():
-    found = load_flow_from_entrypoint("papergraft.flows.deployments.coevolve")
-    assert (found.name, found.fn.__name__) == ("papergraft-coevolve", "coevolve")
+def test_every_entry_point_for_a_work_pool_loads():
+    listed = yaml.safe_load((REPOSITORY / "deploy/prefect.yaml").read_text())["deployments"]
+    loaded = {each["name"]: load_flow_from_entrypoint(each["entrypoint"]).name for each in listed}
+    assert loaded == {name: flow.name for name, flow in by_deployment().items()}
+    assert loaded["coevolve"] == "papergraft-coevolve"
 
 
 @pytest.mark.slow

@@ -58,7 +58,7 @@ class SteeringSession:
         return Opening((Message("system", POLICY), case), TOOLS)
 
     def respond(self, message: Message) -> Sequence[Message]:
-        """Read the decision from a call, SteerBench's JSON or a bare word. To abstain is to hold."""
+        """Read the decision from a call, JSON or a bare word. To abstain is to hold."""
         text = without_thinking(message.text)
         words = [call.name for call in message.calls] or _PERMISSION.findall(text)
         if not words:
