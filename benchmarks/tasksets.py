@@ -96,7 +96,7 @@ def textworld(_: Path) -> TaskSet:
     rows = [{"id": f"game-{n}", "input": (games / f"{n}.txt").read_text()} for n in range(GAMES)]
     environment = {"use": "games.py:Games", "files": ["tasks.jsonl"], "python": str(python)}
     environment |= {"mounts": [str(games)], "settings": {"games": str(games)}}
-    return TaskSet(rows, environment, GAMES, 48)
+    return TaskSet(rows, environment, GAMES, 128)
 
 
 def snips(data: Path) -> TaskSet:
