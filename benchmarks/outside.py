@@ -35,8 +35,7 @@ def set_up(root: Path, tasks: TaskSet, model: str, seed: int) -> Json:
         make_demo(root, seed)
     rows = random.Random(seed).sample(tasks.rows, tasks.sample)
     (root / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    for name in ("bfcl.py", "games.py", "same_json.py", "last_number.py"):
-        shutil.copy(FILES / name, root)
+    shutil.copytree(FILES, root, dirs_exist_ok=True, ignore=shutil.ignore_patterns("__pycache__"))
     if "checker" in tasks.environment.get("mounts", ()):
         shutil.copytree(bfcl_checker(), root / "checker/bfcl_eval", dirs_exist_ok=True)
     request = {"temperature": 0, "max_tokens": tasks.reply_tokens}

@@ -28,14 +28,16 @@ from support.server import ModelServer
 from tasksets import TASK_SETS
 
 ARMS = ("plain", "library", "traces", "papers", "prompt")
-SETS = ("bfcl-mixed", "textworld", "gsm8k")
+SETS = ("bfcl-mixed", "textworld", "gsm8k", "assistant")
 # BFCL's names the failures that the audit found on the evolve split.
 INSTRUCTIONS = {
     "bfcl-mixed": "Call a tool only if its description covers what the user asks for, and the user "
     "gave every required value. Otherwise call no tool, and say so. Make one call for each thing "
     "that is asked, with every detail that the user gave.",
-    "textworld": "Follow the task's steps in order, one command for each. Use the objects' names "
-    "exactly as the game gives them. Never repeat a command that has failed or is done.",
+    "textworld": "Follow the task's steps in order, one call for each, and do nothing else. Use the "
+    "objects' full names. Never repeat a call that has failed, and go on until the last step is done.",
+    "assistant": "Call a tool only if it does what the user asks. Pass every detail that the user "
+    "gave, in their own words, and leave out any argument that they did not give.",
     "gsm8k": "Write down each quantity first. Do one operation at a time, and check it.",
 }
 PORT = 8760  # A model's address is part of its replies' keys, so a run resumes on the same one.
@@ -71,6 +73,9 @@ def measure(scratch: Path, name: str, arm: str, options: argparse.Namespace) -> 
             config["papers"] = {"source": "papers.jsonl"}
             config["implement"] = {"traces": arm == "traces"}
             config["candidates"] = {"library": False}
+        if name == "textworld":  # A default sweep of such long episodes takes hours on two cores.
+            config["papers"]["choose"] = 1
+            config["search"] = {"episodes": 160}
         (root / "papergraft.toml").write_text(tomli_w.dumps(config))
         if arm == "prompt":
             source = (FILES / "instruction.py").read_text()

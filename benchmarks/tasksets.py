@@ -5,6 +5,7 @@ have state. The others are task files.
 """
 
 import json
+import random
 import subprocess
 import sys
 from collections import Counter, defaultdict
@@ -120,6 +121,27 @@ def snips(data: Path) -> TaskSet:
     return TaskSet(_without_repeats(rows), environment, 300, 96)
 
 
+def assistant(data: Path) -> TaskSet:
+    """SNIPS's requests as tool calls. A fifth are CLINC150's out-of-scope ones, which need none."""
+    tools = json.loads((FILES / "assistant_tools.json").read_bytes())
+    rows = []
+    for row in snips(data).rows:
+        slots = dict(row["expected"])
+        tool = tools.get(slots.pop("intent"))
+        # The other slots are conventions of labelling, such as "the" in "rate the book".
+        if tool and slots.keys() <= tool["slots"].keys():
+            arguments = {tool["slots"][slot][0]: value for slot, value in slots.items()}
+            if set(tool["required"]) <= arguments.keys():
+                call = {"name": tool["name"], "arguments": arguments}
+                rows.append({**row, "expected": str(Call(**call)), "call": call})
+    rows = random.Random(0).sample(rows, 800)
+    others = json.loads((data / "clinc150/data_full.json").read_bytes())["oos_test"][:200]
+    for number, (text, _) in enumerate(others):
+        rows.append({"id": f"other-{number}", "input": text, "expected": [], "call": None})
+    files = ["tasks.jsonl", "assistant_tools.json"]
+    return TaskSet(rows, {"use": "assistant.py:Assistant", "files": files}, 260, 128)
+
+
 def clinc150(data: Path) -> TaskSet:
     utterances = json.loads((data / "clinc150/data_full.json").read_bytes())["train"]
     rows = [
@@ -139,6 +161,7 @@ TASK_SETS: dict[str, Callable[[Path], TaskSet]] = {
     "bfcl-mixed": bfcl_mixed,
     "gsm8k": gsm8k,
     "textworld": textworld,
+    "assistant": assistant,
     "snips": snips,
     "clinc150": clinc150,
 }
