@@ -34,8 +34,8 @@ INSTRUCTIONS = {
     "bfcl-mixed": "Call a tool only if its description covers what the user asks for, and the user "
     "gave every required value. Otherwise call no tool, and say so. Make one call for each thing "
     "that is asked, with every detail that the user gave.",
-    "textworld": "Follow the task's steps in order, one call for each, and do nothing else. Use the "
-    "objects' full names. Never repeat a call that has failed, and go on until the last step is done.",
+    "textworld": "Follow the task's steps in order, one call for each, and do nothing else. Use "
+    "the objects' full names. Never repeat a failed call, and go on until the last step is done.",
     "assistant": "Call a tool only if it does what the user asks. Pass every detail that the user "
     "gave, in their own words, and leave out any argument that they did not give.",
     "gsm8k": "Write down each quantity first. Do one operation at a time, and check it.",

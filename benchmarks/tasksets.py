@@ -5,7 +5,6 @@ have state. The others are task files.
 """
 
 import json
-import random
 import subprocess
 import sys
 from collections import Counter, defaultdict
@@ -134,9 +133,8 @@ def assistant(data: Path) -> TaskSet:
             if set(tool["required"]) <= arguments.keys():
                 call = {"name": tool["name"], "arguments": arguments}
                 rows.append({**row, "expected": str(Call(**call)), "call": call})
-    rows = random.Random(0).sample(rows, 800)
-    others = json.loads((data / "clinc150/data_full.json").read_bytes())["oos_test"][:200]
-    for number, (text, _) in enumerate(others):
+    others = json.loads((data / "clinc150/data_full.json").read_bytes())["oos_test"]
+    for number, (text, _) in enumerate(others[: len(rows) // 4]):
         rows.append({"id": f"other-{number}", "input": text, "expected": [], "call": None})
     files = ["tasks.jsonl", "assistant_tools.json"]
     return TaskSet(rows, {"use": "assistant.py:Assistant", "files": files}, 260, 128)
