@@ -21,7 +21,9 @@ from papergraft import plugins
 from papergraft.errors import BudgetReached, PapergraftError
 from papergraft.flows.operations.evaluate import score_harness
 from papergraft.flows.operations.sweep import run_sweep
-from papergraft.flows.orchestration.flow import InPrefect, InRun, watching
+from papergraft.flows.orchestration import artifacts
+from papergraft.flows.orchestration.flow import run_stages
+from papergraft.flows.orchestration.watching import watching
 from papergraft.flows.report.markdown import headline
 from papergraft.harness import HarnessError
 from papergraft.harness.contracts import Slot
@@ -92,7 +94,7 @@ def evaluate(
     if not 1 <= trials <= 1000:
         return refused("Trials must be from 1 to 1,000.")
 
-    def work(project: Project, watcher: InPrefect) -> State[Any]:
+    def work(project: Project) -> State[Any]:
         summary, _ = score_harness(project, harness or None, split, trials, wait=True)
         flat = {name: value for name, value in summary.items() if not isinstance(value, dict)}
         rows = [{"Measure": name, "Value": str(value)} for name, value in flat.items()]
@@ -117,7 +119,7 @@ def __getattr__(name: str) -> Any:
 
 
 def not_positive(**fields: float | None) -> str:
-    """A limit in the form's schema would be refused in the words of JSON Schema."""
+    """A message for the first field that is not above 0, in plainer words than a schema's."""
     for name, value in fields.items():
         if value is not None and not value > 0:
             return f"{name.replace('_', ' ').capitalize()} must be above 0, or left empty."
@@ -129,15 +131,15 @@ def refused(message: str) -> State[Any]:
     return Failed(message=message)
 
 
-def run_in_project(work: Callable[[Project, InPrefect], State[Any]], **settings: Any) -> State[Any]:
+def run_in_project(work: Callable[[Project], State[Any]], **settings: Any) -> State[Any]:
     if parent := os.environ.get(PARENT):
         exit_with(int(parent))
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     _set_up_logging()
     try:
-        with watching() as watcher:
+        with watching():
             project = Project.open(Path(os.environ.get(PROJECT, "")))
-            return work(project.changed("the form", **settings), watcher)
+            return work(project.changed("the form", **settings))
     except BudgetReached as reached:
         return Cancelled(name="AtBudgetCap", message=str(reached))
     except (PapergraftError, HarnessError) as error:
@@ -157,15 +159,13 @@ def _set_up_logging() -> None:
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """Prefect raises a failed run's message, and would log it again with a traceback."""
+    """False for Prefect's traceback of a failed run, which only repeats the run's message."""
     return not (record.exc_info and isinstance(record.exc_info[1], FailedRun | CancelledRun))
 
 
-def sweep_project(project: Project, watcher: InPrefect) -> State[Any]:
-    observer = InRun(watcher)
-    done = run_sweep(project, lambda name, pauses, work: work(observer), wait=True)
-    if not observer.has_decided:  # An earlier sweep's result stands.
-        observer.decided(done.result)
+def sweep_project(project: Project) -> State[Any]:
+    done = run_sweep(project, run_stages, wait=True)
+    artifacts.verdict(done.result)
     log.info("The report is %s", done.page)
     said = f"Sweep {done.result.sweep.id}: {headline(done.result)}."
     if not (pull := done.publication):

@@ -4,7 +4,7 @@ from papergraft.config import Record
 from papergraft.errors import InputError
 from papergraft.flows.candidates.library import library
 from papergraft.flows.git.remote import Remote
-from papergraft.flows.git.status import ProposedBranch, Publication
+from papergraft.flows.git.status import Publication
 from papergraft.flows.git.uncommitted import other_code_notice
 from papergraft.flows.operations.publish import publish
 from papergraft.flows.orchestration.startup import batch_runner
@@ -18,8 +18,9 @@ from papergraft.flows.stages.s7_promote.host import run_gate
 from papergraft.flows.stages.s7_promote.stage import Decision
 from papergraft.flows.stats.looks import record_look
 from papergraft.flows.stats.power import size
+from papergraft.flows.sweep import stored
 from papergraft.flows.sweep.inputs import SweepInputs
-from papergraft.flows.sweep.results import Origin, read_result
+from papergraft.flows.sweep.results import read_result
 from papergraft.harness.bundle import Bundle, digest
 from papergraft.ledger import Store
 from papergraft.project import Project
@@ -42,9 +43,9 @@ class Recheck(Record):
 def recheck_branch(project: Project, branch: str) -> tuple[Recheck, Publication | None]:
     with project.exclusive():
         ledger = project.ledger
-        branches = {Store(ledger, row.id).salvage("branch", str): row for row in ledger.sweeps()}
+        branches = {Store(ledger, row.id).salvage(*stored.BRANCH): row for row in ledger.sweeps()}
         sweep = branches.get(branch)
-        origin = Origin(**ledger.record(sweep.id, "origin")) if sweep else None
+        origin = Store(ledger, sweep.id).get(*stored.ORIGIN) if sweep else None
         inputs = SweepInputs.read(project, origin)
         if not (commit := Remote(project, inputs.repository).latest(branch)):
             raise InputError(
@@ -69,7 +70,7 @@ def recheck_branch(project: Project, branch: str) -> tuple[Recheck, Publication 
             record_look(ledger, f"its sweep/{branch}", inputs.split("confirm"))
         findings = _findings(inputs, harness)
         decision = Decision() if findings else _gate(inputs, harness)
-        proposal = Store(ledger, sweep.id).salvage("proposal", ProposedBranch) if sweep else None
+        proposal = Store(ledger, sweep.id).salvage(*stored.PROPOSAL) if sweep else None
         files = proposal.files if proposal else set()
         result = Recheck(
             commit=commit,
@@ -86,8 +87,8 @@ def recheck_branch(project: Project, branch: str) -> tuple[Recheck, Publication 
         if sweep is None or sweep.state != "finished":
             return result, None
         earlier = ledger.note(sweep.id, "rechecks") or []
-        if (stored := result.model_dump(mode="json")) not in earlier:
-            ledger.set_note(sweep.id, "rechecks", [*earlier, stored])
+        if (latest := result.model_dump(mode="json")) not in earlier:
+            ledger.set_note(sweep.id, "rechecks", [*earlier, latest])
         return result, publish(project, read_result(ledger, sweep))
 
 

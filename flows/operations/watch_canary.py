@@ -10,8 +10,8 @@ from contextlib import closing
 from papergraft.flows.canary.standing import comment, headline, read_standing
 from papergraft.flows.git.remote import Remote
 from papergraft.flows.git.repository import Repository
-from papergraft.flows.git.status import ProposedBranch
 from papergraft.flows.prompting.judge import Case, judged
+from papergraft.flows.sweep import stored
 from papergraft.gateway.gateway import Gateway
 from papergraft.harness import Message
 from papergraft.ledger import NO_SWEEP, Store
@@ -97,7 +97,7 @@ class CanaryWatcher:
         """That of the sweep which proposed the new harness, or else the one that was named."""
         ledger, name = self._project.ledger, trial.about.name
         for sweep in reversed(ledger.sweeps()):
-            proposal = Store(ledger, sweep.id).salvage("proposal", ProposedBranch)
+            proposal = Store(ledger, sweep.id).salvage(*stored.PROPOSAL)
             if proposal and proposal.harness == trial.new:
                 return proposal.branch
         is_folder = name.startswith("/")

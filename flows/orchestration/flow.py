@@ -1,132 +1,144 @@
-"""Showing work in a Prefect run: tasks, artifacts, progress, our log, and the pause for approval.
+"""A sweep as Prefect tasks, each of which takes the results of those before it.
 
-Resuming rests on the ledger, not on Prefect.
+Resuming rests on the ledger. Prefect caches and stores no result.
 """
 
-import logging
 import os
 import threading
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from concurrent.futures import Future
+from contextvars import copy_context
+from functools import wraps
+from typing import Any, Generic, Self, TypeVar
+from uuid import uuid4
 
-from prefect import flow, get_client, get_run_logger, task
-from prefect.artifacts import create_progress_artifact, update_progress_artifact
+from prefect import Task, flow, get_client, task, unmapped
 from prefect.cache_policies import NO_CACHE
 from prefect.events.worker import EventsWorker
+from prefect.futures import PrefectConcurrentFuture
 from prefect.logging.handlers import APILogWorker
 from prefect.settings import temporary_settings
+from prefect.task_engine import run_task_sync
+from prefect.task_runners import TaskRunner
 
 from papergraft.flows.orchestration import artifacts
 from papergraft.flows.orchestration.approval import ask_approval
-from papergraft.flows.stages.s1_audit.stage import Audit
-from papergraft.flows.stages.s3_topics.stage import Topics
-from papergraft.flows.stages.s4_implement.records import Attempt
-from papergraft.flows.stages.s4_implement.shortlist import Shortlist
-from papergraft.flows.stages.s5_checks.stage import Checks
-from papergraft.flows.stages.s6_crossover.records import Search
-from papergraft.flows.sweep.results import SweepResult
-from papergraft.flows.sweep.run import Observer, Work
-from papergraft.helpers.progress import Watcher, watcher
-from papergraft.helpers.text import markdown, plain
+from papergraft.flows.orchestration.watching import watching
+from papergraft.flows.report.proposal import propose
+from papergraft.flows.sweep.results import SweepResult, read_result
+from papergraft.flows.sweep.reviews import Approvals
+from papergraft.flows.sweep.run import Sweep
+from papergraft.harness.bundle import Entry
+from papergraft.helpers.progress import watcher
+from papergraft.helpers.workers import in_parallel
 
-UPDATE_SECONDS = 3
+WRITTEN_AT_ONCE = 4
 
 T = TypeVar("T")
 
 
-class InPrefect(Watcher):
+def run_stages(sweep: Sweep) -> SweepResult:
+    """Take a sweep to its verdict, in the flow run that is under way."""
+    lineage = Sealed(sweep.start())
+    while lineage.value.goes_on:
+        if lineage.value.finished and lineage.value.generations.tasks_change:
+            lineage = _run(sweep.new_tasks, lineage)
+        audited = _run(sweep.audit, lineage)
+        artifacts.failure_modes(audited.value.audit)
+        literature = _run(sweep.literature, audited)
+        topics = _run(sweep.topics, audited, literature)
+        artifacts.topic_map(topics.value)
+        briefs = _run(sweep.briefs, audited, literature, topics)
+        written = _write_each(sweep, audited, briefs)
+        shortlist = _run(sweep.implement, audited, literature, topics, written)
+        approvals = sweep.approvals(audited.value, shortlist.value)
+        allowed = _approved(approvals, lineage.value.finished + 1)
+        checked = _run(sweep.checks, audited, shortlist, Sealed(allowed))
+        lineage = _run(sweep.crossover, audited, shortlist, checked)
+        artifacts.candidates(shortlist.value, checked.value.checks, lineage.value.search)
+    decision = _run(sweep.promote, lineage)
+    _run(propose, Sealed(sweep), lineage, decision)
+    ledger = sweep.inputs.project.ledger
+    ledger.finish_sweep(sweep.row.id)
+    return read_result(ledger, sweep.row)
+
+
+def _approved(approvals: Approvals, generation: int) -> dict[str, Entry]:
+    """The written modules that may be run. The run pauses if a person must read some first."""
+    if not (unread := approvals.unread()):
+        return approvals.allowed([])
+    watcher.get().say("Waiting for your approval. Choose Resume in the run's menu.")
+    with approvals.waiting():
+        return approvals.allowed(ask_approval(unread, generation))
+
+
+class Sealed(Generic[T]):
+    """A task's input or result, which Prefect passes on and cannot look into or print.
+
+    The value may hold traces. And Prefect would draw an arrow for any object that two results
+    share, even an empty string.
+    """
+
+    def __init__(self, value: T) -> None:
+        self.value = value
+
+    def __iter__(self: "Sealed[list[Any]]") -> Iterator["Sealed[Any]"]:
+        return map(Sealed, self.value)
+
+
+def _opened(given: Any) -> Any:
+    return list(map(_opened, given)) if isinstance(given, list) else given.value
+
+
+def _task(work: Callable[..., T], run_name: Any) -> Task[..., Sealed[T]]:
+    """A task with the function's name and parameters, which takes and returns sealed values."""
+
+    @wraps(work)
+    def sealed(*inputs: Any) -> Sealed[T]:
+        return Sealed(work(*map(_opened, inputs)))
+
+    return task(task_run_name=run_name, cache_policy=NO_CACHE, persist_result=False)(sealed)
+
+
+def _run(work: Callable[..., T], *inputs: Sealed[Any] | list[Sealed[Any]]) -> Sealed[T]:
+    return _task(work, work.__name__)(*inputs)
+
+
+def _write_each(sweep: Sweep, audited: Sealed[Any], briefs: Sealed[Any]) -> list[Sealed[Any]]:
+    """Map the task that writes a module over the briefs, so that each has a branch of the graph."""
+    write: Any = _task(sweep.write, lambda parameters: parameters["brief"].value.label)
+    with _DaemonRunner() as runner:
+        futures = runner.map(write, {"audited": unmapped(audited), "brief": briefs})
+        return in_parallel("Writing modules", futures, lambda each: each.result(), len(futures))
+
+
+class _DaemonRunner(TaskRunner[Any]):
+    """With Prefect's own threads, Ctrl-C or a budget cap would wait for each module under way."""
+
     def __init__(self) -> None:
-        # How full the bar is, and the part of it that the current work fills.
-        self._share, self._start, self._end = 0.0, 0.0, 1.0
-        self._bar: Any = create_progress_artifact(0, "progress", "Starting")
-        self._updated, self._lock = 0.0, threading.Lock()
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._turns, self._has_failed = threading.Semaphore(WRITTEN_AT_ONCE), False
 
-    def step(self, name: str, work: Callable[[], T], after: Any = None) -> T:
-        """`after` is the result of the step before, which gives the graph its arrow."""
-        # Prefect fills in braces in a run's name, and a paper's title can have them.
-        shown = plain(name).translate(str.maketrans("{}", "()"))[:120]
-        options: Any = {"task_run_name": shown, "cache_policy": NO_CACHE, "persist_result": False}
-        return task(name="step", **options)(lambda after: work())(after)
+    def duplicate(self) -> Self:
+        return type(self)()
 
-    def begin(self, label: str, start: float, end: float) -> None:
-        """Start the work that fills this part of the bar."""
-        self._share = self._start = max(self._share, start)
-        self._end = max(self._share, end)
-        self.say(label)
+    def submit(
+        self, task: Any, parameters: Any, wait_for: Any = None, dependencies: Any = None
+    ) -> Any:
+        run_id, done = uuid4(), Future[Any]()
 
-    def progress(self, label: str, done: int, total: int) -> None:
-        """Nobody knows how many pieces of work a stage has, so each fills half of what is left."""
-        with self._lock:
-            share = self._start + (self._end - self._start) * done / total / 2
-            self._share = max(self._share, share)
-            if done == total:
-                self._start = self._share
-            elif time.monotonic() < self._updated + UPDATE_SECONDS:
-                return
-            self._updated = time.monotonic()
-            self.say(f"{label}: {done} of {total}" if total > 1 else label)
+        def run() -> None:
+            with self._turns:
+                try:
+                    if not self._has_failed:
+                        inputs = {"parameters": parameters, "dependencies": dependencies}
+                        done.set_result(run_task_sync(task, run_id, **inputs))
+                except BaseException as error:
+                    self._has_failed = True
+                    done.set_exception(error)
 
-    def say(self, text: str) -> None:
-        with suppress(Exception):  # A server that is down must not stop paid work.
-            update_progress_artifact(self._bar, round(100 * self._share), markdown(text))
-
-
-class _Forward(logging.Handler):
-    """Sends progress to the run's log. Warnings stay out, as they can quote a trace."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._run = get_run_logger()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        if record.levelno == logging.INFO:
-            self._run.info("%s", plain(record.getMessage()).strip())
-
-
-@contextmanager
-def watching() -> Iterator[InPrefect]:
-    ours, handler, logger = InPrefect(), _Forward(), logging.getLogger("papergraft")
-    token = watcher.set(ours)
-    logger.addHandler(handler)
-    try:
-        yield ours
-        ours.begin("Finished", 1, 1)
-    finally:
-        logger.removeHandler(handler)
-        watcher.reset(token)
-
-
-class InRun(Observer):
-    """Shows a sweep in the Prefect run that is under way."""
-
-    def __init__(self, watcher: InPrefect) -> None:
-        self._watcher = watcher
-        self._last: Any = None
-        self.has_decided = False
-
-    def stage(self, name: str, work: Callable[[], T], span: tuple[float, float]) -> T:
-        self._watcher.begin(f"The {name} stage", *span)
-        self._last = result = self._watcher.step(name, work, self._last)
-        return result
-
-    def audited(self, audit: Audit) -> None:
-        artifacts.failure_modes(audit)
-
-    def clustered(self, topics: Topics) -> None:
-        artifacts.topic_map(topics)
-
-    def searched(self, shortlist: Shortlist, checked: Checks, search: Search) -> None:
-        artifacts.candidates(shortlist, checked, search)
-
-    def decided(self, result: SweepResult) -> None:
-        artifacts.verdict(result)
-        self.has_decided = True
-
-    def approved(self, attempts: list[Attempt], generation: int) -> list[str]:
-        self._watcher.say("Waiting for your approval. Choose Resume in the run's menu.")
-        return ask_approval(attempts, generation)
+        threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
+        return PrefectConcurrentFuture(run_id, done)
 
 
 def reach_server() -> str:
@@ -142,13 +154,13 @@ def reach_server() -> str:
     return ""
 
 
-def run_flow(name: str, work: Work, settings: dict[Any, str]) -> None:
-    """A run of its own, for a sweep that was started in a terminal."""
+def run_flow(sweep: Sweep, settings: dict[Any, str]) -> None:
+    """Make a flow run for a sweep that was started in a terminal."""
 
-    @flow(name="papergraft-sweep", flow_run_name=name, persist_result=False)
+    @flow(name="papergraft-sweep", flow_run_name=f"sweep-{sweep.row.id}", persist_result=False)
     def sweep_flow() -> None:
-        with watching() as watcher:
-            work(InRun(watcher))
+        with watching():
+            artifacts.verdict(run_stages(sweep))
 
     with temporary_settings(settings):
         try:

@@ -12,7 +12,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from papergraft.errors import InputError, OutageError, PapergraftError, SetupError
-from papergraft.flows.sweep.run import Work
+from papergraft.flows.sweep.run import Sweep
 from papergraft.flows.viewer.episodes import note_signs
 from papergraft.gateway.gateway import Gateway
 from papergraft.helpers.children import Child
@@ -67,14 +67,15 @@ def _announced(project: Project) -> str:
     return ""
 
 
-def run_from_terminal(project: Project, name: str, pauses: bool, work: Work) -> None:
-    """Run a sweep's work as a Prefect flow, on the project's server or on a private one."""
+def run_from_terminal(sweep: Sweep) -> None:
+    """Run a sweep as a Prefect flow, on the project's server or on a private one."""
+    project, config = sweep.inputs.project, sweep.inputs.project.config
     os.environ.update(QUIET_PREFECT, PREFECT_HOME=str(project.state / "prefect"))
     with ExitStack() as stack:
         server, password = None, f"papergraft:{secrets.token_hex()}"
         if url := os.environ.get(API) or _announced(project):
             os.environ[API] = url
-        elif pauses:
+        elif config.implement.approval and (config.models.coding or sweep.inputs.memory.carried):
             raise InputError(
                 "[implement] approval needs the Prefect UI. Start `papergraft serve`, then run "
                 "this again."
@@ -86,9 +87,8 @@ def run_from_terminal(project: Project, name: str, pauses: bool, work: Work) -> 
 
         if not server and (problem := reach_server()):
             raise OutageError(problem)
-        run_flow(
-            name, work, {"api.url": server.address(), "api.auth_string": password} if server else {}
-        )
+        settings = {"api.url": server.address(), "api.auth_string": password} if server else {}
+        run_flow(sweep, settings)
 
 
 def _on_cluster(label: str, runner: EpisodeRunner, *rest: Any) -> None:
@@ -103,7 +103,7 @@ def _on_cluster(label: str, runner: EpisodeRunner, *rest: Any) -> None:
 def batch_runner(
     project: Project, sweep: int = NO_SWEEP, records: bool = False
 ) -> Iterator[BatchRunner]:
-    """It plays on the project's cluster, if there is one. Its spend is booked to `sweep`."""
+    """A runner that plays on the project's cluster, if it has one, and books spend to `sweep`."""
     if project.config.cluster and not find_spec("prefect_dask"):
         raise SetupError('[cluster] needs the dask extra: run `pip install ".[dask]"` in a clone.')
     with closing(Gateway(project, sweep)) as gateway:

@@ -12,11 +12,10 @@ from papergraft.flows.report import charts
 from papergraft.flows.report.decision import changes
 from papergraft.flows.report.markdown import headline, templates
 from papergraft.flows.stages import STAGES
-from papergraft.flows.stages.s1_audit.stage import Audit
 from papergraft.flows.stages.s6_crossover.records import Search
-from papergraft.flows.stages.s7_promote.stage import Decision
 from papergraft.flows.stats.gate import points
-from papergraft.flows.sweep.results import GenerationResult, Origin, SweepResult
+from papergraft.flows.sweep import stored
+from papergraft.flows.sweep.results import GenerationResult, SweepResult
 from papergraft.flows.traces.trace import shortened
 from papergraft.flows.viewer.episodes import (
     Block,
@@ -93,8 +92,8 @@ def _months(ledger: Ledger, result: SweepResult) -> list[Month]:
     for row in ledger.sweeps()[: result.sweep.id]:
         if row.state == "finished":
             store = Store(ledger, row.id)
-            decision, audit = store.salvage("promote", Decision), store.salvage("audit", Audit)
-            origin = store.salvage("origin", Origin)
+            decision, audit = store.salvage(*stored.PROMOTE), store.salvage(*stored.AUDIT)
+            origin = store.salvage(*stored.ORIGIN)
             if not (decision and audit and origin):
                 continue
             gate, solved = decision.gate, audit.solved_share

@@ -1,14 +1,11 @@
 """How a sweep goes from one generation to the next."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from papergraft.flows.stages.context import Part, StageContext
 from papergraft.flows.stages.s6_crossover.records import Search
 from papergraft.sandbox.environments import Task
-
-RunStep = Callable[[str, Callable[[], Any]], Any]  # Does some work as a named step of the sweep.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +18,7 @@ class Generations:
     tasks_change: bool = False
     unseen: str | None = None  # A kind of task that only the confirm split has.
 
-    def advanced(self, context: StageContext, run_step: RunStep) -> Self:
+    def advanced(self, context: StageContext) -> Self:
         """With the tasks for a generation after the first. Its `context` still has the old ones."""
         return self
 

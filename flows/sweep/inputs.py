@@ -17,7 +17,7 @@ from papergraft.flows.prompting.research import project_prompts
 from papergraft.flows.stages.context import Episodes, genes_of
 from papergraft.flows.stats.power import fewest_groups
 from papergraft.flows.sweep.generations import Generations
-from papergraft.flows.sweep.results import Origin, SweepMemory
+from papergraft.flows.sweep.stored import Origin, SweepMemory
 from papergraft.gateway.gateway import model_identity
 from papergraft.gateway.versions import last_change
 from papergraft.harness.bundle import Bundle, Entry, digest

@@ -10,13 +10,11 @@ from papergraft.flows.canary.memory import lost_trials
 from papergraft.flows.git.status import ProposedBranch, current_status
 from papergraft.flows.git.uncommitted import other_code_notice
 from papergraft.flows.papers.arxiv_transport import ArxivOutage
-from papergraft.flows.stages.s2_literature.stage import Literature
-from papergraft.flows.stages.s3_topics.stage import Topics
 from papergraft.flows.stages.s4_implement.records import Attempt, Change, WrittenEdit
-from papergraft.flows.stages.s4_implement.shortlist import Shortlist
 from papergraft.flows.stages.s6_crossover.records import Search
+from papergraft.flows.sweep import stored
 from papergraft.flows.sweep.inputs import SweepInputs, unedited_notices
-from papergraft.flows.sweep.results import Origin, SweepMemory
+from papergraft.flows.sweep.stored import Origin, SweepMemory
 from papergraft.harness import Json
 from papergraft.harness.bundle import digest
 from papergraft.ledger import Ledger, Store, SweepRow
@@ -42,18 +40,18 @@ def _read_past(ledger: Ledger, sweep: SweepRow) -> _Past:
     whole = Store(ledger, sweep.id)
     considered, written = None, list[tuple[Change, Search | None]]()
     for store in whole.generations():
-        papers, topics = store.salvage("literature", Literature), store.salvage("topics", Topics)
+        papers, topics = store.salvage(*stored.LITERATURE), store.salvage(*stored.TOPICS)
         if papers and not papers.notice and not (topics and topics.notice):
             considered = [*(considered or []), *papers.considered]
-        if shortlist := store.salvage("implement", Shortlist):
-            search = store.salvage("crossover", Search)
+        if shortlist := store.salvage(*stored.IMPLEMENT):
+            search = store.salvage(*stored.CROSSOVER)
             changes: list[Change] = [*shortlist.attempts, *shortlist.edits]
             written += [(each, search) for each in changes]
     return _Past(
         sweep=sweep,
-        origin=whole.salvage("origin", Origin),
-        memory=whole.salvage("memory", SweepMemory),
-        proposal=whole.salvage("proposal", ProposedBranch),
+        origin=whole.salvage(*stored.ORIGIN),
+        memory=whole.salvage(*stored.MEMORY),
+        proposal=whole.salvage(*stored.PROPOSAL),
         considered=considered,
         written=written,
     )

@@ -13,6 +13,7 @@ from papergraft.flows.stages.s2_literature.host import run_literature
 from papergraft.flows.stages.s2_literature.stage import Literature
 from papergraft.flows.stages.s3_topics.host import run_topics
 from papergraft.flows.stages.s3_topics.stage import Topics
+from papergraft.flows.sweep import stored
 from papergraft.flows.sweep.inputs import SweepInputs
 from papergraft.harness.contracts import SLOTS
 from papergraft.ledger import Store
@@ -24,12 +25,12 @@ log = logging.getLogger(__name__)
 def require_needs(inputs: SweepInputs, store: Store) -> None:
     """Raise, before the audit is paid for, if writing modules needs what cannot be reached."""
     pool, writes = inputs.papers.pool, inputs.project.config.models.coding
-    if writes and (pool is None or pool.papers) and not store.has("topics"):
+    if writes and (pool is None or pool.papers) and not store.has(stored.TOPICS.name):
         try:
             encoder_files()
         except SetupError as error:
             raise SetupError(f"Choosing papers needs the embedding model. {error}") from None
-    if writes and pool is None and not store.has("literature"):
+    if writes and pool is None and not store.has(stored.LITERATURE.name):
         inputs.papers.arxiv().require_answering()
 
 

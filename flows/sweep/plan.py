@@ -29,6 +29,7 @@ from papergraft.flows.stats.power import (
     tryout_size,
 )
 from papergraft.flows.sweep.inputs import SweepInputs
+from papergraft.flows.sweep.stored import Key
 from papergraft.gateway.meter import Amount
 from papergraft.harness.contracts import SLOTS
 from papergraft.sandbox.episodes.rehearsal import rehearse
@@ -79,6 +80,9 @@ class Plan(Record):
             f"{100 * self.detectable_gain:.0f} points or more in the average group, four times in "
             f"five{noise}.{advice if self.more_tasks else ''}{readers if self.readers else ''}"
         )
+
+
+PLAN = Key("plan", Plan)
 
 
 def plan(inputs: SweepInputs, measured: Sequence[Result]) -> Plan:

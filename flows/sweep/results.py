@@ -1,10 +1,9 @@
-"""What a sweep stores about itself, and reading that back."""
+"""Reading a sweep's records back, for its reports and for `--json`."""
 
 import logging
 import math
 from contextlib import suppress
 from dataclasses import asdict, dataclass
-from datetime import date
 from functools import cached_property
 from statistics import NormalDist
 from typing import NamedTuple
@@ -16,12 +15,14 @@ from papergraft.flows.stages import STAGES
 from papergraft.flows.stages.s1_audit.stage import Audit
 from papergraft.flows.stages.s2_literature.stage import Literature
 from papergraft.flows.stages.s3_topics.stage import Topics
-from papergraft.flows.stages.s4_implement.records import Attempt, WrittenEdit
+from papergraft.flows.stages.s4_implement.records import WrittenEdit
 from papergraft.flows.stages.s4_implement.shortlist import Candidate, Shortlist
 from papergraft.flows.stages.s5_checks.stage import Checks
 from papergraft.flows.stages.s6_crossover.records import Effect, Search
 from papergraft.flows.stages.s7_promote.stage import Decision
+from papergraft.flows.sweep import stored
 from papergraft.flows.sweep.reviews import Review, read_reviews
+from papergraft.flows.sweep.stored import Origin, SweepMemory
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, digest
 from papergraft.ledger import DamagedFile, Ledger, Spend, Store, SweepRow
@@ -29,47 +30,14 @@ from papergraft.ledger import DamagedFile, Ledger, Spend, Store, SweepRow
 log = logging.getLogger(__name__)
 
 
-class Origin(Record):
-    """What the sweep started from."""
-
-    base_branch: str
-    folder: str
-    model: str
-    papers: str
-    seed: int
-    champion: str
-    champion_modules: dict[str, str]  # Gene id to module name.
-    tasks: dict[str, int]
-    unseen: str | None  # A kind of task that only the confirm split has.
-    research: str
-    coding: str
-    setting: dict[str, str]  # A hash of each thing that the champion's scores depend on.
-
-
-class SweepMemory(Record):
-    """What the sweep knows of earlier ones. It is stored first, so resuming changes nothing."""
-
-    since: date | None = None  # The first day that arXiv is searched for.
-    floor: date | None = None  # [papers] since, as it was.
-    covers: date | None = None  # The last day of arXiv that this sweep answers for.
-    seen: list[str] = []  # Papers that earlier sweeps considered.
-    tried: list[str] = []  # Papers that they wrote a module from, or tried to.
-    carried: list[Attempt] = []
-    carried_edits: list[WrittenEdit] = []
-    declined: list[str] = []  # Hashes of modules' sources, and of edits.
-    proposed: dict[str, int] = {}  # The sweep that proposed each design, unless it was merged.
-    notices: list[str] = []
-    other_code: str = ""  # The notice, if any, that the agent that ran is not the base branch's.
-
-
 def design(bundle: Bundle) -> str:
-    """The same for two harnesses that differ only in their fitted artifacts."""
+    """A hash of a harness that leaves out its fitted artifacts."""
     modules = [digest([entry.source, entry.full_settings]) for entry in bundle.entries]
     return digest(sorted(modules + [edit.id for edit in bundle.edits]))
 
 
 class GenerationResult(Record):
-    """One generation."""
+    """The results of one generation's six stages."""
 
     parent: dict[str, str]  # Gene id to module name.
     audit: Audit
@@ -199,14 +167,14 @@ class SweepResult:
 
 def read_result(ledger: Ledger, sweep: SweepRow) -> SweepResult:
     whole = Store(ledger, sweep.id)
-    origin = whole.get("origin", Origin)
+    origin = whole.get(*stored.ORIGIN)
     parent, generations = origin.champion_modules, []
     for store in whole.generations():
-        stored = {name: store.get(name, Json) for name in STAGES[:-1]}
-        found = {**stored, "parent": parent, "note": " ".join(plugins.NOTE.answers(store))}
+        stages = {name: store.get(name, Json) for name in STAGES[:-1]}
+        found = {**stages, "parent": parent, "note": " ".join(plugins.NOTE.answers(store))}
         generations.append(GenerationResult.model_validate(found))
         parent = {new: parent.get(old, old) for new, old in generations[-1].kept().items()}
-    memory = whole.get("memory", SweepMemory)
+    memory = whole.get(*stored.MEMORY)
     skipped = (stage.notice for each in generations for stage in (each.literature, each.topics))
     notices = [*memory.notices, *dict.fromkeys(filter(None, skipped))]
     attempts = [attempt for each in generations for attempt in each.implement.attempts]
@@ -222,12 +190,12 @@ def read_result(ledger: Ledger, sweep: SweepRow) -> SweepResult:
         sweep=sweep,
         origin=origin,
         generations=generations,
-        decision=whole.get("promote", Decision),
+        decision=whole.get(*stored.PROMOTE),
         episodes=ledger.episode_count(sweep.id),
         spend=ledger.spend(sweep.id),
         memory=memory.model_copy(update={"notices": notices}),
-        branch=whole.find("branch", str),
-        proposal=whole.find("proposal", ProposedBranch),
+        branch=whole.find(*stored.BRANCH),
+        proposal=whole.find(*stored.PROPOSAL),
         rechecks=ledger.note(sweep.id, "rechecks") or [],
         reviews=reviews,
     )
@@ -240,7 +208,7 @@ def summary(ledger: Ledger, sweep: SweepRow) -> Json:
         log.warning("%s", loss)
     result, decision = None, None
     if sweep.state == "finished":
-        decision = store.salvage("promote", Decision)
+        decision = store.salvage(*stored.PROMOTE)
         with suppress(DamagedFile):
             result = read_result(ledger, sweep)
     gate = decision.gate if decision else None
@@ -257,7 +225,7 @@ def summary(ledger: Ledger, sweep: SweepRow) -> Json:
         "stages": [name for name in STAGES if ledger.has_record(sweep.id, name)],
         "damage": damage,
         "promoted": bool(gate and gate.promote),
-        "branch": store.salvage("branch", str),
+        "branch": store.salvage(*stored.BRANCH),
         "pull_request": ledger.note(sweep.id, "publication"),
         "paused": ledger.note(sweep.id, "paused"),
         "notices": result.memory.notices if result else [],

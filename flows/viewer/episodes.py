@@ -14,7 +14,7 @@ from papergraft.flows.traces.trace import Trace
 from papergraft.harness import Json, Message
 from papergraft.harness.changes import Passage, marked, passages_of
 from papergraft.helpers.text import counted
-from papergraft.ledger import DamagedFile, EpisodeFilter, EpisodeRow, Ledger
+from papergraft.ledger import DamagedFile, EpisodeFilter, EpisodeRow, Ledger, Store
 from papergraft.sandbox.episodes.results import Result
 from papergraft.sandbox.episodes.steps import LoggedStep, ModelCall, read_steps
 
@@ -218,14 +218,13 @@ class Pair(NamedTuple):
 
 def finalist_pairs(ledger: Ledger, sweep: int) -> list[Pair]:
     """Each search task that both ran in this sweep, with the median episode of each."""
-    try:
-        examples = ledger.record(sweep, "examples") or []
-    except DamagedFile:
-        return []
+    from papergraft.flows.sweep import stored  # It loads every stage, which a listing need not.
+
+    examples = Store(ledger, sweep).salvage(*stored.EXAMPLES) or []
     sides: list[dict[str, EpisodeRow]] = []
     for results in zip(*examples, strict=True):
-        rows = [row for result in results for row in ledger.episodes_starting(result["key"])]
-        if harness := results[0].get("harness"):
+        rows = [row for result in results for row in ledger.episodes_starting(result.key)]
+        if harness := results[0].harness:
             wanted = EpisodeFilter(harness=harness, split="search", sweep=sweep, limit=-1)
             rows += ledger.find_episodes(wanted)[0]
         sides.append(_medians(rows))

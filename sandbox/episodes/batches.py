@@ -11,7 +11,6 @@ from papergraft.errors import PapergraftError
 from papergraft.gateway.gateway import Conversation, Gateway
 from papergraft.harness import Json, Message
 from papergraft.harness.bundle import digest
-from papergraft.helpers.progress import step
 from papergraft.project import Project
 from papergraft.sandbox.episodes.episode import SLOW_MODEL, EpisodeRunner
 from papergraft.sandbox.episodes.jobs import Assignment, Begin, Job, play_jobs
@@ -59,7 +58,7 @@ class BatchRunner:
             for harness in {job.harness.id: job.harness for job in pending.values()}.values():
                 self.ledger.add_harness(harness)
             tally = _Tally(self, pending)
-            step(label, partial(self._play, label, self._episodes, pending, tally.begin))
+            self._play(label, self._episodes, pending, tally.begin)
             results |= tally.results
         return [results[key] for key in keys]
 

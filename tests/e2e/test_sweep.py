@@ -7,14 +7,13 @@ import signal
 import subprocess
 import threading
 import time
-import urllib.request
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import requests
 
-from papergraft.flows.stages import STAGES
 from papergraft.harness import load_harness
 from support.depot import SCHEMA
 from support.projects import (
@@ -23,11 +22,13 @@ from support.projects import (
     as_json,
     configure,
     descendants,
+    eventually,
     git,
     make_project,
     module,
     papergraft,
 )
+from support.scribe import job, scribe
 from support.server import ModelServer, clerk, completion
 
 pytestmark = pytest.mark.slow
@@ -111,16 +112,55 @@ def test_confirm_tasks_are_run_only_by_the_gate_and_afresh_for_each_arm(swept):
     assert [n >= 300 for n in parcels] == [False] * (len(parcels) - 48) + [True] * 48
 
 
-def test_prefect_saw_a_task_for_each_stage(swept, prefect):
-    request = urllib.request.Request(f"{prefect['PREFECT_API_URL']}/task_runs/filter", b"{}")
-    request.add_header("Content-Type", "application/json")
-    for _ in range(60):  # The server records task runs from events, a little later.
-        with urllib.request.urlopen(request) as response:
-            done = {run["name"] for run in json.load(response) if run["state_type"] == "COMPLETED"}
-        if done >= set(STAGES):
-            break
-        time.sleep(0.5)
-    assert done >= {*STAGES, "Running the evolve split", "Confirming"}
+def test_prefects_graph_is_the_flow_of_data_and_shows_none_of_it(project, server, prefect):
+    def read(path, **body):
+        reply = requests.post(f"{prefect['PREFECT_API_URL']}/{path}/filter", json=body, timeout=60)
+        return reply.json()
+
+    server.model = lambda request: scribe(request) if job(request) else clerk(request)
+    paper = {"id": "2601.00001", "title": "Mender {y}", "abstract": "LLM agents that use tools."}
+    (project / "none.jsonl").write_text(json.dumps(paper))
+    model = {"name": "clerk", "base_url": server.url}
+    configure(
+        project,
+        server.url,
+        models={"task": model, "coding": model},
+        candidates={"library": False},
+        implement={"traces": ["tools"]},
+    )
+    assert as_json("sweep", cwd=project, env=prefect)["promoted"]
+    [run] = read("flow_runs", sort="START_TIME_DESC", limit=1)
+    ours = {"flow_runs": {"id": {"any_": [run["id"]]}}}
+
+    def all_tasks():  # The server records task runs from events, a little later.
+        done = [each for each in read("task_runs", **ours) if each["state_type"] == "COMPLETED"]
+        return len(done) >= 11 and done
+
+    tasks = eventually(all_tasks)
+    names = {each["id"]: each["name"] for each in tasks}
+    graph = {
+        each["name"]: {
+            names[edge["id"]] for edges in each["task_inputs"].values() for edge in edges
+        }
+        for each in tasks
+    }
+    branches = ["tools: Mender {y}", "tools: from traces alone"]
+    assert graph == {
+        "audit": set(),
+        "literature": {"audit"},
+        "topics": {"audit", "literature"},
+        "briefs": {"audit", "literature", "topics"},
+        **{branch: {"audit", "briefs"} for branch in branches},
+        "implement": {"audit", "literature", "topics", *branches},
+        "checks": {"audit", "implement"},
+        "crossover": {"audit", "implement", "checks"},
+        "promote": {"crossover"},
+        "propose": {"crossover", "promote"},
+    }
+    assert not any(each["state"]["data"] for each in [run, *tasks])
+    events = read("events", filter={"related": {"id": [f"prefect.flow-run.{run['id']}"]}})
+    shown = json.dumps([run, tasks, events["events"], read("artifacts", **ours), read("logs")])
+    assert events["events"] and not any(text in shown for text in ("Quillfeather", "private-id"))
 
 
 def test_the_same_sweep_is_not_run_again(swept):

@@ -23,9 +23,9 @@ from platformdirs import user_cache_path
 from papergraft import cli
 from papergraft.flows.candidates.folders import write_folder
 from papergraft.flows.orchestration import startup
-from papergraft.flows.sweep.run import Observer
 from papergraft.gateway.gateway import Gateway
 from papergraft.harness.bundle import Bundle, Entry
+from papergraft.helpers.workers import in_parallel
 from papergraft.project import Project
 from papergraft.sandbox.episodes.batches import BatchRunner
 from papergraft.sandbox.episodes.jobs import Job
@@ -76,6 +76,21 @@ def make_project(root, url, **sections):
     return root
 
 
+def without_prefect(sweep):
+    """The flow's own order of stages, with plain calls for its tasks."""
+    with patch.dict(os.environ, startup.QUIET_PREFECT):
+        from papergraft.flows.orchestration import artifacts, flow
+
+    def run(work, *inputs):
+        return flow.Sealed(work(*map(flow._opened, inputs)))
+
+    def write_each(sweep, audited, briefs):
+        return in_parallel("Writing", [*briefs], lambda each: run(sweep.write, audited, each), 4)
+
+    with patch.multiple(flow, _run=run, _write_each=write_each), patch.object(artifacts, "_show"):
+        flow.run_stages(sweep)
+
+
 def _in_this_process(arguments, cwd, env):
     """The command, without the cost of starting Python. A sweep runs without Prefect."""
     out, errors = io.TextIOWrapper(io.BytesIO()), io.StringIO()
@@ -85,7 +100,7 @@ def _in_this_process(arguments, cwd, env):
         patch.dict(os.environ, {name: str(value) for name, value in env.items()}),
         patch.object(sys, "argv", ["papergraft", *arguments]),
         patch.multiple(logger, handlers=[], propagate=True, level=logger.level),
-        patch.object(startup, "run_from_terminal", lambda *given: given[-1](Observer())),
+        patch.object(startup, "run_from_terminal", without_prefect),
         redirect_stdout(out),
         redirect_stderr(errors),
         pytest.raises(SystemExit) as ending,

@@ -26,10 +26,9 @@ from papergraft.flows.stages.s4_implement import stage as writing
 from papergraft.flows.stages.s5_checks.host import check_module
 from papergraft.flows.stages.s5_checks.stage import Finding, Subject
 from papergraft.harness import Json
-from papergraft.harness.bundle import Entry, digest
+from papergraft.harness.bundle import Entry
 from papergraft.harness.contracts import SLOTS, Slot
-from papergraft.helpers.progress import step
-from papergraft.helpers.workers import in_parallel
+from papergraft.helpers.text import plain
 from papergraft.sandbox.hosts.coder import CodingAgent
 from papergraft.sandbox.hosts.embedder import has_encoder
 
@@ -52,7 +51,6 @@ from .trials import DRAFTS, DraftTrial
 log = logging.getLogger(__name__)
 
 _SMALL_WORDS = {"a", "an", "the", "of", "for", "in", "on", "to", "with", "via", "through"}
-WRITTEN_AT_ONCE = 4
 
 
 class Findings(NamedTuple):
@@ -62,25 +60,27 @@ class Findings(NamedTuple):
     literature: Literature
     topics: Topics
 
+    @property
+    def papers(self) -> dict[str, Paper]:
+        return {hit.id: hit for each in self.literature.hits.values() for hit in each}
 
-def run_implement(
+
+def run_shortlist(
     context: StageContext,
+    found: Findings,
     offered: Mapping[str, Entry],
     carried: Sequence[Attempt],
+    written: Sequence[Attempt],
     declined: Collection[str],
-    found: Findings,
 ) -> Shortlist:
-    """The `offered` modules, those `carried` from earlier sweeps, and any that are written now.
+    """List the `offered` modules, those `carried` from earlier sweeps, and those just `written`.
 
     `declined` holds the hashes of sources that a person has turned down.
     """
     held = {entry.card.name for entry in context.champion.entries}
-    attempts = [each for each in carried if each.order.name not in held]
-    if context.project.config.models.coding:
-        known = {*declined, *(digest(each.source) for each in attempts)}
-        taken = {*offered, *held, *(each.order.name for each in carried)}
-        written = _write_all(context, taken, found)
-        attempts += [each for each in written if digest(each.source) not in known]
+    attempts = [each for each in carried if each.name not in held]
+    known = {*declined, *(each.id for each in attempts)}
+    attempts += [each for each in written if each.id not in known]
     cards = [Offered(card=entry.card, origin=origin(entry)) for entry in offered.values()]
     cards += [
         Offered(card=Entry(attempt.source).card, origin=attempt.order.origin)
@@ -100,6 +100,7 @@ def run_implement(
 class Brief(NamedTuple):
     """What a module is to be written from, and for."""
 
+    order: Order
     paper: Paper | None
     gaps: Sequence[Gap]
     failures: Sequence[str] = ()
@@ -107,27 +108,32 @@ class Brief(NamedTuple):
     trials: DraftTrials | None = None
     signs: Sequence[str] = ()
 
+    @property
+    def label(self) -> str:
+        return plain(f"{self.order.slot}: {self.order.paper_title or 'from traces alone'}")[:120]
 
-def _write_all(context: StageContext, taken: set[str], found: Findings) -> list[Attempt]:
-    store, audit, jobs = context.store, found.audit, []
+
+def briefs(context: StageContext, found: Findings, names: Collection[str]) -> list[Brief]:
+    """A brief for each module to write, named unlike any of `names` or the champion's modules."""
+    audit, wanted = found.audit, []
+    taken = {*names, *(entry.card.name for entry in context.champion.entries)}
     trials = DraftTrials(context, audit)
     # With approval, no code runs before a person has agreed.
     can_try = trials.can_run and not context.project.config.implement.approval
     for slot, paper, aim in _wanted(context, found):
         failures = evidence(context.research, audit, context.episodes.trace, aim)
-        brief = Brief(paper, audit.gaps, failures, aim, trials if can_try else None, [*audit.modes])
-        jobs.append((order_for(slot, paper, taken), brief))
-        taken.add(jobs[-1][0].name)
-    folder = context.project.state / "modules" / f"{store.sweep}.{store.generation}"
+        order = order_for(slot, paper, taken)
+        wanted.append(Brief(order, paper, audit.gaps, failures, aim, trials if can_try else None))
+        taken.add(order.name)
+    return wanted
 
-    def write(job: tuple[Order, Brief]) -> Attempt:
-        order, work = job[0], partial(write_module, context.research, *job)
-        label = f"{order.slot}: {order.paper_title or 'from traces alone'}"
-        attempt = store.remember(f"write.{order.name}", Attempt, lambda: step(label, work))
-        save(attempt, folder)
-        return attempt
 
-    return in_parallel("Writing modules", jobs, write, WRITTEN_AT_ONCE)
+def write_once(context: StageContext, brief: Brief) -> Attempt:
+    """Write a module, unless this generation already has, and save it in the project's state."""
+    store, write = context.store, partial(write_module, context.research, brief)
+    attempt = store.remember(f"write.{brief.order.name}", Attempt, write)
+    save(attempt, context.project.state / "modules" / f"{store.sweep}.{store.generation}")
+    return attempt
 
 
 def _wanted(context: StageContext, found: Findings) -> list[tuple[Slot, Paper | None, int | None]]:
@@ -137,7 +143,7 @@ def _wanted(context: StageContext, found: Findings) -> list[tuple[Slot, Paper | 
     if config.papers.only and (pool := context.research.papers.pool):
         slots = [config.papers.slot] if config.papers.slot else SLOTS
         return [(slot, pool.papers[0], aim(slot)) for slot in slots]
-    hits = {hit.id: hit for each in found.literature.hits.values() for hit in each}
+    hits = found.papers
     known = range(len(audit.gaps))
     wanted: list[tuple[Slot, Paper | None, int | None]] = [
         (topic.slot, hits[paper.id], paper.mends if paper.mends in known else aim(topic.slot))
@@ -163,8 +169,9 @@ def order_for(slot: Slot, paper: Paper | None, taken: Collection[str]) -> Order:
     return Order(name=name, slot=slot, origin="paper", paper_id=paper.id, paper_title=paper.title)
 
 
-def write_module(research: Research, order: Order, brief: Brief) -> Attempt:
-    project, config, paper = research.project, research.project.config, brief.paper
+def write_module(research: Research, brief: Brief) -> Attempt:
+    project, config = research.project, research.project.config
+    order, paper = brief.order, brief.paper
     designer: Role = "research" if config.models.research else "coding"
     writers = research.writer(designer), research.writer("coding")
     addresses = {getattr(config.models, role).base_url for role in (designer, "coding")}

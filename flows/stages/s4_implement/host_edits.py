@@ -11,8 +11,7 @@ from papergraft.flows.stages.context import StageContext
 from papergraft.flows.stages.s1_audit.diagnosis import told
 from papergraft.flows.stages.s1_audit.stage import Audit
 from papergraft.flows.stages.s5_checks.edits import FIND_LEAKS
-from papergraft.flows.stages.s5_checks.host import leaks_of
-from papergraft.flows.stages.s5_checks.host_prose import proven_files
+from papergraft.flows.stages.s5_checks.host import EditChecks
 from papergraft.flows.stages.s6_crossover.records import Search
 from papergraft.flows.stats.gate import points
 
@@ -20,7 +19,6 @@ from . import edits as writing
 from .host import Findings
 from .host_trials import DraftTrials
 from .records import WrittenEdit
-from .shortlist import Shortlist
 
 log = logging.getLogger(__name__)
 
@@ -31,19 +29,19 @@ EPISODE_CHARS = 6000
 def write_edits(
     context: StageContext,
     found: Findings,
+    checks: EditChecks,
     carried: Sequence[WrittenEdit],
+    earlier: Sequence[tuple[WrittenEdit, Search]],
     declined: Collection[str],
 ) -> list[WrittenEdit]:
-    """Those `carried` from earlier sweeps, then new ones. Names run on through the generations."""
+    """The edits `carried` from earlier sweeps, then new ones.
+
+    Their names go on from those of the `earlier` generations' edits, which they do not repeat.
+    """
     research, audit = context.research, found.audit
-    earlier = [
-        (written, store.get("crossover", Search))
-        for store in context.store.generations()
-        for written in store.get("implement", Shortlist).edits
-    ]
     edits = [] if context.store.generation > 1 else list(carried)
-    if audit.failed and research.researcher and (files := _worth_editing(context)):
-        leaks, trials = leaks_of(context), DraftTrials(context, audit)
+    if audit.failed and research.researcher and (files := _worth_editing(checks.files)):
+        leaks, trials = checks.leaks, DraftTrials(context, audit)
         inputs = writing.Inputs(
             generation=context.store.generation,
             files=files,
@@ -59,19 +57,18 @@ def write_edits(
         services = FIND_LEAKS.answered_by(leaks.found)
         services |= writing.TRY_EDITS.answered_by(trials.of_edits)
         edits += research.run(writing.STAGE, inputs, services).edits
-    known = {*declined, *(written.edit.id for written, _ in earlier)}
+    known = {*declined, *(written.id for written, _ in earlier)}
     fresh: dict[str, WrittenEdit] = {}
-    for each in (each for each in edits if each.edit.id not in known):
-        fresh.setdefault(each.edit.id, each)
+    for each in (each for each in edits if each.id not in known):
+        fresh.setdefault(each.id, each)
     return [
         each.model_copy(update={"name": f"edit_{number}"})
         for number, each in enumerate(fresh.values(), len(earlier) + 1)
     ]
 
 
-def _worth_editing(context: StageContext) -> dict[str, EditableFile]:
+def _worth_editing(files: dict[str, EditableFile]) -> dict[str, EditableFile]:
     """The files of which the model was sent something. No score could judge an edit of another."""
-    files = proven_files(context.editable, context.episodes) if context.editable else {}
     for name in (name for name, file in files.items() if not file.prose):
         log.warning(
             "%s gets no edits. No evolve episode sent the model any of its text, other than text "
@@ -87,8 +84,8 @@ def _causes(audit: Audit) -> list[str]:
 
 
 def _papers(found: Findings) -> list[Paper]:
-    """The chosen ones, from each topic in turn."""
-    hits = {hit.id: hit for each in found.literature.hits.values() for hit in each}
+    """The first few chosen papers, taken from each topic in turn."""
+    hits = found.papers
     chosen = ([p.id for p in topic.papers if p.chosen] for topic in found.topics.topics)
     names = list(dict.fromkeys(filter(None, chain(*zip_longest(*chosen)))))[:PAPERS]
     return [Paper(id=name, title=hits[name].title, abstract=hits[name].abstract) for name in names]

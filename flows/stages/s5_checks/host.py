@@ -1,8 +1,8 @@
 """The host's side of the checks, for a sweep's candidates or for one module by itself."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import asdict
-from functools import cache, partial
+from dataclasses import asdict, dataclass
+from functools import cache, cached_property, partial
 from itertools import chain
 from pathlib import Path
 
@@ -42,6 +42,24 @@ class _Fitted(Record):
     error: str = ""
 
 
+@dataclass
+class EditChecks:
+    """What one generation's edits are checked against, both as they are written and afterwards."""
+
+    context: StageContext
+
+    @cached_property
+    def files(self) -> dict[str, EditableFile]:
+        editable = self.context.editable
+        return proven_files(editable, self.context.episodes) if editable else {}
+
+    @cached_property
+    def leaks(self) -> Leaks:
+        context, episodes = self.context, self.context.episodes
+        tasks, people = episodes.split("evolve"), context.research.people
+        return Leaks(tasks, episodes.texts(), context.editable, context.champion.edits, people)
+
+
 class CandidatePool:
     """One generation's candidates, each fitted on the champion's evolve episodes when needed."""
 
@@ -55,8 +73,10 @@ class CandidatePool:
         self._context, self._edits = context, dict(edits)
         self._entries = {name: plugins.TUNED.applied(each, audit) for name, each in entries.items()}
 
-    def check(self, names: Sequence[str], exposed: Collection[str]) -> Checks:
-        """A name that is not among the entries was not approved.
+    def check(
+        self, names: Sequence[str], exposed: Collection[str], edit_checks: EditChecks
+    ) -> Checks:
+        """Check the named modules and every edit. A name with no entry was not approved.
 
         The `exposed` modules were written by someone who may have seen any task.
         """
@@ -92,12 +112,10 @@ class CandidatePool:
             found = run_stage(STAGE, inputs, _services(probe, private), hidden).findings
         refused = [Finding(check="approval", message="A person did not approve it.")]
         findings = {name: found.get(name, refused) for name in names}
-        return Checks(findings=findings | (self._check_edits() if self._edits else {}))
-
-    def _check_edits(self) -> dict[str, list[Finding]]:
-        context, evolve = self._context, self._context.episodes.split("evolve")
-        files = proven_files(context.editable, context.episodes)
-        return check_edits(self._edits, context.project, files, leaks_of(context), evolve)
+        if self._edits:
+            files, leaks = edit_checks.files, edit_checks.leaks
+            findings |= check_edits(self._edits, project, files, leaks, episodes.split("evolve"))
+        return Checks(findings=findings)
 
     def genes(self, checked: Checks) -> dict[str, Part]:
         """The champion's parts, then each candidate that passed and is not one of them."""
@@ -121,11 +139,6 @@ class CandidatePool:
             return _Fitted(entry=asdict(entry))
 
         return self._context.store.remember(f"fit.{name}", _Fitted, fit)
-
-
-def leaks_of(context: StageContext) -> Leaks:
-    episodes, files, people = context.episodes, context.editable, context.research.people
-    return Leaks(episodes.split("evolve"), episodes.texts(), files, context.champion.edits, people)
 
 
 def _services(probe: Callable[[Probe], Observed], private: PrivateText) -> Services:

@@ -149,7 +149,7 @@ def implement(
         aim = first_gap(found.gaps, slot)
         failures = evidence(research, found, _by_number(logs), aim)
         output.mkdir(parents=True, exist_ok=True)  # A bad path should fail before we spend.
-        attempt = write_module(research, order, Brief(paper, found.gaps, failures, aim))
+        attempt = write_module(research, Brief(order, paper, found.gaps, failures, aim))
     files = save(attempt, output)
     data = {
         "ok": attempt.status == "passed",

@@ -93,12 +93,13 @@ def propose(
     """Push a sweep's branch, and open or update its pull request."""
     from papergraft.cli import listings
     from papergraft.flows.operations.publish import publish
+    from papergraft.flows.sweep import stored
     from papergraft.flows.sweep.results import read_result
 
     project = open_project(root, git={"push_artifacts": artifacts or None})
     ledger = project.ledger
     finished = [r for r in ledger.sweeps() if r.state == "finished" and number in (None, r.id)]
-    if not (rows := [row for row in finished if ledger.has_record(row.id, "proposal")]):
+    if not (rows := [row for row in finished if ledger.has_record(row.id, stored.PROPOSAL.name)]):
         which = "No sweep has a" if number is None else f"Sweep {number} has no"
         raise InputError(f"{which} confirmed gain to propose. `papergraft status` lists them.")
     publication = publish(project, read_result(ledger, rows[-1]))

@@ -7,7 +7,6 @@ import shlex
 import textwrap
 from contextlib import suppress
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -167,7 +166,7 @@ def sweep_and_show(root: Path, as_json: bool, **settings: Any) -> None:
 
     project = open_project(root, **settings)
     try:
-        done = run_sweep(project, partial(run_from_terminal, project))
+        done = run_sweep(project, run_from_terminal)
     except KeyboardInterrupt:
         log.info("Interrupted. Finished work is kept: run the same command to resume.")
         raise SystemExit(130) from None

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
 from itertools import count
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
@@ -15,25 +14,21 @@ console = Console(stderr=True, highlight=False, markup=False, emoji=False, soft_
 
 LINE_SECONDS = 20
 
-T = TypeVar("T")
-
 
 class Watcher:
     """A flow puts its own in place, so that nothing beneath it needs to import Prefect."""
 
-    def step(self, name: str, work: Callable[[], T]) -> T:
-        return work()
+    def begin(self, label: str, start: float, end: float) -> None:
+        """Some work begins, which takes the whole from the share `start` to the share `end`."""
 
     def progress(self, label: str, done: int, total: int) -> None:
-        pass
+        """Another piece of the current work is done."""
+
+    def say(self, text: str) -> None:
+        """Show what is happening."""
 
 
 watcher = ContextVar("watcher", default=Watcher())  # noqa: B039
-
-
-def step(name: str, work: Callable[[], T]) -> T:
-    """Do a piece of work that deserves its own place in a run's graph."""
-    return watcher.get().step(name, work)
 
 
 @contextmanager

@@ -6,7 +6,6 @@ from contextlib import closing
 import pytest
 
 from papergraft.flows.sweep.reviews import WAITING
-from papergraft.flows.sweep.run import Observer
 from papergraft.project import Project
 from support.projects import as_json, configure, papergraft
 from support.scribe import job, scribe
@@ -44,11 +43,11 @@ def test_a_report_opens_with_who_wrote_the_code_and_what_was_not_read(project, s
 def test_approvals_and_rejections_are_remembered(project, server, monkeypatch):
     asked = []
 
-    def approved(_, attempts, generation):
+    def approved(attempts, generation):
         asked.append({attempt.order.name: attempt.concerns[0] for attempt in attempts})
         return ["mender_tools"]
 
-    monkeypatch.setattr(Observer, "approved", approved)
+    monkeypatch.setattr("papergraft.flows.orchestration.flow.ask_approval", approved)
     settle(project, server)
     as_json("sweep", cwd=project)
     assert "mender_tools was approved in sweep 1" in papergraft("report", cwd=project).stdout
@@ -78,16 +77,14 @@ def test_a_blank_paper_starts_no_sweep(project):
 
 @pytest.mark.slow
 def test_progress_only_rises(project, server, monkeypatch):
-    from papergraft.flows.orchestration import flow
+    from papergraft.flows.orchestration import watching
     from papergraft.helpers.progress import watcher
 
     shown = []
-    monkeypatch.setattr(flow, "UPDATE_SECONDS", 0)
-    monkeypatch.setattr(flow, "create_progress_artifact", lambda *_: None)
-    monkeypatch.setattr(flow, "update_progress_artifact", lambda _, done, __: shown.append(done))
-    monkeypatch.setattr(flow.InPrefect, "step", lambda _, name, work, after=None: work())
-    bar = flow.InPrefect()
-    monkeypatch.setattr(Observer, "stage", lambda _, *given: flow.InRun(bar).stage(*given))
+    monkeypatch.setattr(watching, "UPDATE_SECONDS", 0)
+    monkeypatch.setattr(watching, "create_progress_artifact", lambda *_: None)
+    monkeypatch.setattr(watching, "update_progress_artifact", lambda _, n, __: shown.append(n))
+    bar = watching.ProgressArtifact()
     configure(project, server.url, search={"episodes": 96, "rounds": 2, "generations": 2})
     token = watcher.set(bar)
     try:

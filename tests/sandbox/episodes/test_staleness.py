@@ -175,7 +175,7 @@ def test_a_finished_sweep_does_not_stand_for_another_model(project, server, monk
     class Started(Exception):
         pass
 
-    def start(inputs, row, orchestrate):
+    def start(inputs, row, run_stages):
         raise Started(row.id)
 
     monkeypatch.setattr(launch, "_resume", start)

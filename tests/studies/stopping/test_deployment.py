@@ -34,4 +34,4 @@ def test_coevolution_runs_as_a_deployment(project, server):
         ended = state(served, run := start(served, "coevolve", rounds=2))
         assert ended["type"] == "COMPLETED", ended["message"]
         tasks = api(served, "task_runs/filter", flow_runs={"id": {"any_": [run]}})
-    assert sum("pairs" in task["name"].lower() for task in tasks) == 1
+    assert sum(task["name"] == "new_tasks" for task in tasks) == 1

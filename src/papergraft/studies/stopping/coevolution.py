@@ -14,7 +14,7 @@ from papergraft.flows.stages.context import Part, StageContext, usable
 from papergraft.flows.stages.s1_audit.diagnosis import told
 from papergraft.flows.stages.s6_crossover.records import Search
 from papergraft.flows.stats.metrics import mean_metrics, worsening
-from papergraft.flows.sweep.generations import Generations, RunStep
+from papergraft.flows.sweep.generations import Generations
 from papergraft.harness.bundle import Bundle
 from papergraft.helpers.masking import masked
 from papergraft.project import Project
@@ -76,12 +76,13 @@ class Curriculum(Generations):
             pairs=pairs,
         )
 
-    def advanced(self, context: StageContext, run_step: RunStep) -> Self:
+    def advanced(self, context: StageContext) -> Self:
         """With a batch of pairs that the generation's parent fails, if one can be found."""
         if not abstention(self.project.config).batch:
             return self
         draw = partial(_next_batch, self, context)
-        batch = run_step("pairs", partial(context.store.remember, "pairs", Batch, draw))
+        context.episodes.runner.gateway.stage = "pairs"
+        batch = context.store.remember("pairs", Batch, draw)
         log.info("%s", batch)
         if not batch.admitted:
             return self

@@ -12,7 +12,7 @@ from papergraft.studies.stopping.settings import abstention
 if TYPE_CHECKING:
     from papergraft.flows.sweep.generations import Generations
     from papergraft.flows.sweep.inputs import SweepInputs
-    from papergraft.flows.sweep.results import Origin
+    from papergraft.flows.sweep.stored import Origin
 
 
 def changed_tasks(tasks: list[Task], project: Project) -> list[Task]:
