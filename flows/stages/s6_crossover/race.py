@@ -214,9 +214,13 @@ class Race:
             dropped=self._dropped,
             trades=self._side.trades(finalist),
             held_back={gene: why for gene, why in self._held_back.items() if gene not in finalist},
+            no_use=[g for g in self._reach if not self._arena.uses(g) and not self._can_mend(g)],
             settled=not hopeful and not enough,
             enough=enough,
         )
+
+    def _can_mend(self, gene: str) -> bool:
+        return any(self._leaders[task].status != "solved" for task in self._reach[gene])
 
     def _enough(self, hopeful: list[str]) -> int | None:
         """The episodes that it needed, if it left a challenger untried or had too few tasks."""

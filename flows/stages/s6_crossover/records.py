@@ -44,6 +44,7 @@ class Search(Record):
     trades: dict[str, float] = {}  # How much worse each guarded metric looks, over all generations.
     held_back: dict[str, str] = {}  # Genes that gain, and the metric that would veto them.
     never_acted: list[str] = []  # Candidates that were left out, as a replay showed no use.
+    no_use: list[str] = []  # Candidates that a race never ran, as they act on no failure.
     harnesses: int = 0
     episodes: int = 0
     unscored: int = 0

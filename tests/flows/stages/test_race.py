@@ -78,6 +78,7 @@ def test_narrow_winners_are_found_among_many_that_only_reshuffle(seed):
     assert found.effects["first"].gain == pytest.approx(5 / 80)
     assert len(agent.requests) <= 408
     assert not any("elsewhere" in genome for genome, _ in agent.played), "it acts on no failure"
+    assert found.no_use == ["elsewhere"]
     for genome, task in agent.played:
         assert not genome or any(agent.acts(gene, task) for gene in genome)
 
