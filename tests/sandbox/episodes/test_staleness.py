@@ -1,6 +1,5 @@
 """A stored result is used again just while nothing that could change it has changed."""
 
-import ast
 import os
 import sys
 import venv
@@ -11,12 +10,12 @@ import pytest
 from papergraft.flows.operations import sweep as launch
 from papergraft.flows.operations.evaluate import score_harness
 from papergraft.gateway import versions
-from papergraft.harness.bundle import digest
 from papergraft.project import Project
 from papergraft.sandbox.episodes import keys
 from papergraft.sandbox.episodes.episode import EpisodeRunner
 from papergraft.sandbox.isolation import access
 from support.agents import make_agent_project
+from support.pins import code_digest
 from support.projects import REPOSITORY, as_json, configure, git, module, papergraft, play
 from support.server import clerk, completion
 
@@ -29,18 +28,8 @@ PINNED = {"harness": (3, "db196bc93170"), "sandbox/environments": (3, "19592786a
     [("harness", keys.LOOP_BEHAVIOUR), ("sandbox/environments", keys.ENVIRONMENT_BEHAVIOUR)],
 )
 def test_code_that_decides_results_does_not_change_unnoticed(folder, behaviour):
-    def meaning(file):
-        if file.suffix != ".py":
-            return file.read_text()
-        tree = ast.parse(file.read_text())
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-                node.value.value = ""
-        # Pythons differ in how they write quotes and brackets.
-        return "".join(letter for letter in ast.unparse(tree) if letter not in "'\"\\() ")
-
     files = [f for f in (REPOSITORY / folder).rglob("*") if f.suffix in (".py", ".md", ".txt")]
-    assert (behaviour, digest(sorted(map(meaning, files)))[:12]) == PINNED[folder]
+    assert (behaviour, code_digest(files)) == PINNED[folder]
 
 
 @pytest.fixture
