@@ -68,6 +68,10 @@ class GitHub:
         self._pulls = f"{api.rstrip('/')}/repos/{repository}/pulls"
         self._issues = f"{api.rstrip('/')}/repos/{repository}/issues"
         self._owner, self._token = (source or repository).partition("/")[0], token
+        # Where one organisation owns both, the owner's name does not tell the fork from the base.
+        is_fork = source.lower() not in ("", repository.lower())
+        is_sibling = is_fork and repository.lower().startswith(f"{self._owner.lower()}/")
+        self._fork = {"head_repo": source} if is_sibling else {}
 
     @classmethod
     def of(
@@ -98,7 +102,7 @@ class GitHub:
     def open(self, branch: str, base: str, title: str, body: str) -> Pull:
         fields = {"head": f"{self._owner}:{branch}", "base": base, "title": title, "body": body}
         try:
-            return _read(self._call("POST", self._pulls, json=fields)[0])[1]
+            return _read(self._call("POST", self._pulls, json=fields | self._fork)[0])[1]
         except _Exists:  # An earlier try may have opened it, and its reply been lost.
             if pull := self.find(branch):
                 return pull

@@ -19,7 +19,7 @@ class GitHubServer(Loopback):
     def __init__(self, remote=None):
         self.remote, self.pulls, self.faults, self.requests = remote, [], [], []
         self.filters, self.page_size, self.comments = True, 100, []
-        self.owner = "acme"  # Of the remote, which is a fork if this is anyone else.
+        self.owner, self.name = "acme", "agent"  # Of the remote, which is a fork if they differ.
         outer = self
 
         class Handler(BaseHTTPRequestHandler):
@@ -86,7 +86,9 @@ class GitHubServer(Loopback):
 
     def _create(self, fields):
         owner, _, branch = fields.pop("head").rpartition(":")
-        if (owner or "acme") != self.owner:
+        implied = f"{self.owner}/{'agent' if self.owner == 'acme' else self.name}"
+        is_named = fields.pop("head_repo", implied) == f"{self.owner}/{self.name}"
+        if (owner or "acme") != self.owner or not is_named:
             return _invalid({"field": "head", "code": "invalid"})
         look = ["git", "-C", self.remote, "rev-parse", "-q", "--verify", f"refs/heads/{branch}"]
         if self.remote and subprocess.run(look, capture_output=True).returncode:

@@ -33,6 +33,13 @@ def test_the_token_is_meant_only_for_the_remotes_own_host(monkeypatch, remote, a
     assert getattr(host, "_pulls", None) == (expected and f"{expected}/repos/acme/agent/pulls")
 
 
+@pytest.mark.parametrize("source", ["acme/agent", "acme/agent-bot", "me/copy"])
+def test_a_fork_may_have_any_owner_and_name(hub, source):
+    hub.owner, hub.name = source.split("/")
+    client = GitHub.of(Settings(**hub.settings), None, Location("127.0.0.1", source))
+    assert client.open("topic", "main", "Title", "Body") == client.find("topic")
+
+
 def test_a_lost_reply_does_not_open_a_second_pull_request(hub):
     hub.faults = ["POST"]
     assert hub.client.open("topic", "main", "Title", "Body").number == 1
