@@ -51,6 +51,7 @@ class Opening:
 
     messages: Sequence[Message]
     tools: Sequence[Tool] = ()
+    tool_instructions: str = ""  # For your own agent, which gets the tools and not the messages.
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ class EpisodeRunner:
                 if self._command:
                     call("adopt", self._run_command(self._command, episode, opening, call))
                 else:
-                    episode.transcript = opening
+                    episode.transcript = {name: opening[name] for name in ("messages", "tools")}
                     self._converse(episode, self._start(episode, stack), call)
                 graded = call("grade")
             episode.snapshots = graded.pop("snapshots")
@@ -139,7 +139,7 @@ class EpisodeRunner:
             raise GuestFault(f"the environment did not start with its edits: {fault}") from None
         instructions = [m for m in edited["messages"] if Message.from_json(m).is_policy]
         rest = [m for m in opening["messages"] if not Message.from_json(m).is_policy]
-        return {"messages": instructions + rest, "tools": edited["tools"]}
+        return {**edited, "messages": instructions + rest}
 
     def record(self, episode: EpisodeState) -> None:
         """Add the benchmark's own account of an episode that has just been played."""
@@ -226,6 +226,7 @@ class EpisodeRunner:
 
         try:
             given = {"input": task, "models": traffic.names, "tools": opening["tools"]}
+            given["tool_instructions"] = opening.get("tool_instructions", "")
             services = {name: partial(call, name) for name in ("hear", "use_tool")}
             edited = self._copies.over(command.mounts, episode.harness.edits)
             run = command.run(given, serve, services, episode.environment.stop, edited)

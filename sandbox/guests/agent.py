@@ -28,7 +28,7 @@ class Guest:
         use_tool = partial(self._ask, "use_tool")
         # A secret path, since an MCP client is often given only an address.
         mcp_path = f"/{job['token']}/mcp"
-        routes[mcp_path] = lambda body, _: mcp_route.answer(job["tools"], use_tool, body)
+        routes[mcp_path] = lambda body, _: mcp_route.answer(job, use_tool, body)
         address = bridge.serve(routes, job["token"])
         filled = {"{base_url}": f"{address}/v1", "{token}": job["token"]}
         env = {

@@ -44,6 +44,11 @@ class Guest:
         return {
             "messages": [message.to_json() for message in opening.messages],
             "tools": [tool.to_json() for tool in opening.tools],
+            **(
+                {"tool_instructions": opening.tool_instructions}
+                if opening.tool_instructions
+                else {}
+            ),
         }
 
     def respond(self, message: Json) -> list[Json]:

@@ -12,8 +12,8 @@ VERSION = "2025-06-18"
 NO_SUCH_METHOD = -32601
 
 
-def answer(tools: list[Json], run: Callable[[Json], str], request: Any) -> tuple[int, Any]:
-    """A status and a body, for one message of JSON-RPC."""
+def answer(job: Json, run: Callable[[Json], str], request: Any) -> tuple[int, Any]:
+    """A status and a body, for one message of JSON-RPC. The job has the `tools`."""
     result: Json
     match request:
         case {"method": "initialize", "id": _}:
@@ -23,12 +23,14 @@ def answer(tools: list[Json], run: Callable[[Json], str], request: Any) -> tuple
                 "capabilities": {"tools": {}},
                 "serverInfo": about,
             }
+            if instructions := job.get("tool_instructions"):
+                result["instructions"] = instructions
         case {"method": "ping", "id": _}:
             result = {}
         case {"method": "tools/list", "id": _}:
             listed = [
                 {"name": tool.name, "description": tool.description, "inputSchema": tool.parameters}
-                for tool in map(Tool.from_json, tools)
+                for tool in map(Tool.from_json, job["tools"])
             ]
             result = {"tools": listed}
         case {"method": "tools/call", "id": _, "params": {"name": str(name), **rest}}:

@@ -108,16 +108,20 @@ class Plain:
 class PlainSession:
     def __init__(self, task: Json, system: str, tools: Tools, grader: graders.Grader) -> None:
         self._task, self._tools, self._grader, self._user = task, tools, grader, User(task)
+        self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+        tools.set_up(task, self._folder.name)
+        # Only an MCP server has instructions, or names that a provider would refuse.
+        self._instructions: str = getattr(tools, "instructions", "")
+        self._own_names: dict[str, str] = getattr(tools, "own_names", {})
+        system = "\n\n".join(filter(None, [system, self._instructions]))
         self._messages = [Message("system", system)] if system else []
         self._messages += map(Message.from_json, task.get("earlier_turns", ()))
         self._given = len(self._messages)  # Calls among these are not the agent's.
         self._messages.append(Message("user", task["input"]))
         self._answer = ""
-        self._folder = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
-        tools.set_up(task, self._folder.name)
 
     def opening(self) -> Opening:
-        return Opening(tuple(self._messages), self._tools.tools)
+        return Opening(tuple(self._messages), self._tools.tools, self._instructions)
 
     def respond(self, message: Message) -> Sequence[Message]:
         replies = [Message("tool", self.use_tool(c), call_id=c.id) for c in message.calls]
@@ -149,7 +153,10 @@ class PlainSession:
         calls = [call for message in self._messages[self._given :] for call in message.calls]
         run = {
             "answer": trimmed(without_thinking(self._answer)),
-            "calls": [{"name": call.name, "arguments": call.arguments} for call in calls],
+            "calls": [
+                {"name": self._own_names.get(call.name, call.name), "arguments": call.arguments}
+                for call in calls
+            ],
             "messages": [message.to_json() for message in self._messages],
             "folder": self._folder.name,
         }
