@@ -108,6 +108,10 @@ def _name(value: Any) -> str:
     return "" if value is None else str(value).strip()
 
 
+class OffScale(InputError):
+    """A reward is beyond the worst or the best that was declared."""
+
+
 def read_reward(value: Any, where: str, scale: Scale = UNIT) -> float | None:
     """From 0 to 1. A percentage and a truth value need no scale."""
     text = _name(value).lower()
@@ -128,7 +132,7 @@ def read_reward(value: Any, where: str, scale: Scale = UNIT) -> float | None:
     worst, best = (0, 100) if text.endswith("%") else scale
     # Rounded, since 0.7 + 0.2 + 0.1 is meant to be 1.
     if not 0 <= (reward := round((number - worst) / (best - worst), 9)) <= 1:
-        raise InputError(
+        raise OffScale(
             f"{where}: the reward {text} is not on the scale of {worst:g} to {best:g}. Give the "
             "worst and the best reward that there can be, as in --scale 0 100."
         )

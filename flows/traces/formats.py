@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from papergraft.flows.stats.trials import Scale, read_reward
 from papergraft.flows.traces.trace import Trace
@@ -15,7 +15,6 @@ class Source(NamedTuple):
     file: Path
     where: str
     scale: Scale
-    notes: list[str]  # Anything that is left out is said here.
 
     def reward(self, written: Any) -> float | None:
         return read_reward(written, self.where, self.scale)
@@ -25,6 +24,13 @@ class Source(NamedTuple):
         return self.reward(next(given, None))
 
 
+class Cut(NamedTuple):
+    """A request of which the tracer kept only some messages."""
+
+    lost: Literal["start", "end"]
+    time: float
+
+
 class Step(NamedTuple):
     """A conversation so far, which a later step may continue."""
 
@@ -32,6 +38,7 @@ class Step(NamedTuple):
     history: int = 0  # How many of its messages repeat an earlier step.
     id: str | None = None
     parent: str | None = None  # With one, the trace holds only what is new.
+    cut: Cut | None = None
 
 
 Found = Mapping[str, Trace | Step]  # By where each is within its source.
@@ -52,6 +59,6 @@ class Scattered(NamedTuple):
     matches: Callable[[Json], bool]
     pieces: Callable[[Json], Iterable[tuple[str, Any]]]
     join: Callable[[list[Any], Source], Found]
-    # Whether the rest of the file is in this format too, and no other file has pieces of it.
+    # Whether the file's other lines are in this format too, and no other file has pieces of it.
     owns_file: bool = False
     keeps_names: bool = False  # Whether `pieces` gets the fields as they were written.

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 from papergraft.errors import InputError
 from papergraft.flows.stats.trials import UNIT, Scale
 from papergraft.flows.traces.formats import Format, Found, Scattered, Source, Step
+from papergraft.flows.traces.losses import UnknownShape, counting, lose, skipping
 from papergraft.flows.traces.readers import (
     api_logs,
     claude_code,
@@ -21,14 +21,13 @@ from papergraft.flows.traces.readers import (
     spans,
     tau,
 )
-from papergraft.flows.traces.readers.parts import UnknownShape, named
+from papergraft.flows.traces.readers.parts import fields_of, named
 from papergraft.flows.traces.readers.shapes import is_message
-from papergraft.flows.traces.records import read_records
+from papergraft.flows.traces.records import Records, read_records
 from papergraft.flows.traces.spool import Spool, Stored, StoredTraces
 from papergraft.flows.traces.steps import StoredStep, conversations, read_proxy_step
 from papergraft.flows.traces.trace import Trace
 from papergraft.harness import Json
-from papergraft.helpers.text import column_name
 from papergraft.proxy.tracelog import MARK
 
 SUFFIXES = (".json", ".jsonl", ".ndjson", inspect_logs.SUFFIX)
@@ -73,7 +72,6 @@ FORMATS: tuple[Format | Scattered, ...] = (
     ),
 )
 _FORMAT_NAMES = ", ".join(each.name for each in FORMATS)
-_field_name = lru_cache(maxsize=1000)(column_name)
 
 
 @dataclass
@@ -83,18 +81,19 @@ class Logs:
 
 
 def read_logs(paths: Sequence[Path], scale: Scale = UNIT) -> Logs:
-    """A bad file is an error if it was named, and is skipped if it was only found in a folder."""
+    """What cannot be read is noted and skipped. So is a useless file, unless it was named."""
     spool, notes = Spool(), list[str]()
     read = _Reading(spool)
     for file, is_named in _files(paths).items():
         with _skipped_unless(is_named, notes):
             read.take(_read_file(file, is_named, scale, spool, notes))
-    for group in read.groups.values():
-        with _skipped_unless(group.is_named, notes), _explained(group.source.where):
-            read.keep(group.joined(spool), group.source.where)
+    with counting(notes):
+        for group in read.groups.values():
+            with _skipped_unless(group.is_named, notes), skipping(group.source.where):
+                read.keep(group.joined(spool), group.source.where)
     index = read.traces | dict(conversations(read.steps, spool))
     if not index:
-        raise InputError(" ".join([*notes[:1], f"Found no episodes. We read {_FORMAT_NAMES}."]))
+        raise InputError(" ".join([*notes[:3], f"Found no episodes. We read {_FORMAT_NAMES}."]))
     return Logs(StoredTraces(spool, index), notes)
 
 
@@ -128,12 +127,13 @@ class _Reading:
     def keep(self, found: Found, where: str) -> None:
         for place, each in found.items():
             trace = each.trace if isinstance(each, Step) else each
-            _require_shallow(trace, where)
-            stored = self.spool.put(dict(trace))
-            if isinstance(each, Step):
-                self.steps.append(StoredStep.of(each, where + place, stored))
-            else:
-                self.traces[where + place] = stored
+            with skipping(where + place):
+                _require_shallow(trace)
+                stored = self.spool.put(dict(trace))
+                if isinstance(each, Step):
+                    self.steps.append(StoredStep.of(each, where + place, stored))
+                else:
+                    self.traces[where + place] = stored
 
     def take(self, other: "_Reading") -> None:
         self.traces |= other.traces
@@ -160,28 +160,40 @@ def _files(paths: Sequence[Path]) -> dict[Path, bool]:
 def _read_file(
     file: Path, is_named: bool, scale: Scale, spool: Spool, notes: list[str]
 ) -> _Reading:
-    read, damage = _Reading(spool), list[str]()
+    read, problems = _Reading(spool), list[str]()
     if file.suffix.lower() == inspect_logs.SUFFIX:
-        records = inspect_logs.archive_records(file, damage)
+        records = inspect_logs.archive_records(file, problems)
     else:
-        records = read_records(file, api_logs.opens_one_conversation, damage)
+        records = read_records(file, api_logs.opens_one_conversation, problems)
     owner: Scattered | None = None
-    for place, written in records:
-        with _explained(place):
-            for where, record in _unpaged(place, written):
-                fields = _fields(record)
-                found = owner or _format_of(fields) or _refuse(where, record, damage)
-                if isinstance(found, Format):
-                    read.keep(found.read(fields, Source(file, where, scale, notes)), where)
-                    continue
-                owner = found if found.owns_file else None
-                for key, piece in found.pieces(record if found.keeps_names else fields):
-                    source = Source(file, f"{file}{key}", scale, notes)
-                    name = found.name, source.where if found.owns_file else key
-                    group = read.groups.setdefault(name, _Group(found, source, is_named))
-                    group.pieces.append(spool.put(piece))
-    notes += damage
+    with counting(problems):
+        for where, record in _each_record(records):
+            with skipping(where):
+                fields = fields_of(record)
+                found = _format_of(fields, owner)
+                if found is None:
+                    lose(f"is in no format that we read: it is a value {named(record)}.")
+                elif isinstance(found, Format):
+                    read.keep(found.read(fields, Source(file, where, scale)), where)
+                else:
+                    owner = found if found.owns_file else owner
+                    for key, piece in found.pieces(record if found.keeps_names else fields):
+                        source = Source(file, f"{file}{key}", scale)
+                        name = found.name, source.where if found.owns_file else key
+                        group = read.groups.setdefault(name, _Group(found, source, is_named))
+                        group.pieces.append(spool.put(piece))
+    if problems and not (read.traces or read.steps or read.groups):
+        raise InputError(" ".join([*problems[:3], f"We read {_FORMAT_NAMES}."]))
+    notes += problems
     return read
+
+
+def _each_record(records: Records) -> Iterator[tuple[str, Any]]:
+    for where, record in records:
+        unpaged: list[tuple[str, Any]] = []
+        with skipping(where):
+            unpaged += _unpaged(where, record)
+        yield from unpaged
 
 
 def _unpaged(where: str, record: Any) -> Iterator[tuple[str, Any]]:
@@ -189,31 +201,21 @@ def _unpaged(where: str, record: Any) -> Iterator[tuple[str, Any]]:
         record = {"messages": record}
     lists = [record.get(name) for name in _PAGES] if isinstance(record, dict) else [record]
     page = next((each for each in lists if isinstance(each, list)), None)
-    if page is None or _format_of(_fields(record)):
+    if page is None or _format_of(fields_of(record)):
         yield where, record
     else:
         for number, item in enumerate(page, 1):
             yield from _unpaged(f"{where}, item {number}", item)
 
 
-def _fields(record: Any) -> Json:
-    return {_field_name(k): v for k, v in record.items()} if isinstance(record, dict) else {}
+def _format_of(fields: Json, owner: Scattered | None = None) -> Format | Scattered | None:
+    """The format that owns the file gets each record, but for one that stands by itself."""
+    found = next((each for each in FORMATS if each.matches(fields)), None)
+    is_line = found is None or (isinstance(found, Scattered) and found.owns_file)
+    return owner if owner and is_line else found
 
 
-def _format_of(fields: Json) -> Format | Scattered | None:
-    return next((each for each in FORMATS if each.matches(fields)), None)
-
-
-def _refuse(where: str, record: Any, damage: list[str]) -> NoReturn:
-    if damage:  # The record is then most likely a piece of the broken one.
-        raise InputError(f"{damage[-1]} What follows is no episode. Export the log again.")
-    raise InputError(
-        f"{where} is in no format that we read: it is a value {named(record)}. "
-        f"We read {_FORMAT_NAMES}."
-    )
-
-
-def _require_shallow(trace: Trace, where: str) -> None:
+def _require_shallow(trace: Trace) -> None:
     """Later stages copy a trace by recursion."""
     calls = [call.arguments for message in trace.episode().messages for call in message.calls]
     level: list[Any] = [trace.messages, trace.tools or [], trace.expected, calls]
@@ -222,30 +224,7 @@ def _require_shallow(trace: Trace, where: str) -> None:
         level = [value for values in inside for value in values if isinstance(value, dict | list)]
         if not level:
             return
-    raise _too_deep(where)
-
-
-def _too_deep(where: str) -> InputError:
-    return InputError(f"{where} is nested over {MAX_DEPTH} deep. Fix or remove it.")
-
-
-@contextmanager
-def _explained(where: str) -> Iterator[None]:
-    try:
-        yield
-    except UnknownShape as shape:
-        raise InputError(
-            f"{where} has {shape}, which we cannot read. Write its messages as OpenAI's chat "
-            "completions, Anthropic's Messages or OpenTelemetry do."
-        ) from None
-    except RecursionError:
-        raise _too_deep(where) from None
-    except (LookupError, TypeError, AttributeError, ValueError) as error:
-        summary = str(error).partition("\n")[0][:80]
-        raise InputError(
-            f"{where} has a malformed episode ({type(error).__name__}: {summary}). "
-            "Fix or remove it."
-        ) from None
+    raise UnknownShape(f"data nested over {MAX_DEPTH} deep")
 
 
 @contextmanager

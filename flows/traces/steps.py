@@ -2,17 +2,21 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import dropwhile
 from typing import NamedTuple
 
 from papergraft.errors import InputError
-from papergraft.flows.traces.formats import Found, Source, Step
+from papergraft.flows.traces.formats import Cut, Found, Source, Step
 from papergraft.flows.traces.readers.definitions import united
+from papergraft.flows.traces.readers.pairing import unrecorded_after
 from papergraft.flows.traces.readers.parts import ERROR_MARK
 from papergraft.flows.traces.spool import Spool, Stored
 from papergraft.flows.traces.trace import Trace
 from papergraft.harness import Json
 from papergraft.proxy.tracelog import FORMAT, MARK
 from papergraft.sandbox.episodes.conversations import answered, history_key
+
+_TELLING = 8  # So many messages in a row tell one conversation from another.
 
 
 def read_proxy_step(fields: Json, source: Source) -> Found:
@@ -32,11 +36,15 @@ class StoredStep(NamedTuple):
     id: str
     parent: str | None
     resumes: str | None  # The key of the history that it repeats.
+    history: int
+    cut: Cut | None
 
     @classmethod
     def of(cls, step: Step, where: str, trace: Stored) -> "StoredStep":
         resumes = _key(step.trace.messages[: step.history]) if step.history else None
-        return cls(where, trace, str(step.id or where), step.parent, resumes)
+        return cls(
+            where, trace, str(step.id or where), step.parent, resumes, step.history, step.cut
+        )
 
 
 def conversations(found: list[StoredStep], spool: Spool) -> Iterator[tuple[str, Stored]]:
@@ -48,6 +56,9 @@ def conversations(found: list[StoredStep], spool: Spool) -> Iterator[tuple[str, 
     steps: dict[str, StoredStep] = {}
     for step in found:
         steps.setdefault(step.id, step)
+    if any(step.cut for step in steps.values()):
+        _join_by_last_turns(steps, spool)
+        _join_by_first_turns(steps, spool)
     continued = {step.parent for step in steps.values()}
     resumed = Counter(step.resumes for step in steps.values())
     last: list[tuple[StoredStep, Stored]] = []
@@ -65,6 +76,42 @@ def conversations(found: list[StoredStep], spool: Spool) -> Iterator[tuple[str, 
         last.append((step, spool.put(whole) if step.parent else step.trace))
     for step, stored in last:
         yield step.where, _marked(stored, failures, spool) if step.resumes else stored
+
+
+def _join_by_last_turns(steps: dict[str, StoredStep], spool: Spool) -> None:
+    """A step that lost the start of its history follows the one that ended as that does."""
+    endings = {}
+    for step in steps.values():
+        messages = spool.get(step.trace)["messages"]
+        endings[_key(messages[: answered(messages)][-_TELLING:])] = step.id
+    for step in [step for step in steps.values() if step.cut and step.cut.lost == "start"]:
+        trace = spool.get(step.trace)
+        before = endings.get(_key(trace["messages"][: step.history][-_TELLING:]), step.id)
+        if before != step.id:
+            ending = spool.get(steps[before].trace)["messages"]
+            known = step.history + len(ending) - answered(ending)  # Its tools' spans gave these.
+            stored = spool.put({**trace, "messages": trace["messages"][known:]})
+            steps[step.id] = step._replace(trace=stored, parent=before, resumes=None)
+
+
+def _join_by_first_turns(steps: dict[str, StoredStep], spool: Spool) -> None:
+    """A step that lost the end of its history follows the latest one that starts as it does."""
+    following = {step.resumes: step for step in steps.values() if not step.cut}
+    latest: dict[str, StoredStep] = {}  # By the history that ends the last whole step.
+    cut = [step for step in steps.values() if step.cut and step.cut.lost == "end"]
+    for step in sorted(cut, key=lambda step: step.cut or ()):
+        if (key := step.resumes) is None:
+            continue
+        whole = None
+        while following.get(key, whole) is not whole:
+            whole = following[key]
+            key = _ending(spool.get(whole.trace)["messages"], whole)
+        if before := latest.get(key, whole):
+            trace, earlier = spool.get(step.trace), spool.get(before.trace)["messages"]
+            new = dropwhile(lambda m: m["role"] != "assistant", trace["messages"][step.history :])
+            stored = spool.put({**trace, "messages": [*unrecorded_after(earlier), *new]})
+            steps[step.id] = step._replace(trace=stored, parent=before.id, resumes=None)
+        latest[key] = steps[step.id]
 
 
 def _key(messages: list[Json]) -> str:

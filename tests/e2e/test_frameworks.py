@@ -14,10 +14,12 @@ from platformdirs import user_cache_path
 from uv import find_uv_bin
 
 from papergraft.flows.candidates.library import library
+from papergraft.flows.traces.logs import read_logs
 from papergraft.harness import Call, Message
 from support.agents import MCP_SERVER, make_agent_project
 from support.projects import REPOSITORY, commit_harness, configure, health, play, proxying
 from support.provider import Provider
+from support.server import completion
 
 PACKAGES = (
     *(
@@ -27,6 +29,14 @@ PACKAGES = (
         "pydantic-ai-slim[mcp]==2.84.0",
     ),
     *("langgraph==1.3.6", "langchain-openai==1.8.11", "langchain-anthropic==1.9.3"),
+    *("langchain==1.7.1", "opentelemetry-sdk==1.46.2"),
+    *(f"openinference-instrumentation-{name}" for name in ("openai==0.1.66", "langchain==0.1.80")),
+    "openinference-instrumentation-openai-agents==2.6.0",
+    "openinference-instrumentation-pydantic-ai==0.1.30",
+    *(
+        f"opentelemetry-instrumentation-genai-{name}==1.3b0"
+        for name in ("openai", "openai-agents", "langchain")
+    ),
 )
 NO_TELEMETRY = {
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
@@ -75,6 +85,44 @@ def test_each_framework_finishes_a_conversation(python, project, api):
             assert len(done) == {"chat": 22, "responses": 8, "messages": 6}[api]
             assert (counts["fallbacks"], counts["bypassed"], counts["state_misses"]) == (0, 0, 0)
             assert counts["held_streams"] == (len(done) if "call_repair" in names else 0)
+
+
+def test_a_traced_conversation_of_30_calls_is_one_episode(python, tmp_path, server):
+    def clerk(number):
+        sent = sum(turn["role"] == "tool" for turn in server.requests[number - 1]["messages"])
+        call = Call("send_parcel", {"parcel": sent}, f"c{sent}")
+        reply = Message("assistant", calls=(call,)) if sent < 30 else Message("assistant", "Done.")
+        return 200, {}, {**completion(reply.to_json()), "model": "clerk", "created": 1}
+
+    server.fault, folder = clerk, tmp_path / "traces"
+    folder.mkdir()
+    env = {"PATH": os.environ["PATH"], "OPENAI_BASE_URL": server.url, "OPENAI_API_KEY": "none"}
+    # The Agents SDK's tracing feeds the instrumentations. The script removes its own exporter.
+    env |= {name: value for name, value in NO_TELEMETRY.items() if "AGENTS" not in name}
+    script = REPOSITORY / "tests/support/traced_agents.py"
+    subprocess.run([python, "-P", script, folder], env=env, check=True)
+    found, lossy = {}, set()
+    for file in folder.iterdir():
+        logs = read_logs([file])
+        found[file.stem] = [
+            [call.arguments["parcel"] for call, _ in trace.episode().exchanges]
+            for trace in logs.traces.values()
+        ]
+        if logs.skipped:
+            assert ["ATTRIBUTE_COUNT_LIMIT" in note for note in logs.skipped] == [True]
+            lossy.add(file.stem)
+        else:
+            [trace] = logs.traces.values()
+            said = [turn["content"] for turn in trace.messages if turn["content"]]
+            assert said == [
+                "Be brief.",
+                "Send every parcel.",
+                *(f"Sent {n}." for n in range(30)),
+                "Done.",
+            ]
+    assert found == {name: [list(range(30))] for name in found} and len(found) == 7
+    # These two exports lack the last reply, or the later results.
+    assert lossy == {"agents_sdk openinference", "openai_sdk openinference"}
 
 
 def depot_project(root, server, python):

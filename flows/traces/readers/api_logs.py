@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from typing import Any
 
 from papergraft.flows.traces.formats import Found, Source, Step
+from papergraft.flows.traces.losses import UnknownShape, lose
 from papergraft.flows.traces.readers.definitions import chat_tools
 from papergraft.flows.traces.readers.pairing import trace_of
-from papergraft.flows.traces.readers.parts import UnknownShape, decoded, first, named
+from papergraft.flows.traces.readers.parts import decoded, fields_of, first, named
 from papergraft.flows.traces.readers.payloads import body_of, read_exchange, system_of
 from papergraft.flows.traces.readers.pydantic_messages import is_pydantic_message
 from papergraft.flows.traces.readers.shapes import chat_messages, is_message
 from papergraft.harness import Json
-from papergraft.helpers.text import column_name
 from papergraft.sandbox.episodes.conversations import answered
 
 _REQUESTS = ("request", "request_body")
@@ -30,11 +30,14 @@ def is_conversation(fields: Json) -> bool:
 def read_conversation(fields: Json, source: Source) -> Found:
     written = decoded(fields["messages"]) if "messages" in fields else _turns(fields)
     messages = chat_messages(written, system_of(fields))
+    if written and not messages:
+        return {}
     reply = fields.get("response")
     if reply and messages and messages[-1]["role"] != "assistant":
-        if not isinstance(reply, str):
-            raise UnknownShape(f"a response {named(reply)}")
-        messages.append({"role": "assistant", "content": reply})
+        if isinstance(reply, str):
+            messages.append({"role": "assistant", "content": reply})
+        else:
+            lose(f"has a response {named(reply)}, which we cannot read.")
     tools = chat_tools(first(fields, "tools", "functions"))
     return {"": trace_of(messages, tools, source.reward_among(fields))}
 
@@ -97,8 +100,9 @@ def loose_message(message: Json) -> Iterator[tuple[str, Json]]:
 
 def join_messages(messages: list[Json], source: Source) -> Found:
     graded = next((m for m in reversed(messages) if m.get("reward") is not None), {})
-    return {"": trace_of(chat_messages(messages), reward=source.reward(graded.get("reward")))}
+    turns = chat_messages(messages)
+    return {"": trace_of(turns, reward=source.reward(graded.get("reward")))} if turns else {}
 
 
 def _conversation_of(message: Json) -> Any:
-    return first({column_name(name): value for name, value in message.items()}, *_CONVERSATION_IDS)
+    return first(fields_of(message), *_CONVERSATION_IDS)

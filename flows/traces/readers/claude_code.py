@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from papergraft.flows.traces.formats import Found, Source
+from papergraft.flows.traces.losses import lose
 from papergraft.flows.traces.readers.pairing import trace_of
 from papergraft.flows.traces.readers.parts import first
 from papergraft.flows.traces.readers.shapes import chat_messages, is_message, joined
@@ -77,5 +78,5 @@ def join_lines(lines: list[Json], source: Source) -> Found:
             ran_out = any(line["out_of_steps"] for line in thread)
             found[place] = trace_of(messages, error=errors[-1], out_of_steps=ran_out)
     if not found:
-        source.notes.append(f"{source.where} has no messages as Claude Code writes them.")
+        lose("has no messages as Claude Code writes them.")
     return found

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from papergraft.flows.traces.formats import Found, Source
+from papergraft.flows.traces.losses import lose
 from papergraft.flows.traces.readers.definitions import chat_tools, united
 from papergraft.flows.traces.readers.pairing import trace_of
 from papergraft.flows.traces.readers.parts import decoded, first, tool_result
@@ -58,7 +59,7 @@ def _has_failed(output: str) -> bool:
 def join_lines(lines: list[Json], source: Source) -> Found:
     messages = joined(turn for line in lines for turn in line.get("turns", ()))
     if not messages:
-        source.notes.append(f"{source.where} has no messages.")
+        lose("has no messages.")
         return {}
     tools = None
     for line in lines:

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from papergraft.flows.traces.readers.parts import UnknownShape, decoded, first, named
+from papergraft.flows.traces.losses import UnknownShape, skipping
+from papergraft.flows.traces.readers.parts import decoded, first, named, unless_hidden
 from papergraft.harness import Json
 
 _SCHEMAS = (
@@ -17,10 +18,12 @@ OPEN_ENDED = ("mcp", "mcp_toolset", "tool_search")
 
 
 def chat_tools(written: Any) -> list[Json] | None:
-    if (tools := decoded(written)) is None:
-        return None
-    listed = tools if isinstance(tools, list) else [tools]
-    return [each for tool in listed for each in _definitions(decoded(tool))]
+    """None if they are not all known, since a call to one that is missing would look wrong."""
+    if (tools := unless_hidden(decoded(written))) is not None:
+        with skipping():
+            listed = tools if isinstance(tools, list) else [tools]
+            return [each for tool in listed for each in _definitions(decoded(tool))]
+    return None
 
 
 def unchecked_tool(name: str, description: str = "") -> Json:
@@ -38,14 +41,16 @@ def united(tools: list[Json] | None, more: list[Json] | None) -> list[Json] | No
 
 def _definitions(tool: Any) -> Iterator[Json]:
     if isinstance(tool, str):
+        if tool.startswith(("[", "{")):
+            raise UnknownShape("tool definitions that are cut short")
         yield unchecked_tool(tool)
         return
     if isinstance(group := first(tool, *_GROUPS), list):
-        yield from chat_tools(group) or ()
+        yield from (each for inner in group for each in _definitions(decoded(inner)))
         return
     fields = first(tool, "function", "toolSpec", "custom") or tool
     name, schema = fields.get("name"), decoded(first(fields, *_SCHEMAS))
-    if not name and tool.get("type") not in (None, "function"):
+    if not name and tool.get("type") not in (None, "function", "object"):
         # A provider's own tool, by the name that its calls have.
         name = re.sub(r"(_use)?(_preview)?(_[\d_]+)?$", "", tool["type"])
     elif not name and len(tool) == 1 and "function" not in tool:

@@ -12,6 +12,7 @@ import zstandard
 
 from papergraft.errors import InputError
 from papergraft.flows.traces.formats import REWARD_NAMES, Found, Source
+from papergraft.flows.traces.losses import lose, skipping
 from papergraft.flows.traces.readers.definitions import chat_tools, united
 from papergraft.flows.traces.readers.pairing import trace_of
 from papergraft.flows.traces.readers.parts import call_of, first, text_of, tool_result
@@ -42,7 +43,10 @@ def archive_records(file: Path, notes: list[str]) -> Records:
                 elif is_crowded(text := _unpacked(file, archive, entry).decode("utf-8-sig")):
                     notes.append(f"{file}, {name} {CROWDED}.")
                 else:
-                    yield str(file), {"eval": {}, "samples": [json.loads(text)]}
+                    samples = []
+                    with skipping(f"{file}, {name}"):
+                        samples.append(json.loads(text))
+                    yield from ((str(file), {"eval": {}, "samples": [each]}) for each in samples)
     except OSError as error:
         raise InputError(f"Cannot read {file}: {error.strerror}. Check the path.") from None
     except (
@@ -73,11 +77,13 @@ def is_inspect(fields: Json) -> bool:
 
 def read_inspect(fields: Json, source: Source) -> Found:
     if not fields.get("samples"):
-        source.notes.append(f"{source.where} has no samples. Run it without --no-log-samples.")
+        lose("has no samples. Run it without --no-log-samples.")
     found = {}
     for sample in fields.get("samples") or ():
-        place = f", sample {sample['id']}, epoch {sample.get('epoch', 1)}"
-        found[place] = _sample(sample, source._replace(where=source.where + place))
+        with skipping():
+            place = f", sample {sample['id']}, epoch {sample.get('epoch', 1)}"
+            with skipping(source.where + place):
+                found[place] = _sample(sample, source._replace(where=source.where + place))
     return found
 
 
@@ -108,9 +114,7 @@ def _reward(value: Any, source: Source) -> float | None:
     elif isinstance(value, dict) and value.keys() & set(REWARD_NAMES):
         value = first(value, *REWARD_NAMES)
     if isinstance(value, dict | list):
-        source.notes.append(
-            f"the score of {source.where}, which has several values. Name one of them reward."
-        )
+        lose("has a score with several values. Name one of them reward.")
         return None
     grade = _GRADES.get(str(value).lower())
     return source.reward(value) if grade is None else grade

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from papergraft.flows.traces.formats import Found, Source
+from papergraft.flows.traces.losses import lose, skipping
 from papergraft.flows.traces.readers.conventions import called_id, offered_tools
 from papergraft.flows.traces.readers.definitions import chat_tools
-from papergraft.flows.traces.readers.parts import decoded, first
+from papergraft.flows.traces.readers.parts import decoded, fields_of, first
 from papergraft.flows.traces.readers.payloads import Exchange, read_exchange, system_of
 from papergraft.flows.traces.readers.shapes import with_system
 from papergraft.flows.traces.readers.spans import seconds
@@ -44,26 +45,24 @@ def trace_pieces(fields: Json) -> Iterator[tuple[str, Json]]:
         ("score", fields.get("scores") or trace.get("scores") or ()),
     ):
         for each in (each for each in listed if isinstance(each, dict)):
-            yield key, {kind: {column_name(name): value for name, value in each.items()}}
+            yield key, {kind: fields_of(each)}
 
 
 def join_observations(pieces: list[Json], source: Source) -> Found:
-    observations = {piece["seen"]["id"]: piece["seen"] for piece in pieces if "seen" in piece}
-    found = stitched([_node(each) for each in observations.values()])
-    if not found:
-        source.notes.append(
-            f"{source.where} has no generation with messages. Export its observations too."
-        )
-        return found
+    observations = {piece["seen"].get("id"): piece["seen"] for piece in pieces if "seen" in piece}
+    nodes = []
+    for seen in observations.values():
+        with skipping():
+            nodes.append(_node(seen))
     # Other scores, such as toxicity, do not say whether the task was done.
     scores = {
         column_name(score["name"]): score.get("value")
         for score in (piece["score"] for piece in pieces if "score" in piece)
         if not score.get("observation_id")
     }
-    main = max(found, key=lambda place: len(found[place].trace.messages))
-    scored = found[main].trace.model_copy(update={"reward": source.reward_among(scores)})
-    return {**found, main: found[main]._replace(trace=scored)}
+    if not (found := stitched(nodes, source.reward_among(scores))):
+        lose("has no generation with messages. Export its observations too.")
+    return found
 
 
 def _node(seen: Json) -> Node:

@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from papergraft.flows.traces.readers.definitions import OPEN_ENDED, unchecked_tool, united
+from papergraft.flows.traces.readers.parts import MISSING_MARK, tool_result
 from papergraft.flows.traces.trace import Trace
 from papergraft.harness import Json
 
@@ -40,6 +41,14 @@ def paired(messages: list[Json]) -> list[Json]:
                 message = {**message, "tool_call_id": call["id"]}
         mended.append(message)
     return mended
+
+
+def unrecorded_after(messages: list[Json]) -> list[Json]:
+    """What stands for the answers to the last reply, where the log has only the next reply."""
+    if not messages or messages[-1]["role"] != "assistant":
+        return []
+    results = [tool_result(MISSING_MARK, c["id"]) for c in messages[-1].get("tool_calls") or ()]
+    return results or [{"role": "user", "content": MISSING_MARK}]
 
 
 def _may_answer(result: Json, call: Json) -> bool:

@@ -1,15 +1,21 @@
 """The parts of a message's content, as each API and framework writes them."""
 
 import json
+from functools import lru_cache
 from typing import Any, Literal
 
+from papergraft.flows.traces.losses import UnknownShape, lose
 from papergraft.harness import Call, Json, Message
+from papergraft.helpers.text import column_name
 
 Kind = Literal["text", "call", "result", "attachment", "passed over"]
 
 ERROR_MARK = "Error: "
+MISSING_MARK = "[not recorded]"  # It stands where a tracer hid a text.
+# What OpenInference and Langfuse write in place of a value.
+_HIDDEN = ("__REDACTED__", "<truncated due to size exceeding limit>")
 
-_TEXT = ("text", "input_text", "output_text", "refusal")
+_TEXT = ("text", "input_text", "output_text", "refusal", "search_result")
 _CALLS = (
     *("tool_use", "server_tool_use", "mcp_tool_use", "tool_call", "server_tool_call", "tool-call"),
     *("function_call", "functionCall", "toolUse"),
@@ -36,10 +42,7 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys(_CALLS, "call"),
     **dict.fromkeys(_RESULTS, "result"),
 }
-
-
-class UnknownShape(Exception):
-    """Reading on would miss calls or results. The message names what was found."""
+_field_name = lru_cache(maxsize=1000)(column_name)
 
 
 def named(value: Any) -> str:
@@ -48,6 +51,19 @@ def named(value: Any) -> str:
     if isinstance(kind := value.get("type"), str):
         return f"of the type {kind[:40]!r}"
     return f"with the fields {', '.join(map(str, value))[:80]}"
+
+
+def fields_of(record: Any) -> Json:
+    """Its fields, named in lower_snake_case."""
+    return {_field_name(k): v for k, v in record.items()} if isinstance(record, dict) else {}
+
+
+def unless_hidden(value: Any, instead: Any = None) -> Any:
+    """The value, or `instead` if it is only a tracer's mark for what it did not keep."""
+    if not isinstance(value, str) or value.strip('"') not in _HIDDEN:
+        return value
+    lose(f"has text that its tracer did not keep, and wrote as {value}.")
+    return instead
 
 
 def first(fields: Json, *names: str) -> Any:
@@ -84,7 +100,13 @@ def classified(part: Any) -> tuple[Kind | None, Json]:
 
 
 def said(part: Json) -> str:
-    return str(first(part, "text", "content", "refusal") or "")
+    if part.get("type") == "search_result":
+        found = (part.get("title"), part.get("source"), text_of(part.get("content")))
+        return "\n".join(filter(None, found))
+    if part.keys() == {"type"}:
+        lose("has a message without its text. Have the tracer keep the content.")
+        return MISSING_MARK
+    return str(unless_hidden(first(part, "text", "content", "refusal"), MISSING_MARK) or "")
 
 
 def call_of(written: Json) -> Json:
@@ -96,7 +118,7 @@ def call_of(written: Json) -> Json:
     name = first(fields, "name", "toolName", "tool_name", "function")
     if not isinstance(name, str):
         raise UnknownShape(f"a call with no name, {named(written)}")
-    arguments = first(fields, "arguments", "input", "args")
+    arguments = unless_hidden(first(fields, "arguments", "input", "args"))
     if arguments is not None and not isinstance(arguments, str):
         arguments = json.dumps(arguments, ensure_ascii=False)
     call_id = first(written, "call_id", "tool_call_id", "toolCallId", "toolUseId", "id")
@@ -128,7 +150,7 @@ def tool_result(held: Any, call_id: Any, failed: bool = False, name: str | None 
 def text_of(content: Any) -> str:
     """The text of a list of parts. Anything else is data, and is kept as JSON."""
     if content is None or isinstance(content, str):
-        return content or ""
+        return str(unless_hidden(content, MISSING_MARK) or "")
     blocks = content if isinstance(content, list) else [content]
     if blocks and all(map(_is_block, blocks)):
         texts = [said(block) for block in blocks if classified(block)[0] == "text"]

@@ -4,8 +4,10 @@ import json
 import re
 from typing import Any, NamedTuple
 
+from papergraft.flows.traces.losses import UnknownShape
 from papergraft.flows.traces.readers.definitions import chat_tools, united
-from papergraft.flows.traces.readers.parts import UnknownShape, classified, decoded, first, named
+from papergraft.flows.traces.readers.parts import classified, decoded, first, named, unless_hidden
+from papergraft.flows.traces.readers.reprs import from_repr
 from papergraft.flows.traces.readers.shapes import chat_messages, is_message, joined, with_system
 from papergraft.harness import Json
 
@@ -13,6 +15,7 @@ _SYSTEM = ("system", "instructions", "system_instruction", "systemInstruction", 
 _HISTORY = ("messages", "input", "contents", "items", "prompt")
 _SPEAKER = re.compile(r"^(system|user|assistant): ", re.M)
 _MENTIONS_CALLS = re.compile(r'"(tool_?(call|use|name)|function_?call|role|delta)\w*"', re.I)
+_MENTIONS_MESSAGES = re.compile(r"\b(role|additional_kwargs)(=|': )")
 
 
 class Exchange(NamedTuple):
@@ -33,7 +36,9 @@ def read_exchange(request: Any, response: Any) -> Exchange:
 
 def body_of(payload: Any) -> Any:
     """Without the envelope of an HTTP log or a batch."""
-    payload = decoded(payload)
+    payload = unless_hidden(decoded(payload))
+    if isinstance(payload, str) and _MENTIONS_MESSAGES.search(payload):
+        payload = from_repr(payload)
     if isinstance(payload, dict) and (body := first(payload, "body", "params")):
         return decoded(body)
     return payload
@@ -44,18 +49,25 @@ def system_of(request: Json) -> Any:
     return first(request, *_SYSTEM) or (isinstance(config, dict) and first(config, *_SYSTEM)) or ""
 
 
+def history_of(request: Any) -> list[Any]:
+    """The request's messages, as they were written."""
+    if isinstance(request, dict) and not is_message(request):
+        request = first(request, *_HISTORY)
+    history = unless_hidden(decoded(request)) or []
+    if isinstance(history, str):
+        return _transcript(history)
+    if not isinstance(history, list):
+        return [history]
+    # LangChain sends a batch of one.
+    return history[0] if len(history) == 1 and isinstance(history[0], list) else history
+
+
 def _request(request: Any) -> tuple[list[Json], list[Json] | None]:
     if not isinstance(request, dict) or is_message(request):
         request = {"messages": request}
     elif request and not request.keys() & set(_HISTORY):
         raise UnknownShape(f"a request {named(request)}")
-    history = decoded(first(request, *_HISTORY)) or []
-    if isinstance(history, str):
-        history = _transcript(history)
-    elif isinstance(history, dict):
-        history = [history]
-    elif len(history) == 1 and isinstance(history[0], list):
-        [history] = history  # LangChain sends a batch of one.
+    history = history_of(request)
     settings = first(request, "config", "toolConfig") or {}
     tools = chat_tools(first(request, "tools", "functions") or settings.get("tools"))
     if offered := [message["content"] for message in history if _is_definition(message)]:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from papergraft.flows.traces.losses import lose
 from papergraft.flows.traces.readers.parts import (
     ATTACHMENT_MARK,
-    UnknownShape,
     call_of,
     text_of,
     tool_result,
@@ -46,4 +46,4 @@ def pydantic_turns(message: Json) -> Iterator[Json]:
         elif kind in ("retry-prompt", "retry-feedback"):
             yield {"role": "user", "content": text_of(content)}
         elif kind not in _PASSED_OVER:
-            raise UnknownShape(f"a pydantic-ai part of the kind {kind[:40]!r}")
+            lose(f"has a pydantic-ai part of the kind {kind[:40]!r}, which we cannot read.")

@@ -1,6 +1,7 @@
 """The items of OpenAI's Responses API that are not messages, as calls and results."""
 
-from papergraft.flows.traces.readers.parts import UnknownShape, call_of, first, named, tool_result
+from papergraft.flows.traces.losses import UnknownShape
+from papergraft.flows.traces.readers.parts import call_of, first, named, tool_result
 from papergraft.harness import Json
 
 _PASSED_OVER = (

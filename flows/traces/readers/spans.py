@@ -1,38 +1,48 @@
-"""OpenTelemetry's spans in one form, from OTLP's JSON or from the flat JSON of SDKs and stores."""
+"""OpenTelemetry's spans in one form, from OTLP, Jaeger, or the flat JSON of SDKs and stores."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from papergraft.flows.traces.readers.parts import decoded, first
+from papergraft.flows.traces.losses import lose, skipping
+from papergraft.flows.traces.readers.parts import decoded, fields_of, first
 from papergraft.harness import Json
 
+EVALUATION = "gen_ai.evaluation.result"
+_SDK_LIMIT = 128  # By default, an SDK keeps this many attributes of a span, and drops the others.
 _BATCHES = ("resource_spans", "batches", "resource_logs")
-_SCOPES = (
-    *("scopeSpans", "scope_spans", "instrumentationLibrarySpans", "instrumentation_library_spans"),
-    *("scopeLogs", "scope_logs"),
-)
+_SCOPES = ("scope_spans", "instrumentation_library_spans", "scope_logs")
 # Under these names is the user's own data, whose field names are not part of an attribute's.
 _DATA = ("arguments", "args", "result", "value", "json_schema", "parameters", "content", "message")
 _INDEXED = ("llm.input_messages", "llm.output_messages", "llm.tools")
 
 
 def is_spans(fields: Json) -> bool:
-    if any(isinstance(fields.get(name), list) for name in _BATCHES):
+    if _batches(fields) is not None:
         return True
     has_ids = "context_span_id" in fields or "span_id" in {*fields, *_context(fields)}
-    return has_ids and any(name.startswith(("attributes", "span_attributes")) for name in fields)
+    marks = ("attributes", "span_attributes", "operation_name")
+    return has_ids and any(name.startswith(marks) for name in fields)
 
 
-def span_pieces(record: Json) -> Iterator[tuple[str, Json]]:
+def _batches(fields: Json) -> list[Any] | None:
+    # Jaeger's newer API has them under "result".
+    batches = first({**fields_of(fields.get("result")), **fields}, *_BATCHES)
+    return batches if isinstance(batches, list) else None
+
+
+def span_pieces(record: Json) -> list[tuple[str, Json]]:
     """Each span, by its trace. A log record comes as a span that has only that event."""
-    batches = first(record, "resourceSpans", "resourceLogs", *_BATCHES)
-    if batches is None:
-        yield _span(record)
+    batches = _batches(fields_of(record))
+    written = [record] if batches is None else []
     for batch in batches or ():
-        for scope in first(batch, *_SCOPES) or ():
-            yield from map(_span, scope.get("spans") or ())
-            yield from map(_span, first(scope, "logRecords", "log_records") or ())
+        for scope in first(fields_of(batch), *_SCOPES) or ():
+            written += first(fields_of(scope), "spans", "log_records") or ()
+    pieces = []
+    for each in written:
+        with skipping():
+            pieces.append(_span(each))
+    return pieces
 
 
 def seconds(time: Any) -> float:
@@ -73,46 +83,56 @@ def _context(record: Json) -> Json:
 
 
 def _span(written: Json) -> tuple[str, Json]:
-    fields = {**written, **_context(written)}
-    attributes = _attributes(first(fields, "attributes", "span_attributes", "SpanAttributes"))
+    fields = fields_of({**written, **_context(written)})
+    attributes = _attributes(first(fields, "attributes", "span_attributes", "tags"))
     # Phoenix exports a column for each attribute, and one for the kind.
-    columns = {n.removeprefix("attributes."): v for n, v in fields.items() if "attributes." in n}
+    columns = {n.removeprefix("attributes."): v for n, v in written.items() if "attributes." in n}
     attributes |= _attributes(columns)
     if kind := fields.get("span_kind"):
         attributes.setdefault("openinference.span.kind", kind)
-    start = first(fields, "startTimeUnixNano", "start_time_unix_nano", "start_time", "startTime")
-    span = {
-        "id": first(fields, "spanId", "span_id", "context.span_id", "SpanId"),
-        "parent": first(fields, "parentSpanId", "parent_span_id", "parent_id", "ParentSpanId"),
-        "name": fields.get("name") or "",
-        "start": seconds(start or fields.get("Timestamp")),
+    trace = f", trace {first(fields, 'trace_id', 'context_trace_id')}"
+    span = {"id": first(fields, "span_id", "context_span_id")}
+    is_event = fields.keys() & {"body", "event_name"} or "event.name" in attributes
+    if is_event or fields.get("name") == EVALUATION:
+        return trace, {**span, "events": [_event(fields)]}
+    if fields.get("dropped_events_count") or attributes.get("otel.dropped_events_count"):
+        lose("has a span that lost events. Raise OTEL_SPAN_EVENT_COUNT_LIMIT.")
+    dropped = fields.get("dropped_attributes_count") or attributes.get(
+        "otel.dropped_attributes_count"
+    )
+    referred = fields["references"][0].get("spanID") if fields.get("references") else None
+    span |= {
+        "parent": first(fields, "parent_span_id", "parent_id") or referred,
+        "name": first(fields, "name", "operation_name") or "",
+        "start": seconds(first(fields, "start_time_unix_nano", "start_time", "timestamp")),
         "attributes": attributes,
-        "events": [_event(event) for event in first(fields, "events", "span_events") or ()],
+        "events": [
+            _event(fields_of(e)) for e in first(fields, "events", "span_events", "logs") or ()
+        ],
+        # Many exports do not count what was dropped.
+        "is_cut": bool(dropped) or len(attributes) == _SDK_LIMIT,
     }
-    if "body" in fields or "eventName" in fields or "event.name" in attributes:
-        span = {"id": span["id"], "events": [_event(fields)]}
-    else:
-        span["error"] = _error(fields, span)
-    trace = first(fields, "traceId", "trace_id", "context.trace_id", "TraceId")
-    return f", trace {trace}", span
+    return trace, {**span, "error": _error(fields, span)}
 
 
 def _event(event: Json) -> Json:
-    attributes = _attributes(event.get("attributes"))
+    attributes = _attributes(first(event, "attributes", "fields"))
     body = decoded(_plain(event.get("body")) or attributes.get("gen_ai.event.content"))
-    name = first(event, "name", "event_name", "eventName") or attributes.get("event.name")
+    name = first(event, "name", "event_name") or first(attributes, "event.name", "event")
     return {**attributes, **(body if isinstance(body, dict) else {}), "event.name": name}
 
 
 def _error(fields: Json, span: Json) -> str:
     status = fields.get("status")
     status = status if isinstance(status, dict) else {"code": status or fields.get("status_code")}
-    code = str(first(status, "code", "status_code")).upper()
-    kind = span["attributes"].get("error.type")
-    if not (kind or code == "2" or code.endswith("ERROR")):
+    attributes = span["attributes"]
+    code = str(first(status, "code", "status_code") or attributes.get("otel.status_code")).upper()
+    kind = attributes.get("error.type")
+    if not (kind or code == "2" or code.endswith("ERROR") or attributes.get("error") is True):
         return ""
     raised = (event.get("exception.message") for event in span["events"])
     stated = first(status, "message", "description") or fields.get("status_message")
+    stated = stated or attributes.get("otel.status_description")
     return str(stated or next(filter(None, raised), None) or kind or "the span failed")
 
 

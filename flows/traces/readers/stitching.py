@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from papergraft.flows.traces.formats import Step
+from papergraft.flows.traces.formats import Cut, Step
 from papergraft.flows.traces.readers.definitions import united
-from papergraft.flows.traces.readers.pairing import paired, trace_of
-from papergraft.flows.traces.readers.parts import tool_result
+from papergraft.flows.traces.readers.pairing import paired, trace_of, unrecorded_after
+from papergraft.flows.traces.readers.parts import MISSING_MARK, tool_result
 from papergraft.flows.traces.readers.payloads import Exchange
 from papergraft.flows.traces.readers.shapes import joined
 from papergraft.flows.traces.readers.tool_runs import ToolRun, match_runs
@@ -32,6 +32,12 @@ class Node(NamedTuple):
     error: str
     exchange: Exchange | None = None
     run: ToolRun | None = None
+    cut: Cut | None = None
+
+    @property
+    def has_gap(self) -> bool:
+        """Whether messages are missing between its request and its reply."""
+        return self.cut is not None and self.cut.lost == "end"
 
 
 @dataclass
@@ -42,6 +48,7 @@ class _Conversation:
     tools: list[Json] | None = None
     lists_every_tool: bool = True
     history: int = 0
+    cut: Cut | None = None  # Of its first call.
     # These three are of its latest call.
     span: str | None = None
     parent: str | None = None
@@ -57,22 +64,26 @@ class _Conversation:
         self.times[place:place] = [time] * len(messages)
 
 
-def stitched(nodes: list[Node]) -> dict[str, Step]:
+def stitched(nodes: list[Node], reward: float | None, reason: str = "") -> dict[str, Step]:
+    """The trace's reward goes to its longest conversation."""
     nodes = sorted(nodes, key=lambda node: node.start)
     by_id = {node.id: node for node in nodes}
     conversations: list[_Conversation] = []
     for node, exchange in _model_calls(nodes, by_id):
         _extend(conversations, node, exchange)
     _add_runs(conversations, [node for node in nodes if node.run], by_id)
-    return {
-        f", conversation {number}" if len(conversations) > 1 else "": Step(
-            trace_of(
-                joined(each.messages), each.tools, None, each.lists_every_tool, error=each.error
-            ),
-            each.history,
+    longest = max(conversations, key=lambda each: len(each.messages), default=None)
+    found = {}
+    for number, each in enumerate(conversations, 1):
+        trace = trace_of(
+            joined(each.messages), each.tools, None, each.lists_every_tool, error=each.error
         )
-        for number, each in enumerate(conversations, 1)
-    }
+        if each is longest:
+            trace = trace.model_copy(update={"reward": reward, "reason": reason})
+        found[f", conversation {number}" if len(conversations) > 1 else ""] = Step(
+            trace, each.history, cut=each.cut
+        )
+    return found
 
 
 def _ancestors(node: Node, by_id: dict[str, Node]) -> Iterator[Node]:
@@ -108,12 +119,15 @@ def _extend(conversations: list[_Conversation], node: Node, exchange: Exchange) 
     if conversation is None:
         conversations.append(conversation := _Conversation(history=answered(exchange.asked)))
         conversation.add(exchange.asked, node.start)
+        conversation.cut = node.cut
     else:
         conversation.add(spoken[known:], node.start)
         # With new tools, new instructions are another agent's. Otherwise only a date may differ.
         if united(conversation.tools, exchange.tools) != conversation.tools:
             fresh = [m for m in _instructions(exchange.asked) if m not in conversation.messages]
             conversation.add(fresh, node.start)
+    if node.has_gap and exchange.replied:
+        conversation.add(unrecorded_after(conversation.messages), node.start)
     conversation.add(exchange.replied, node.start)
     conversation.tools = united(conversation.tools, exchange.tools)
     conversation.lists_every_tool &= exchange.tools is not None
@@ -129,6 +143,14 @@ def _continued(
     if repeated := [each for each in latest if each.keys and keys[: len(each.keys)] == each.keys]:
         longest = max(repeated, key=lambda each: len(each.keys))
         return longest, len(longest.keys)
+    for each in latest:
+        if node.has_gap and replied and each.keys[: len(keys)] == keys:
+            return each, len(keys)
+        known = len(each.keys) - 1
+        is_same_start = 0 < known < len(keys) and keys[:known] == each.keys[:known]
+        if is_same_start and _is_part_of(each.messages[-1], spoken[known]):
+            del each.messages[-1], each.times[-1], each.keys[-1]
+            return each, known
     if replied:
         # The start was dropped or rewritten to save room. A call is telling enough by itself.
         length = 1 if spoken[replied - 1].get("tool_calls") else 2
@@ -146,6 +168,14 @@ def _continued(
         if not is_request or (is_waiting and has_lost_tools and spoken == exchange.asked):
             return each, 0
     return None, 0
+
+
+def _is_part_of(logged: Json, repeated: Json) -> bool:
+    """Whether a reply was logged cut or hidden, and a later request has it whole."""
+    old, new = Message.from_json(logged), Message.from_json(repeated)
+    has_text = old.text in new.text or MISSING_MARK in (old.text, new.text)
+    has_calls = {call.id for call in old.calls} <= {call.id for call in new.calls}
+    return old.role == new.role == "assistant" and has_text and has_calls
 
 
 def _add_runs(
@@ -184,7 +214,8 @@ def _answer(conversation: _Conversation, asking: Json, call: Call, run: ToolRun)
     for place in range(asked + 1, len(messages)):
         if messages[place].get("tool_call_id") == call.id:
             # The model saw this result. The span may add that it was a failure.
-            seen = tool_result(messages[place]["content"], call.id, run.failed)
+            text = messages[place]["content"]
+            seen = tool_result(run.output if text == MISSING_MARK else text, call.id, run.failed)
             messages[place] = {**messages[place], **seen}
             return
     place = asked + 1

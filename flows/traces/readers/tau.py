@@ -4,8 +4,8 @@ from functools import lru_cache
 from pathlib import Path
 
 from papergraft.flows.traces.formats import Found, Source
+from papergraft.flows.traces.losses import UnknownShape, skipping
 from papergraft.flows.traces.readers.definitions import chat_tools
-from papergraft.flows.traces.readers.parts import UnknownShape
 from papergraft.flows.traces.trace import Trace
 from papergraft.harness import Call, Json, Message
 from papergraft.helpers.json_rows import parsed
@@ -41,13 +41,12 @@ def read_tau2(fields: Json, source: Source) -> Found:
         is_in_folder = source.file.absolute().parent.name == SIMULATIONS and results.is_file()
         environment = _described(results, results.stat().st_mtime_ns) if is_in_folder else {}
         return {"": _simulation(fields, environment)}
-    environment = _environment(fields)
-    return {
-        f", task {s['task_id']}, trial {s.get('trial')}, id {s.get('id')}": _simulation(
-            s, environment
-        )
-        for s in fields.get("simulations") or ()
-    }
+    environment, found = _environment(fields), {}
+    for each in fields.get("simulations") or ():
+        with skipping():
+            place = f", task {each['task_id']}, trial {each.get('trial')}, id {each.get('id')}"
+            found[place] = _simulation(each, environment)
+    return found
 
 
 def simulation_files(file: Path) -> list[Path]:

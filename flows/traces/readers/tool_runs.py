@@ -3,7 +3,14 @@
 import json
 from typing import Any, NamedTuple
 
-from papergraft.flows.traces.readers.parts import call_of, decoded, first, text_of, tool_result
+from papergraft.flows.traces.readers.parts import (
+    call_of,
+    decoded,
+    first,
+    text_of,
+    tool_result,
+    unless_hidden,
+)
 from papergraft.harness import Call, Json
 
 _ENVELOPE = {"content", "isError", "is_error", "structuredContent", "_meta", "meta"}
@@ -19,7 +26,7 @@ class ToolRun(NamedTuple):
 
 
 def tool_run(name: str, call_id: str, arguments: Any, output: Any, error: str) -> ToolRun:
-    arguments, failed = decoded(arguments), bool(error)
+    arguments, failed = unless_hidden(decoded(arguments)), bool(error)
     if arguments is not None and not isinstance(arguments, dict):
         arguments = {"input": arguments}
     held = decoded(output)

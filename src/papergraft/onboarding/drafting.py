@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import chain, takewhile
 from typing import Any
 
-from papergraft.flows.traces.readers.parts import ATTACHMENT_MARK
+from papergraft.flows.traces.readers.parts import ATTACHMENT_MARK, MISSING_MARK
 from papergraft.flows.traces.trace import Trace
 from papergraft.harness import Json, Message, Tool
 from papergraft.harness.bundle import digest
@@ -62,6 +62,8 @@ def conversations(traces: Sequence[Trace], left_out: Counter[str]) -> list[Conve
         own, messages = turns[count:], trace.episode().messages
         if any(m.attachments or ATTACHMENT_MARK in m.text for m in messages):
             left_out["with a picture or another attachment, which a task cannot hold"] += 1
+        elif any(MISSING_MARK in m.text for m in messages):
+            left_out["with text that the tracer did not keep"] += 1
         elif (row := task_row(own)) and any(turn.role == "assistant" for turn in own):
             found.append(Conversation(system, turns[:count], own, row, trace))
         else:

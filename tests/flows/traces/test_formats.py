@@ -1,6 +1,7 @@
 """One small conversation, as each format's specification writes it."""
 
 import json
+from collections import Counter
 
 import pytest
 
@@ -8,6 +9,7 @@ from papergraft.errors import InputError
 from papergraft.flows.traces.detectors import detect
 from papergraft.flows.traces.logs import read_logs
 from papergraft.flows.traces.readers.shapes import chat_messages
+from papergraft.onboarding import drafting
 
 TURNS = [
     "system: Be kind.",
@@ -185,7 +187,67 @@ def inspect_log(**more):
     return {"eval": {}, "samples": [sample]}
 
 
+def tags(fields):
+    return [{"key": key, "type": "string", "value": value} for key, value in fields.items()]
+
+
+def jaeger(name, attributes, parent=None, **more):
+    references = [{"refType": "CHILD_OF", "traceID": "t", "spanID": parent}] if parent else []
+    ids = {"traceID": "t", "spanID": str(name), "references": references}
+    return {**ids, "operationName": "", "startTime": name, "tags": tags(attributes), **more}
+
+
+JAEGER_FAILURE = {"error": True, "otel.status_description": "gone"}
+JAEGER_LOGS = [{"fields": tags({"event": name, **body})} for name, body in EVENTS]
+REPRS = [
+    "{'role': 'system', 'content': 'Be kind.'}",
+    "role=<MessageRole.USER: 'user'> blocks=[TextBlock(block_type='text', text='Hi')]",
+    "ChatCompletionMessage(content=None, role='assistant', tool_calls=[ToolCall(id='c', "
+    f"function=Function(arguments={ARGUMENTS!r}, name='find'), type='function')])",
+    "content='gone' additional_kwargs={} tool_call_id='c' status='error'",
+    "AIMessage(content='Bye', additional_kwargs={}, response_metadata={'logprob': -1.5})",
+]
+SMOLAGENTS = [
+    blocks("tool-call", {"type": "text", "text": f"Calling tools:\n{[CALL]}"}),
+    blocks("MessageRole.TOOL_RESPONSE", {"type": "text", "text": "Error: gone"}),
+]
+
+
+def instructed(system):
+    written = chat_span(1, CHAT[1:4], BYE)["attributes"]
+    return [span(1, {**written, "gen_ai.system_instructions": json.dumps(system)})]
+
+
 LOGS = {
+    "jaeger": [
+        {
+            "data": [
+                {
+                    "traceID": "t",
+                    "spans": [
+                        jaeger(2, {**FAILED_TOOL["attributes"], **JAEGER_FAILURE}, parent="1"),
+                        jaeger(1, chat_span(1, CHAT[:2], BYE)["attributes"]),
+                    ],
+                }
+            ]
+        }
+    ],
+    "jaeger's logs": [{"traceID": "t", "spans": [jaeger(1, {}, logs=JAEGER_LOGS)]}],
+    "jaeger's newer api": [
+        {"result": {"resourceSpans": [{"scopeSpans": [{"spans": [span(1, INDEXED)]}]}]}}
+    ],
+    "a tool's name as a role": [[*CHAT[:3], {"role": "find", "content": "Error: gone"}, BYE]],
+    "smolagents": [[SYSTEM, HI, *SMOLAGENTS, BYE]],
+    "a repr for each message": [{"messages": REPRS}],
+    "a repr for them all": [
+        span(1, {"gen_ai.input.messages": repr(CHAT[:4]), "gen_ai.output.messages": REPRS[4]})
+    ],
+    "instructions as parts": instructed([{"type": "text", "content": "Be kind."}]),
+    "instructions as messages": instructed([{"role": "system", "parts": ["Be kind."]}]),
+    "a reply that was cut": [
+        chat_span(1, CHAT[:2], {"role": "assistant"}),
+        chat_span(2, CHAT[:4], BYE),
+    ],
     "anthropic pairs": [anthropic_pair([HI], USE), anthropic_pair([HI, USE, USED], BYE)],
     "chat pairs": [
         {"messages": CHAT[:4], "response": {"choices": [{"message": BYE}]}},
@@ -332,7 +394,6 @@ def test_claude_codes_split_replies_and_subagents(read, write, turns):
         ([{"kind": "request", "parts": [{"part_kind": "new"}]}], "part of the kind 'new'"),
         ({"request": {"messages": [HI]}, "response": "data: {}"}, "raw stream"),
         ({"request": {"messages": [HI]}, "response": {"a": {"tool_calls": []}}}, "the fields a"),
-        ({"messages": [HI], "response": {"ms": 9}}, "a response with the fields ms"),
         ({"question": "Hi", "answer": "Bye"}, "with the fields question, answer"),
     ],
 )
@@ -352,3 +413,112 @@ def test_what_cannot_be_read_is_named(write, record, complaint):
 )
 def test_a_picture_leaves_a_mark(message):
     assert [turn["content"] for turn in chat_messages([message])] == ["[attachment]"]
+
+
+def test_a_search_result_is_text():
+    found = {"type": "search_result", "source": "a.test", "title": "Hours", "content": "9 to 5"}
+    turns = chat_messages([blocks("user", found), blocks("tool", found)])
+    assert [turn["content"] for turn in turns] == ["Hours\na.test\n9 to 5"] * 2
+
+
+def test_a_repr_is_never_run(write, tmp_path):
+    code = f"HumanMessage(content=open({str(tmp_path / 'ran')!r}, 'w').read(), role=1 + 1)"
+    logs = read_logs([write({"messages": [HI, code]})])
+    assert (len(logs.skipped), (tmp_path / "ran").exists()) == (1, False)
+
+
+def test_a_tools_name_may_be_beside_its_schema(read, write):
+    tool = {"llm.tools.0.tool.name": "find", "llm.tools.0.tool.json_schema": json.dumps(SCHEMA)}
+    [trace] = read(write(span(1, {**INDEXED, **tool})))
+    assert [(tool.name, tool.parameters) for tool in trace.episode().tools] == [("find", SCHEMA)]
+
+
+def test_one_bad_span_costs_neither_its_trace_nor_its_batch(write, turns):
+    spans = [7, span(2, {"gen_ai.input.messages": {"a": 1}}), chat_span(1, CHAT[:4], BYE)]
+    logs = read_logs([write({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]})])
+    assert (list(map(turns, logs.traces.values())), len(logs.skipped)) == ([TURNS], 2)
+
+
+def test_hidden_text_is_known_to_be_missing_and_makes_no_task(write, turns):
+    asked = [SYSTEM, {**HI, "content": "__REDACTED__"}]
+    tool = {"openinference.span.kind": "TOOL", "tool.name": "find"}
+    hidden = dict.fromkeys(("input.value", "output.value"), "__REDACTED__")
+    nothing = span(3, {"openinference.span.kind": "LLM", **hidden}, trace="u")
+    logs = read_logs([write(chat_span(1, asked, ASKS), span(2, tool | hidden), nothing)])
+    [trace] = logs.traces.values()
+    assert turns(trace)[1::2] == ["user: [not recorded]", "find(order=7): [not recorded]"]
+    assert "its tracer did not keep" in logs.skipped[0]
+    left_out = Counter()
+    assert drafting.conversations([trace], left_out) == []
+    assert left_out == {"with text that the tracer did not keep": 1}
+
+
+def evaluation(name, **score):
+    fields = {"name": name, "explanation": "Why.", **{f"score.{n}": v for n, v in score.items()}}
+    attributes = {f"gen_ai.evaluation.{name}": value for name, value in fields.items()}
+    return {"name": "gen_ai.evaluation.result", "attributes": attributes}
+
+
+@pytest.mark.parametrize("as_records", [False, True])
+@pytest.mark.parametrize(
+    ("events", "reward"),
+    [
+        ([evaluation("Correctness", value=0.25)], 0.25),
+        ([evaluation("Relevance", value=4, label="pass")], 1),
+        ([evaluation("Tone", value=1), evaluation("Success", label="fail")], 0),
+        ([evaluation("Tone", value=1), evaluation("Fluency", value=0)], None),
+        ([evaluation("Toxicity", value=0)], None),
+        ([evaluation("Relevance", value=4)], None),
+    ],
+)
+def test_an_evaluation_is_the_reward_unless_that_is_a_guess(write, events, reward, as_records):
+    records = [{"traceId": "t", "spanId": "1", **event} for event in events if as_records]
+    scored = chat_span(1, CHAT[:4], BYE, events=[] if as_records else events)
+    logs = read_logs([write(scored, *records)])
+    [trace] = logs.traces.values()
+    assert (trace.reward, len(logs.skipped)) == (reward, reward is None)
+    assert reward is None or trace.reason == "Why."
+
+
+def test_a_cut_call_is_read_from_the_graphs_node_around_it(write, turns):
+    update = [{"update": {"messages": [BYE]}}]
+    state = {"input.value": json.dumps({"messages": CHAT[1:4]}), "output.value": json.dumps(update)}
+    kept = {f"llm.input_messages.0.message.{name}": value for name, value in SYSTEM.items()}
+    call = span(2, {"openinference.span.kind": "LLM", **kept}, parent_id="1")
+    logs = read_logs([write(span(1, state), {**call, "droppedAttributesCount": 9})])
+    assert (list(map(turns, logs.traces.values())), logs.skipped) == ([TURNS], [])
+
+
+def long_spans(drops, has_value, in_one_trace):
+    """A span for each reply in a conversation of 30 calls, cut to 128 attributes."""
+    history = [SYSTEM, HI]
+    for number in range(31):
+        call = {"id": f"c{number}", "function": {"name": "find", "arguments": f'{{"n": {number}}}'}}
+        reply = BYE if number == 30 else {"role": "assistant", "tool_calls": [call]}
+        listed = {}
+        for place, message in enumerate(history):
+            fields = {name: value for name, value in message.items() if name != "tool_calls"}
+            for made in message.get("tool_calls", ()):
+                fields["tool_calls.0.tool_call.id"] = made["id"]
+                fields |= {
+                    f"tool_calls.0.tool_call.function.{n}": v for n, v in made["function"].items()
+                }
+            listed |= {f"llm.input_messages.{place}.message.{n}": v for n, v in fields.items()}
+        kept = {"openinference.span.kind": "LLM", "output.value": json.dumps(reply)}
+        if has_value or len(listed) < 126:
+            kept["input.value"] = json.dumps({"messages": history})
+        room, pairs = 128 - len(kept), list(listed.items())
+        kept |= pairs[-room:] if drops == "oldest" else pairs[:room]
+        yield span(number, kept, trace="t" if in_one_trace else str(number))
+        history = [*history, reply, {"role": "tool", "tool_call_id": call["id"], "content": "ok"}]
+
+
+@pytest.mark.parametrize("in_one_trace", [False, True])
+@pytest.mark.parametrize("has_value", [False, True])
+@pytest.mark.parametrize("drops", ["oldest", "newest"])
+def test_spans_over_the_limit_are_one_conversation(write, drops, has_value, in_one_trace):
+    logs = read_logs([write(*reversed(list(long_spans(drops, has_value, in_one_trace))))])
+    [trace] = logs.traces.values()
+    assert [call.arguments["n"] for call, _ in trace.episode().exchanges] == list(range(30))
+    assert trace.messages[-1] == BYE
+    assert ["ATTRIBUTE_COUNT_LIMIT" in note for note in logs.skipped] == [True] * (not has_value)

@@ -150,6 +150,34 @@ def test_other_apis_calls_and_results_are_read(tmp_path, messages):
         ({"role": "agent", "content": "Hi"}, "the role 'agent'"),
     ],
 )
-def test_a_shape_that_is_not_understood_is_refused_by_name(tmp_path, message, named):
-    with pytest.raises(InputError, match=named):
-        read_logs([log_of(tmp_path, {"messages": [CHAT[0], message], "reward": 0})])
+def test_a_shape_that_is_not_understood_is_named_counted_and_skipped(tmp_path, message, named):
+    strange = {"messages": [CHAT[0], message, CHAT[1]], "reward": 0}
+    logs = read_logs([log_of(tmp_path, strange, {"messages": CHAT}, strange, strange)])
+    said = [[m["content"] for m in t.messages if m["content"]] for t in logs.traces.values()]
+    assert said == [["Hi", "Bye"]] * 4
+    [note] = logs.skipped
+    assert "line 1 has" in note and named in note and note.endswith("The same goes for 2 more.")
+
+
+@pytest.mark.parametrize(
+    "strange",
+    [
+        7,
+        {"question": "Hi"},
+        {"role": "narrator"},
+        {"messages": 7},
+        {"messages": CHAT, "reward": "good"},
+        {"traj": None},
+        {"resourceSpans": [{"scopeSpans": 7}]},
+        {"trace_id": "t", "span_id": "1", "attributes": {}, "start_time": "noon"},
+        {"trace_id": "t", "span_id": "1", "attributes": {"llm.input_messages.0.x": 1}},
+        {"id": "t", "observations": [{"id": "1"}]},
+        {"eval": {}, "samples": [{"id": 1}]},
+        {"simulations": [{}]},
+    ],
+    ids=range(12),
+)
+def test_a_strange_record_never_costs_the_file(tmp_path, strange):
+    logs = read_logs([log_of(tmp_path, strange, {"messages": CHAT}, strange, {"messages": CHAT})])
+    assert [trace.messages for trace in logs.traces.values()] == [CHAT, CHAT]
+    assert logs.skipped
