@@ -93,7 +93,7 @@ def read_logs(paths: Sequence[Path], scale: Scale = UNIT) -> Logs:
                 read.keep(group.joined(spool), group.source.where)
     index = read.traces | dict(conversations(read.steps, spool))
     if not index:
-        raise InputError(" ".join([*notes[:3], f"Found no episodes. We read {_FORMAT_NAMES}."]))
+        raise InputError(" ".join([*notes[:2], f"Found no episodes. We read {_FORMAT_NAMES}."]))
     return Logs(StoredTraces(spool, index), notes)
 
 
@@ -183,7 +183,8 @@ def _read_file(
                         group = read.groups.setdefault(name, _Group(found, source, is_named))
                         group.pieces.append(spool.put(piece))
     if problems and not (read.traces or read.steps or read.groups):
-        raise InputError(" ".join([*problems[:3], f"We read {_FORMAT_NAMES}."]))
+        remedy = [f"We read {_FORMAT_NAMES}."] if is_named else []
+        raise InputError(" ".join(problems[:2] + remedy))
     notes += problems
     return read
 
