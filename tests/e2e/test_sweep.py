@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import threading
 import time
 from contextlib import closing
@@ -14,6 +15,7 @@ from types import SimpleNamespace
 import pytest
 import requests
 
+from papergraft.flows.orchestration.startup import QUIET_PREFECT
 from papergraft.harness import load_harness
 from support.depot import SCHEMA
 from support.projects import (
@@ -161,6 +163,41 @@ def test_prefects_graph_is_the_flow_of_data_and_shows_none_of_it(project, server
     events = read("events", filter={"related": {"id": [f"prefect.flow-run.{run['id']}"]}})
     shown = json.dumps([run, tasks, events["events"], read("artifacts", **ours), read("logs")])
     assert events["events"] and not any(text in shown for text in ("Quillfeather", "private-id"))
+
+
+WRITERS = """
+import os, signal, sys, threading
+from types import SimpleNamespace
+from prefect import flow
+from papergraft.flows.orchestration.flow import WRITTEN_AT_ONCE, Sealed, _write_each
+
+begun, all_busy = [], threading.Barrier(WRITTEN_AT_ONCE)
+
+def write(audited, brief):
+    begun.append(brief)
+    if all_busy.wait() == 0:
+        if sys.argv[1] == "OSError":
+            raise OSError
+        os.kill(os.getpid(), signal.SIGINT)
+    threading.Event().wait()  # For a model that never answers.
+
+@flow
+def writing():
+    briefs = [SimpleNamespace(label=f"paper {n}") for n in range(WRITTEN_AT_ONCE + 2)]
+    _write_each(SimpleNamespace(write=write), Sealed(None), Sealed(briefs))
+
+try:
+    writing()
+except BaseException as error:
+    print(type(error).__name__, len(begun) - WRITTEN_AT_ONCE)
+"""
+
+
+@pytest.mark.parametrize("ending", ["OSError", "KeyboardInterrupt"])
+def test_an_error_or_ctrl_c_waits_for_no_module_and_begins_no_more(prefect, tmp_path, ending):
+    env = os.environ | QUIET_PREFECT | prefect | {"PREFECT_HOME": str(tmp_path)}
+    command = [sys.executable, "-c", WRITERS, ending]
+    assert subprocess.check_output(command, env=env, text=True, timeout=120) == f"{ending} 0\n"
 
 
 def test_the_same_sweep_is_not_run_again(swept):
