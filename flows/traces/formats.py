@@ -31,7 +31,7 @@ class Cut(NamedTuple):
     time: float
 
 
-class Step(NamedTuple):
+class LoggedStep(NamedTuple):
     """A conversation so far, which a later step may continue."""
 
     trace: Trace
@@ -41,7 +41,7 @@ class Step(NamedTuple):
     cut: Cut | None = None
 
 
-Found = Mapping[str, Trace | Step]  # By where each is within its source.
+Found = Mapping[str, Trace | LoggedStep]  # By where each is within its source.
 
 
 class Format(NamedTuple):

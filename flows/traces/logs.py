@@ -8,7 +8,7 @@ from typing import Any
 
 from papergraft.errors import InputError
 from papergraft.flows.stats.trials import UNIT, Scale
-from papergraft.flows.traces.formats import Format, Found, Scattered, Source, Step
+from papergraft.flows.traces.formats import Format, Found, LoggedStep, Scattered, Source
 from papergraft.flows.traces.losses import UnknownShape, counting, lose, skipping
 from papergraft.flows.traces.readers import (
     api_logs,
@@ -126,11 +126,11 @@ class _Reading:
 
     def keep(self, found: Found, where: str) -> None:
         for place, each in found.items():
-            trace = each.trace if isinstance(each, Step) else each
+            trace = each.trace if isinstance(each, LoggedStep) else each
             with skipping(where + place):
                 _require_shallow(trace)
                 stored = self.spool.put(dict(trace))
-                if isinstance(each, Step):
+                if isinstance(each, LoggedStep):
                     self.steps.append(StoredStep.of(each, where + place, stored))
                 else:
                     self.traces[where + place] = stored

@@ -6,7 +6,7 @@ from itertools import dropwhile
 from typing import NamedTuple
 
 from papergraft.errors import InputError
-from papergraft.flows.traces.formats import Cut, Found, Source, Step
+from papergraft.flows.traces.formats import Cut, Found, LoggedStep, Source
 from papergraft.flows.traces.readers.definitions import united
 from papergraft.flows.traces.readers.pairing import unrecorded_after
 from papergraft.flows.traces.readers.parts import ERROR_MARK
@@ -27,7 +27,7 @@ def read_proxy_step(fields: Json, source: Source) -> Found:
     trace = Trace(messages=fields["messages"], tools=fields["tools"], reward=None)
     parent = str(fields["parent"]) if fields["parent"] else None
     history = 0 if parent else answered(trace.messages[:-1])
-    return {"": Step(trace, history, str(fields["id"]), parent)}
+    return {"": LoggedStep(trace, history, str(fields["id"]), parent)}
 
 
 class StoredStep(NamedTuple):
@@ -40,7 +40,7 @@ class StoredStep(NamedTuple):
     cut: Cut | None
 
     @classmethod
-    def of(cls, step: Step, where: str, trace: Stored) -> "StoredStep":
+    def of(cls, step: LoggedStep, where: str, trace: Stored) -> "StoredStep":
         resumes = _key(step.trace.messages[: step.history]) if step.history else None
         return cls(
             where, trace, str(step.id or where), step.parent, resumes, step.history, step.cut

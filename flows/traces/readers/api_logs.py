@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from papergraft.flows.traces.formats import Found, Source, Step
+from papergraft.flows.traces.formats import Found, LoggedStep, Source
 from papergraft.flows.traces.losses import UnknownShape, lose
 from papergraft.flows.traces.readers.definitions import chat_tools
 from papergraft.flows.traces.readers.pairing import trace_of
@@ -85,7 +85,7 @@ def read_pair(fields: Json, source: Source) -> Found:
     trace = trace_of([*asked, *replied], tools, source.reward_among(fields), error=error)
     # Only the Responses API refers to a reply by its id. Mock servers give every reply the same.
     step_id = about.get("id") if "input" in request else None
-    return {"": Step(trace, 0 if parent else answered(asked), step_id, parent)}
+    return {"": LoggedStep(trace, 0 if parent else answered(asked), step_id, parent)}
 
 
 def opens_one_conversation(value: Any) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from papergraft.flows.traces.formats import Cut, Step
+from papergraft.flows.traces.formats import Cut, LoggedStep
 from papergraft.flows.traces.readers.definitions import united
 from papergraft.flows.traces.readers.pairing import paired, trace_of, unrecorded_after
 from papergraft.flows.traces.readers.parts import MISSING_MARK, tool_result
@@ -64,7 +64,7 @@ class _Conversation:
         self.times[place:place] = [time] * len(messages)
 
 
-def stitched(nodes: list[Node], reward: float | None, reason: str = "") -> dict[str, Step]:
+def stitched(nodes: list[Node], reward: float | None, reason: str = "") -> dict[str, LoggedStep]:
     """The trace's reward goes to its longest conversation."""
     nodes = sorted(nodes, key=lambda node: node.start)
     by_id = {node.id: node for node in nodes}
@@ -80,7 +80,7 @@ def stitched(nodes: list[Node], reward: float | None, reason: str = "") -> dict[
         )
         if each is longest:
             trace = trace.model_copy(update={"reward": reward, "reason": reason})
-        found[f", conversation {number}" if len(conversations) > 1 else ""] = Step(
+        found[f", conversation {number}" if len(conversations) > 1 else ""] = LoggedStep(
             trace, each.history, cut=each.cut
         )
     return found
