@@ -5,18 +5,21 @@ import re
 import sys
 from collections import Counter
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
+from papergraft import modules
 from papergraft.flows.papers.pool import CATALOGUE_FILE, read_pool
 from papergraft.flows.stages.s5_checks import samples, traffic
 from papergraft.flows.traces.detectors import MODES
-from papergraft.harness import Call, Message, Profile, Tool
+from papergraft.harness import Abstention, Call, Message, Profile, Tool
 from papergraft.harness.contracts import SLOTS
 from papergraft.sandbox.environments.desk.manual import TOOLS as DESK_TOOLS
 from support.bench import LIBRARY, RENEW, Agent, says, tried
 
 PICTURE = traffic.SCENES["a picture"].messages[1]
+WRITTEN = ("doubt_filter", "fit_queries", "purpose_check")  # By a sweep.
 
 
 def test_every_slot_has_two_mechanisms():
@@ -28,6 +31,8 @@ def test_every_slot_has_two_mechanisms():
 def test_a_module_is_credited_self_contained_and_generic(name):
     card, source = LIBRARY[name].card, LIBRARY[name].source
     titles = {paper.id: paper.title for paper in read_pool(CATALOGUE_FILE).papers}
+    if name in WRITTEN:
+        titles[""] = ""  # It may have been written from failures alone.
     assert (card.name, card.origin, card.paper_title) == (name, "library", titles[card.paper_id])
     assert card.departures
     assert set(card.addresses) <= MODES.keys()
@@ -38,6 +43,13 @@ def test_a_module_is_credited_self_contained_and_generic(name):
         "papergraft.harness"
     }
     assert not any(word in source for tool in DESK_TOOLS for word in (tool.name, "ticket"))
+
+
+def test_the_modules_that_a_sweep_wrote_say_so_and_have_their_blueprints():
+    assert {n for n, entry in LIBRARY.items() if "A sweep wrote" in entry.source} == {*WRITTEN}
+    for name in WRITTEN:
+        blueprint = Path(modules.__file__).parent / LIBRARY[name].card.slot / f"{name}.md"
+        assert "## Mechanism" in blueprint.read_text("utf-8")
 
 
 def test_repair_fixes_spelling_and_types_without_another_call():
@@ -300,3 +312,37 @@ def test_a_vote_overrules_the_first_sample_and_stops_at_a_majority():
     agreed = Agent("self_consistency", says(RENEW), says(RENEW))
     agreed.step("Go")
     assert [request.get("temperature") for request in agreed.sent] == [None, 0.7]
+
+
+FORECAST = samples.make_tool("forecast", "Gives the weather forecast for a city.", city="string")
+IN_LISBON = Call("forecast", {"city": "Lisbon"})
+
+
+@pytest.mark.parametrize(
+    ("name", "answers"),
+    [
+        ("fit_queries", [says(text="No.")]),
+        ("doubt_filter", [says(IN_LISBON), says(text="It would have to look up a population.")]),
+        ("purpose_check", []),  # With no word in common, it does not ask.
+    ],
+)
+def test_a_plainly_unrelated_call_is_withheld(name, answers):
+    agent = Agent(name, says(IN_LISBON), *answers, tools=(FORECAST,))
+    reply = agent.step("What is the population of Lisbon?")
+    assert (reply.calls, len(agent.sent)) == ((), 1 + len(answers))
+    assert Abstention.read(reply.text)
+
+
+@pytest.mark.parametrize(("verdict", "calls"), [("Different.", ()), ("Same.", (IN_LISBON,))])
+def test_the_model_judges_the_purpose_of_a_call_that_shares_a_word(verdict, calls):
+    agent = Agent("purpose_check", says(IN_LISBON), says(text=verdict), tools=(FORECAST,))
+    assert (agent.step("What is the population of the city?").calls, len(agent.sent)) == (calls, 2)
+
+
+@pytest.mark.parametrize("name", WRITTEN)
+def test_a_fitting_call_is_sent_with_no_further_model_call(name):
+    agent = Agent(name, says(IN_LISBON), tools=(FORECAST,))
+    assert (agent.step("What is the weather in Lisbon?").calls, len(agent.sent)) == (
+        (IN_LISBON,),
+        1,
+    )

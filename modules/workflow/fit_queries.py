@@ -1,17 +1,47 @@
-"""Ask fixed questions about a doubtful call, and abstain if the answers reject it."""
+"""Ask fixed questions about a doubtful call, and abstain if the answers reject it.
+
+A sweep wrote this module, and its blueprint is beside it in the library, as fit_queries.md.
+"""
 
 import re
+from typing import Any
 
-from papergraft.harness import Abstention, Card, Message, Offer, Proposal, is_plain_request
+from papergraft.harness import (
+    Abstention,
+    Call,
+    Card,
+    Message,
+    Offer,
+    Proposal,
+    Setup,
+    Step,
+    Tool,
+    Workflow,
+    is_plain_request,
+)
 
 CARD = Card(
-    name="attentive_reasoning_queries_workflow",
+    name="fit_queries",
     slot="workflow",
-    origin="paper",
+    origin="library",
     paper_id="2503.03669",
-    paper_title="Attentive Reasoning Queries: A Systematic Method for Optimizing Instruction-Following in Large Language Models",
-    mechanism="When a drafted call shows a sign of irrelevance or of an invented value, the model answers up to two fixed queries that restate the relevance rule and the tool's purpose. The agent abstains after one rejection if the sign is strong (a sole, unrelated tool or a clearly guessed required value), and after two otherwise.",
-    departures="The queries follow a draft, run only on a word-matching trigger on the first turn, and are separate short completions whose rejections are counted in code. Unlike the blueprint, the request itself replaces the model's summary of the need, so no answer feeds a later query, and a guessed value found by code lowers the number of rejections needed.",
+    paper_title=(
+        "Attentive Reasoning Queries: A Systematic Method for Optimizing Instruction-Following in "
+        "Large Language Models"
+    ),
+    mechanism=(
+        "When a drafted call shows a sign of irrelevance or of an invented value, the model "
+        "answers up to two fixed queries that restate the relevance rule and the tool's purpose. "
+        "The agent abstains after one rejection if the sign is strong (a sole, unrelated tool or "
+        "a clearly guessed required value), and after two otherwise."
+    ),
+    departures=(
+        "The queries follow a draft, run only on a word-matching trigger on the first turn, and "
+        "are separate short completions whose rejections are counted in code. Unlike the "
+        "blueprint, the request itself replaces the model's summary of the need, so no answer "
+        "feeds a later query, and a guessed value found by code lowers the number of rejections "
+        "needed."
+    ),
     addresses=("wrong_tool", "invented_value"),
     settings={
         "max_request_chars": 400,
@@ -57,7 +87,7 @@ Rule: a tool may be used only if its purpose gives what the user wants.
 Does the request need this tool or a different tool? Reply with one word: this or different."""
 
 
-def words(text):
+def words(text: str) -> list[str]:
     """The content words of a text, without plural endings."""
     found = []
     for word in re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).lower()):
@@ -68,28 +98,28 @@ def words(text):
     return found
 
 
-def match(a, b):
+def match(a: str, b: str) -> bool:
     short, long = sorted((a, b), key=len)
     return a == b or (len(short) >= 4 and long.startswith(short[:5]))
 
 
-def shared(text, other):
+def shared(text: str, other: str) -> int:
     """How many distinct content words of `text` match one in `other`."""
     known = words(other)
     return sum(any(match(word, k) for k in known) for word in set(words(text)))
 
 
-def purpose(tool):
+def purpose(tool: Tool) -> str:
     return f"{tool.name} {tool.description or ''}"
 
 
-def is_composite(schema):
+def is_composite(schema: Any) -> bool:
     if isinstance(schema, dict):
         return any(key in COMPOSITE or is_composite(value) for key, value in schema.items())
     return isinstance(schema, (list, tuple)) and any(is_composite(item) for item in schema)
 
 
-def is_supported(value, source):
+def is_supported(value: str, source: str) -> bool:
     """Whether any part of a string value can be traced to the source text."""
     letters, digits = (re.findall(p, value.lower()) for p in (r"[^\W\d_]+", r"\d+"))
     if not (letters or digits) or (len(value) <= 4 and value.isupper()):
@@ -101,7 +131,7 @@ def is_supported(value, source):
     )
 
 
-def unsupported(call, tool, source):
+def unsupported(call: Call, tool: Tool, source: str) -> list[str]:
     """The required free-text parameters whose values cannot be traced to the source."""
     names = []
     for name in tool.required:
@@ -113,7 +143,7 @@ def unsupported(call, tool, source):
     return names
 
 
-def is_guess(name, value, tool, source):
+def is_guess(name: str, value: str, tool: Tool, source: str) -> bool:
     """Whether an unsupported value is also unlikely to be a rewording or a documented choice."""
     documented = str(tool.properties[name].get("description") or "")
     if "default" in documented.lower() or shared(name, source):
@@ -126,12 +156,12 @@ def is_guess(name, value, tool, source):
     return not is_supported(value, f"{documented} {purpose(tool)}")
 
 
-def is_off_target(task, tool):
+def is_off_target(task: str, tool: Tool) -> bool:
     found = re.match(TARGET, task, re.IGNORECASE)
     return bool(found and words(found[1]) and not shared(found[1], purpose(tool)))
 
 
-def ask(step, query):
+def ask(step: Step, query: str) -> str:
     """The model's answer to one query, or an empty string if there is none to be had."""
     request = next(message for message in step.messages if not message.is_policy)
     if step.calls_left < 1 or len(query) + len(request.text) > step.profile.context_chars:
@@ -141,11 +171,11 @@ def ask(step, query):
 
 
 class Module:
-    def __init__(self, setup):
+    def __init__(self, setup: Setup[Workflow]) -> None:
         self.inner = setup.inner
         self.settings = {**CARD.settings, **setup.settings}
 
-    def decide(self, step):
+    def decide(self, step: Step) -> Proposal:
         draft = self.inner.decide(step)
         if len(draft.calls) != 1 or draft.calls[0].malformed is not None:
             return draft
@@ -165,7 +195,7 @@ class Module:
         blocker = self.blocker(step, tool, unrelated, guessed)
         return Proposal(str(Abstention(blocker=blocker))) if blocker else draft
 
-    def reads_step(self, step):
+    def reads_step(self, step: Step) -> bool:
         """Whether this is a short, plain first request, with calls left for the queries."""
         return (
             step.allows_prose
@@ -177,7 +207,7 @@ class Module:
             and bool(words(step.task))
         )
 
-    def reads_tool(self, tool, source):
+    def reads_tool(self, tool: Tool, source: str) -> bool:
         """Whether the tool is simply documented, and nobody asked for it by name."""
         description = tool.description or ""
         is_ascii = [char.isascii() for char in description if char.isalpha()]
@@ -189,7 +219,7 @@ class Module:
             and not is_composite(tool.parameters)
         )
 
-    def blocker(self, step, tool, unrelated, guessed):
+    def blocker(self, step: Step, tool: Tool, unrelated: bool, guessed: list[str]) -> str | None:
         """Run the queries in order. Returns why the call is withheld, or None to send it."""
         facts = {"description": tool.description, "wanted": step.task}
         sole_and_unrelated = unrelated and len(step.tools) == 1
