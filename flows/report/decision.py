@@ -161,6 +161,8 @@ def _costs(result: SweepResult) -> Iterator[str]:
     yield f"An episode: {', '.join(shown)}."
     if not result.needs_no_proxy and (held := wording.first_token(decision)):
         yield f"Time to first token: {held}"
+    if lost := wording.lost_thinking(decision):
+        yield f"Thinking: {lost}"
 
 
 def _next_step(result: SweepResult, is_pull: bool) -> str | Command:

@@ -105,6 +105,20 @@ def first_token(decision: "Decision") -> str:
     return f"the proxy holds it back {old:.2f} → {new:.2f} seconds a step. {how}"
 
 
+def lost_thinking(decision: "Decision") -> str:
+    """What the new harness costs a model whose thinking is bound to the conversation before it."""
+    arms = [arm.usage for arm in (decision.champion, decision.finalist) if arm]
+    if not any(usage.get("thinking_calls") or usage.get("lost_thinking_calls") for usage in arms):
+        return ""
+    old, new = (u.get("lost_thinking_calls", 0) / (u.get("calls") or 1) for u in arms)
+    return (
+        f"the model lost earlier reasoning on {old:.0%} → {new:.0%} of its calls. Claude's "
+        "thinking is dropped when what came before it changes, so it may reason again, and miss "
+        "its cache. A conversation that is open at a merge, a revert or a fallback can also "
+        "lose it."
+    )
+
+
 def metric_rows(decision: "Decision") -> Iterator[tuple[str, str, str]]:
     """Every other metric that either harness reported, before and after."""
     arms = [arm.metrics for arm in (decision.champion, decision.finalist) if arm]

@@ -173,9 +173,12 @@ def _completion(message: Json, responses: list[Json], model: str) -> Json:
     if same:
         choice = source["choices"][0]
     else:
-        ending = responses[-1]["choices"][0].get("finish_reason") if responses else None
-        ending = ending if ending in ("length", "content_filter") else "stop"
-        ending = "tool_calls" if message.get("tool_calls") else ending
+        last = responses[-1]["choices"][0] if responses else {}
+        ending = "tool_calls" if message.get("tool_calls") else "stop"
+        # A reply that was cut off stays so when a module edits it.
+        is_its_own = ending == "stop" or (last and source is responses[-1])
+        if is_its_own and last.get("finish_reason") in ("length", "content_filter"):
+            ending = last["finish_reason"]
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": ending}
     usage = dict.fromkeys(("prompt_tokens", "completion_tokens", "total_tokens"), 0)
     for response in responses:

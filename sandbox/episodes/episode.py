@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from papergraft.apis import Api
+from papergraft.apis import APIS, TOKEN_COUNTS, Api
 from papergraft.apis.inner import Notes, RequestRefused
 from papergraft.config import Role
 from papergraft.gateway.faults import TOO_SLOW
@@ -34,6 +34,7 @@ from papergraft.sandbox.hosts.harness import Model, SandboxedHarness, routed, ru
 from papergraft.sandbox.isolation.process import GuestFault, Services
 
 SLOW_MODEL = "the model was too slow"
+LOOKUPS_A_STEP = 50  # Counts of tokens are free, but an agent must not ask for ever.
 SHORTEST_SECRET = 6  # A shorter value, such as 1 or true, would be found in any text.
 
 
@@ -55,6 +56,7 @@ class EpisodeState:
     record: Any = None
     snapshots: Json = field(default_factory=dict)  # By the number of messages so far.
     task_calls: int = 0
+    lookups: int = 0
     steps_taken: int = 0
     live_calls: list[int] = field(default_factory=list)  # Those that the proxy could stream.
     log: StepLog = field(default_factory=StepLog)
@@ -224,12 +226,22 @@ class EpisodeRunner:
                 timeline.add(asked.request, response)
             return 200, api.write_response(response, body)
 
+        def look_up(path: str, body: Any, headers: Json) -> tuple[int, Json]:
+            episode.lookups += 1
+            if episode.lookups > LOOKUPS_A_STEP * episode.steps:
+                raise GuestFault(f"it asked for {path[:50]} without end")
+            try:
+                return 200, traffic.look_up(path, body, headers, episode.models["task"])
+            except RequestRefused as refusal:
+                api = TOKEN_COUNTS.get(path, APIS["chat"])
+                return refusal.status, api.error(refusal.status, str(refusal), refusal.code)
+
         try:
             given = {"input": task, "models": traffic.names, "tools": opening["tools"]}
             given["tool_instructions"] = opening.get("tool_instructions", "")
             services = {name: partial(call, name) for name in ("hear", "use_tool")}
             edited = self._copies.over(command.mounts, episode.harness.edits)
-            run = command.run(given, serve, services, episode.environment.stop, edited)
+            run = command.run(given, serve, look_up, services, episode.environment.stop, edited)
             if run["status"] and not episode.out_of_steps:
                 raise GuestFault(f"the agent exited with status {run['status']}: {run['errors']}")
         except GuestFault as fault:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from papergraft.apis.inner import LOOKUP
 from papergraft.config import Role
 from papergraft.harness import Call, Json, Message
 from papergraft.harness.bundle import Bundle, Edit
@@ -48,6 +49,8 @@ def rehearse(
         turns = iter(["Hello."])
 
         def idle(request: Json) -> Json:
+            if LOOKUP in request:
+                return {"input_tokens": 0}
             sizes.append(len(json.dumps(request)))
             if keeps_trying and (request.get("tools") or episode.transcript["tools"]):
                 call = Call("no_such_tool", {}, f"idle-{len(sizes)}")

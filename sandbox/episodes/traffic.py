@@ -1,11 +1,12 @@
 """Reading an agent's requests, in any of the three APIs, for sweeps and for the proxy."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
+from urllib.parse import quote
 
-from papergraft.apis import Api, inner
+from papergraft.apis import APIS, MODEL, TOKEN_COUNTS, Api, inner, model_list
 from papergraft.apis.inner import HEADERS, KEPT, LIMITS, MALFORMED, Notes, RequestRefused, without
 from papergraft.config import ModelConfig
 from papergraft.harness import Json, Message, Tool
@@ -61,6 +62,32 @@ class Traffic:
         return AgentRequest(
             request, body if is_same and api.NAME in KEPT else None, self._is_step(request)
         )
+
+    def look_up(
+        self, path: str, body: Any, headers: Mapping[str, str], ask: Callable[[Json], Json]
+    ) -> Json:
+        """The provider's count of a body's tokens, or its details of the model in `path`.
+
+        Raises RequestRefused. No harness is involved.
+        """
+        api = TOKEN_COUNTS.get(path)
+        if api and api is not APIS[self._model.api]:
+            raise inner.no_equivalent(path, self._model.api)
+        if api and not isinstance(body, dict):
+            raise RequestRefused("Send a JSON object.")
+        asked = body.get("model") if api else path.removeprefix(MODEL)
+        name = asked if asked in self._model.other_names else self._model.name
+        versions = inner.only(dict(headers), *inner.VERSION_HEADERS) if api else {}
+        request = {"model": name, HEADERS: versions}
+        if api:
+            route, sent = path.removeprefix("/v1"), {**without(body, "stream"), "model": name}
+            return ask({**request, inner.LOOKUP: route, inner.VERBATIM: sent})
+        ours: Json = model_list([name])["data"][0]
+        route = f"/models/{quote(name, safe='')}"
+        try:
+            return ours | ask({**request, inner.LOOKUP: route, inner.VERBATIM: {"model": name}})
+        except RequestRefused:  # Many servers only list their models.
+            return ours
 
     def _is_step(self, request: Json) -> bool:
         """Whether it asks for one reply from the task model, with only function tools."""

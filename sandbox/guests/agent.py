@@ -25,6 +25,8 @@ class Guest:
 
     def run(self, job: Json) -> Json:
         routes = bridge.model_routes(self._answer, job["models"])
+        routes |= {path: partial(self._look_up, path) for path in apis.TOKEN_COUNTS}
+        routes[apis.MODEL] = lambda name, headers: self._look_up(apis.MODEL + name, None, headers)
         use_tool = partial(self._ask, "use_tool")
         # A secret path, since an MCP client is often given only an address.
         mcp_path = f"/{job['token']}/mcp"
@@ -93,6 +95,10 @@ class Guest:
             self._process.kill()
             return 400, api.error(400, "The episode has used all its steps.")
         return reply[0], reply[1]
+
+    def _look_up(self, path: str, body: Any, headers: Json) -> tuple[int, Any]:
+        status, reply = self._ask("look_up", [path, body, headers])
+        return status, reply
 
 
 def _replies(printed: IO[bytes]) -> Iterator[str]:

@@ -8,6 +8,7 @@ from functools import partial
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from socketserver import TCPServer, ThreadingMixIn
 from typing import Any
+from urllib.parse import unquote
 
 from papergraft import apis
 from papergraft.apis.inner import VERSION_HEADERS
@@ -17,6 +18,7 @@ from papergraft.harness import Json
 MAX_BYTES = 12 * 2**20
 
 # A JSON body and the headers that give its API's version, to a status and a JSON body.
+# The route of one model is given its name in place of a body.
 Route = Callable[[Any, Json], tuple[int, Any]]
 
 turn = threading.Lock()  # Requests take turns, as the host has one channel.
@@ -33,7 +35,9 @@ def model_routes(
 ) -> dict[str, Route]:
     """The three APIs, and the list of models."""
     routes: dict[str, Route] = {path: partial(answer, api) for path, api in apis.ROUTES.items()}
-    return {**routes, apis.MODELS: lambda *_: (200, apis.model_list(names))}
+    routes[apis.MODELS] = lambda *_: (200, apis.model_list(names))
+    routes[apis.MODEL] = lambda *_: (200, apis.model_list(names)["data"][0])
+    return routes
 
 
 def serve(routes: Mapping[str, Route], token: str | None = None) -> str:
@@ -49,6 +53,8 @@ def serve(routes: Mapping[str, Route], token: str | None = None) -> str:
             except (ValueError, RecursionError):
                 status, body = 400, error(400, f"Send JSON of up to {MAX_BYTES >> 20} MB.")
             else:
+                if path.startswith(apis.MODEL):
+                    path, request = apis.MODEL, unquote(path.removeprefix(apis.MODEL))
                 shown = [*apis.keys_in(self.headers.get), path[1:].partition("/")[0]]
                 keys = [key.encode() for key in shown]
                 if token and not any(hmac.compare_digest(key, token.encode()) for key in keys):

@@ -93,6 +93,7 @@ class AgentProcess:
         self,
         given: Json,
         serve: Serve,
+        look_up: Callable[[str, Any, Json], tuple[int, Json]],
         services: Services,
         stop: threading.Event,
         edited: Mapping[str, Path],
@@ -109,16 +110,19 @@ class AgentProcess:
         def step(sent: Any) -> tuple[int, Json] | None:
             match sent:
                 case [str(name), body, dict(headers)] if name in APIS:
-                    readable = {
-                        k: v
-                        for k, v in headers.items()
-                        if isinstance(v, str) and v.isascii() and v.isprintable()
-                    }
-                    return serve(APIS[name], body, readable)
+                    return serve(APIS[name], body, _printable(headers))
+            raise GuestFault("it sent a malformed request")
+
+        def lookup(sent: Any) -> tuple[int, Json]:
+            match sent:
+                case [str(path), body, dict(headers)]:
+                    return look_up(path, body, _printable(headers))
             raise GuestFault("it sent a malformed request")
 
         with Sandbox(replace(self._spec, mounts={**self.mounts, **edited}), stop) as box:
-            run = box.call("run", job, self._config.seconds, {**services, "step": step})
+            run = box.call(
+                "run", job, self._config.seconds, {**services, "step": step, "look_up": lookup}
+            )
         try:
             paths = list(map(PurePosixPath, _Run.model_validate(run).files))
         except ValidationError:
@@ -126,6 +130,14 @@ class AgentProcess:
         if any(path.is_absolute() or ".." in path.parts or not path.parts for path in paths):
             raise GuestFault("it named a file outside its folder")
         return dict(run)
+
+
+def _printable(headers: Json) -> Json:
+    return {
+        name: value
+        for name, value in headers.items()
+        if isinstance(value, str) and value.isascii() and value.isprintable()
+    }
 
 
 def _refuse_answers(project: Project, mounts: dict[str, Path]) -> None:

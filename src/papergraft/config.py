@@ -83,7 +83,7 @@ class ModelConfig(Record):
     other_names: list[str] = []  # Models at this endpoint that an agent calls past the harness.
     input_price: Annotated[float, Field(ge=0)] = 0  # For a million tokens.
     output_price: Annotated[float, Field(ge=0)] = 0
-    # For input that is read from, or written to, the provider's cache. By default, input_price.
+    # For input that is read from the provider's cache, and for input that is written to it.
     cached_input_price: Annotated[float, Field(ge=0)] | None = None
     cache_write_price: Annotated[float, Field(ge=0)] | None = None
     timeout_seconds: Seconds = 300

@@ -105,7 +105,7 @@ def test_each_sdk_reaches_each_provider_and_keeps_its_signatures(
 @pytest.mark.slow
 @pytest.mark.parametrize("api", APIS)
 def test_with_the_baseline_bodies_pass_unchanged(project, provider, api):
-    provider.refusal = lambda api, body: None
+    provider.refusal = lambda *_: None
     text_type = "input_text" if api == "responses" else "text"
     part = st.builds(
         lambda text, more: {"type": text_type, "text": text, **more}, st.text(max_size=9), UNKNOWN

@@ -1,6 +1,6 @@
 """A strict provider on loopback, for all three APIs. It shares no code with Papergraft's codecs.
 
-It refuses a body that the SDKs' own types do not allow, and a history that has lost a signature.
+It refuses a body that the SDKs' own types do not allow, or that breaks one of provider_rules.py.
 """
 
 import json
@@ -11,12 +11,15 @@ import typing
 from collections import abc
 from functools import cache
 from http.server import BaseHTTPRequestHandler
+from urllib.parse import unquote
 
 import typing_extensions
 from anthropic.types import message_create_params
 from openai.types.chat import completion_create_params
 from openai.types.responses import response_create_params
 
+from support import provider_rules
+from support.provider_rules import SIGNATURE, SIGNED
 from support.server import Loopback
 
 PATHS = {"/v1/chat/completions": "chat", "/v1/responses": "responses", "/v1/messages": "messages"}
@@ -25,8 +28,7 @@ _PARAMS = {
     "responses": response_create_params.ResponseCreateParams,
     "messages": message_create_params.MessageCreateParams,
 }
-SIGNATURE = "signed-by-the-provider"
-SIGNED = {"google": {"thought_signature": SIGNATURE}}  # As Gemini signs a chat completion's call.
+COUNTING = ("/v1/messages/count_tokens", "/v1/responses/input_tokens")
 
 
 @cache
@@ -79,32 +81,10 @@ def mismatch(value, kind, where="body"):
     return None if isinstance(value, plain.get(kind, ())) else f"{where}: no"
 
 
-def _history(api, body):
-    """The calls' ids, whether each turn of calls is signed, and the ids of the results."""
-    calls, signed, results = [], [], []
-    if api == "chat":
-        for turn in body["messages"]:
-            if made := turn.get("tool_calls"):
-                calls += [call["id"] for call in made]
-                signed.append(made[0].get("extra_content") == SIGNED)
-            results += [turn["tool_call_id"]] if turn["role"] == "tool" else []
-    elif api == "responses":
-        before = {}
-        for item in [] if isinstance(body["input"], str) else body["input"]:
-            if item.get("type") == "function_call":
-                calls.append(item["call_id"])
-                if before.get("type") != "function_call":
-                    signed.append(before.get("encrypted_content") == SIGNATURE)
-            results += [item["call_id"]] if item.get("type") == "function_call_output" else []
-            before = item if item.get("role") != "assistant" else before
-    else:
-        for turn in body["messages"]:
-            blocks = [] if isinstance(turn["content"], str) else turn["content"]
-            if made := [block["id"] for block in blocks if block["type"] == "tool_use"]:
-                calls += made
-                signed.append(blocks[0].get("signature") == SIGNATURE)
-            results += [block["tool_use_id"] for block in blocks if block["type"] == "tool_result"]
-    return calls, signed, results
+def _first_number(body, calls):
+    """A new call's id is one that the conversation does not have yet."""
+    used = re.findall(r'"call_(\d+)"', json.dumps(body)) if calls else []
+    return max(map(int, used), default=-1) + 1
 
 
 def two_parcels(body, results):
@@ -126,8 +106,13 @@ def _pieces(text):
 
 
 def _chat(body, text, calls):
+    first = _first_number(body, calls)
     made = [
-        {"id": f"call_{n}", "type": "function", "function": {"name": name, "arguments": given}}
+        {
+            "id": f"call_{first + n}",
+            "type": "function",
+            "function": {"name": name, "arguments": given},
+        }
         | ({} if n else {"extra_content": SIGNED})
         for n, (name, given) in enumerate(calls)
     ]
@@ -161,7 +146,7 @@ def _responses(body, text, calls):
     if text:
         said = {"id": "msg_1", "type": "message", "role": "assistant", "status": "completed"}
         output.append({**said, "content": [part]})
-    for n, (name, given) in enumerate(calls):
+    for n, (name, given) in enumerate(calls, _first_number(body, calls)):
         call = {"id": f"fc_{n}", "call_id": f"call_{n}", "name": name, "arguments": given}
         output.append({**call, "type": "function_call", "status": "completed"})
     name = f"resp_{len(body.get('input', ()))}"  # LangGraph takes equal ids for one message.
@@ -197,20 +182,23 @@ def _responses(body, text, calls):
 def _messages(body, text, calls):
     blocks = []
     if calls:
-        deltas = [("thinking", "thinking", "Send them."), ("signature", "signature", SIGNATURE)]
-        blocks.append(
-            ({"type": "thinking", "thinking": "Send them.", "signature": SIGNATURE}, deltas)
-        )
+        signed = provider_rules.signature(body, body.get("messages", []))
+        deltas = [("thinking", "thinking", "Send them."), ("signature", "signature", signed)]
+        blocks.append(({"type": "thinking", "thinking": "Send them.", "signature": signed}, deltas))
     if text:
         blocks.append(
             ({"type": "text", "text": text}, [("text", "text", p) for p in _pieces(text)])
         )
-    for n, (name, given) in enumerate(calls):
+    for n, (name, given) in enumerate(calls, _first_number(body, calls)):
         block = {"type": "tool_use", "id": f"call_{n}", "name": name, "input": json.loads(given)}
         blocks.append((block, [("input_json", "partial_json", piece) for piece in _pieces(given)]))
     usage = {"input_tokens": 40, "cache_read_input_tokens": 60, "output_tokens": 10}
     ending = {"stop_reason": "tool_use" if calls else "end_turn", "stop_sequence": None}
     head = {"id": "msg_1", "type": "message", "role": "assistant", "model": body["model"]}
+    if provider_rules.drops_stale_thinking(body):
+        dropped = {"type": "thinking_dropped", "reason": "prefix_binding_mismatch"}
+        stale = provider_rules.stale_thinking(body)
+        head["input_transformations"] = [{**dropped, "path": path} for path in stale]
     start = {**head, "content": [], "usage": {**usage, "output_tokens": 1}, **dict.fromkeys(ending)}
     events = [{"type": "message_start", "message": start}, {"type": "ping"}]
     emptied = {"text": "", "thinking": "", "signature": "", "input": {}}
@@ -239,36 +227,54 @@ def reply(api, body, text, calls=()):
     return whole, [event.encode() for event in written + ["data: [DONE]\n\n"] * (api == "chat")]
 
 
+def error(message):
+    body = {"type": "error", "error": {"type": "invalid_request_error", "message": message}}
+    return 400, {}, body
+
+
 class Provider(Loopback):
     """`fault(body)` may give a status, headers and body to send instead.
 
     `before_event(event)` is called in a stream. It may wait, or give other bytes to end it with.
+    `refusals` has the rules that were broken. Stale thinking is expected, so it is in `stale`.
+    Nor has it the refusal of a temperature, which only some models give.
     """
 
     def __init__(self, script=two_parcels, strict=True):
         self.script, self.fault, self.before_event = script, lambda body: None, lambda event: None
-        self.requests, self.headers, self.refusals = [], [], []
+        self.requests, self.headers, self.refusals, self.stale = [], [], [], []
         outer, lock = self, threading.Lock()
 
         class Handler(BaseHTTPRequestHandler):
             protocol_version, disable_nagle_algorithm = "HTTP/1.1", True
 
+            def do_GET(self):
+                outer.headers.append({**self.headers, "path": self.path})
+                details = {"id": unquote(self.path.rpartition("/")[2]), "max_tokens": 64_000}
+                self.answer(*outer.fault(None) or (200, {}, details))
+
             def do_POST(self):
                 body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-                api = PATHS[self.path.partition("?")[0]]
+                path = self.path.partition("?")[0]
                 if strict:
                     with lock:
                         outer.requests.append(body)
                         outer.headers.append({**self.headers, "path": self.path})
-                answer = outer.fault(body) or (strict and outer.refusal(api, body))
-                if not answer:
-                    whole, events = reply(api, body, *outer.script(body, _history(api, body)[2]))
-                    if body.get("stream"):
-                        return self.stream(events)
-                    answer = 200, {"x-request-id": "req_theirs"}, whole
-                status, headers, data = answer
+                if path in COUNTING:
+                    return self.answer(*outer.fault(body) or (200, {}, {"input_tokens": 42}))
+                api, betas = PATHS[path], self.headers.get("anthropic-beta", "").split(",")
+                if refusal := outer.fault(body) or (strict and outer.refusal(api, body, betas)):
+                    return self.answer(*refusal)
+                whole, events = reply(
+                    api, body, *outer.script(body, provider_rules.results(api, body))
+                )
+                if body.get("stream"):
+                    return self.stream(events)
+                return self.answer(200, {"x-request-id": "req_theirs"}, whole)
+
+            def answer(self, status, headers, data):
                 headers = {"Content-Type": "application/json", **headers}
-                return outer.send(self, status, headers, json.dumps(data).encode())
+                outer.send(self, status, headers, json.dumps(data).encode())
 
             def stream(self, events):
                 self.send_response(200)
@@ -286,20 +292,21 @@ class Provider(Loopback):
         super().__init__(Handler)
         self.url += "/v1"
 
-    def refusal(self, api, body):
-        if not (problem := mismatch(body, _PARAMS[api])):
-            calls, signed, results = _history(api, body)
-            if sorted(calls) != sorted(results) and not body.get("previous_response_id"):
-                problem = "Each call needs one result."
-            elif signed and not signed[-1]:
-                problem = "The latest turn of calls has lost its signature."
-            elif api == "messages" and '"text": ""' in json.dumps(body["messages"]):
-                problem = "A text block may not be empty."
-        if not problem:
-            return None
-        self.refusals.append(problem)
-        return (
-            400,
-            {},
-            {"type": "error", "error": {"type": "invalid_request_error", "message": problem}},
-        )
+    def refusal(self, api, body, betas):
+        if api == "messages" and "temperature" in body:  # The SDK's types no longer have it.
+            return error("`temperature` is deprecated for this model.")
+        typed = body
+        if provider_rules.BINDING_BETA in betas and provider_rules.may_bind(body):
+            thinking = {k: v for k, v in body["thinking"].items() if k != "block_binding"}
+            typed = {**body, "thinking": thinking}
+        problem = mismatch(typed, _PARAMS[api]) or provider_rules.broken(api, body)
+        if not problem and not self.stale and provider_rules.has_lost_reasoning(api, body):
+            problem = "The latest turn of calls has lost its reasoning."
+        if problem:
+            self.refusals.append(problem)
+            return error(problem)
+        stale = api == "messages" and provider_rules.stale_thinking(body)
+        if stale and not provider_rules.drops_stale_thinking(body):
+            self.stale.append(stale[0])
+            return error(f"{stale[0]}: {provider_rules.BOUND}")
+        return None

@@ -35,6 +35,11 @@ class Api(Protocol):
 APIS: dict[str, Api] = {"chat": chat, "responses": responses, "messages": messages}
 ROUTES = {f"/v1{api.PATH}": api for api in APIS.values()}
 MODELS = "/v1/models"
+MODEL = f"{MODELS}/"  # A model's name follows.
+TOKEN_COUNTS: dict[str, Api] = {
+    "/v1/messages/count_tokens": messages,
+    "/v1/responses/input_tokens": responses,
+}
 
 
 def model_list(names: list[str]) -> Json:

@@ -3,7 +3,7 @@
 import json
 from typing import Any
 
-from papergraft.apis.inner import HEADERS, KEPT, VERBATIM, parts_of, text_of, without
+from papergraft.apis.inner import HEADERS, KEPT, LOOKUP, VERBATIM, parts_of, text_of, without
 from papergraft.harness import Json, Message
 
 NAME, PATH = "chat", "/chat/completions"
@@ -12,7 +12,7 @@ NAME, PATH = "chat", "/chat/completions"
 def read_request(body: Json) -> Json:
     if not isinstance(body["messages"], list):
         raise TypeError
-    return without(body, *KEPT.values(), VERBATIM, HEADERS)
+    return without(body, *KEPT.values(), VERBATIM, HEADERS, LOOKUP)
 
 
 def write_settings(request: Json) -> Json:

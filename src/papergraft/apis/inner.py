@@ -15,6 +15,8 @@ KEPT = {"responses": "x-responses", "messages": "x-messages"}
 VERBATIM = "x-verbatim"
 # On a request: the caller's headers that choose a version of its API.
 HEADERS = "x-headers"
+# On a request that asks for no reply, such as a count of tokens: its path at the provider.
+LOOKUP = "x-lookup"
 VERSION_HEADERS = ("anthropic-version", "anthropic-beta", "openai-beta")
 OPAQUE = "x-opaque"  # The type of a part that has no form in chat completions.
 
@@ -22,6 +24,7 @@ OPAQUE = "x-opaque"  # The type of a part that has no form in chat completions.
 MALFORMED = (LookupError, TypeError, AttributeError, ValueError)
 
 LIMITS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+BROKEN = "error"  # The finish_reason of a reply that must be thrown away.
 UNSUPPORTED = "unsupported_parameter"
 # Fields of chat completions that neither of the other APIs has.
 CHAT_ONLY = (
@@ -143,19 +146,33 @@ def count(usage: Any, *path: str) -> int:
     return usage if isinstance(usage, int) else 0
 
 
+def tokens_written(usage: Any) -> int:
+    """Gemini and xAI bill reasoning as output, but show it only in the total."""
+    beyond_the_prompt = count(usage, "total_tokens") - count(usage, "prompt_tokens")
+    return max(count(usage, "completion_tokens"), beyond_the_prompt)
+
+
+def with_call_ids(message: Json) -> Json:
+    """Gemini may give calls no ids, but a caller of another API answers each by its id."""
+    calls = [{**c, "id": c.get("id") or new_id("call")} for c in message.get("tool_calls") or ()]
+    return {**message, "tool_calls": calls} if calls else message
+
+
 def edited_turn(
     items: list[Json],
     types: tuple[str, str],
     text: Callable[[Json], Json] | None,
     calls: list[Callable[[Json], Json]],
+    fixed: Collection[Json] = (),
 ) -> list[Json]:
     """A turn's items, with new text and calls in the places of the old. Reasoning stays put.
 
     `types` are those of a text item and of a call. Each function edits an item, or makes one of {}.
+    The `fixed` items also stay as they are.
     """
     waiting, edited = iter(calls), []
     for item in items:
-        if (kind := item.get("type", types[0])) not in types:
+        if (kind := item.get("type", types[0])) not in types or item in fixed:
             edited.append(item)
         elif text:
             # The text goes before the calls, even if the model wrote none.

@@ -14,6 +14,7 @@ from papergraft.harness.messages import POLICY_ROLES
 NAME, PATH = "messages", "/messages"
 KEY = inner.KEPT[NAME]
 VERSION = "2023-06-01"
+BINDING_BETA = "thinking-binding-controls-2026-08-01"  # `thinking.block_binding` needs it.
 DEFAULT_LIMIT = 8192  # This API demands a limit, where the others do not.
 
 _SHARED = ("model", "max_tokens", "temperature", "top_p")
@@ -25,12 +26,20 @@ _TRANSLATED = ("stop", "response_format", "reasoning_effort", "tool_choice", "pa
 _IN_A_TURN = ("text", "tool_use", "thinking", "redacted_thinking")
 _CHOICES = {"auto": "auto", "none": "none", "any": "required"}
 _FAILED = "Error: "
-_ENDINGS = {
+ENDINGS = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "tool_use": "tool_calls",
+    "refusal": "content_filter",
     "max_tokens": "length",
     "model_context_window_exceeded": "length",
-    "refusal": "content_filter",
-    "tool_use": "tool_calls",
+    "pause_turn": "length",
+    "compaction": "length",
+    "server_timeout": "length",
+    "schema_enforcement_failed": inner.BROKEN,
 }
+_LIFETIMES = ("5m", "1h")  # Of a cache entry.
+_EFFORTS = {"none": "low", "minimal": "low"}  # This API has none lower.
 _ERRORS = {
     401: "authentication_error",
     403: "permission_error",
@@ -92,7 +101,7 @@ def _read_settings(notes: Notes) -> Json:
             read["parallel_tool_calls"] = not one
     output = fields.get("output_config") or {}
     if form := output.get("format"):
-        schema = {"name": "reply", "schema": form["schema"]}
+        schema = {"name": "reply", "schema": form["schema"], "strict": True}
         read["response_format"] = {"type": "json_schema", "json_schema": schema}
     if output.get("effort"):
         read["reasoning_effort"] = output["effort"]
@@ -173,7 +182,8 @@ def write_settings(request: Json) -> Json:
     body = dict(request.get(KEY, {}).get("fields", {}))
     if stop := request.get("stop"):
         body["stop_sequences"] = [stop] if isinstance(stop, str) else stop
-    output = {"effort": request["reasoning_effort"]} if request.get("reasoning_effort") else {}
+    effort = request.get("reasoning_effort")
+    output: Json = {"effort": _EFFORTS.get(str(effort), effort)} if effort else {}
     match request.get("response_format"):
         case {"json_schema": {"schema": schema}}:
             output["format"] = {"type": "json_schema", "schema": schema}
@@ -209,22 +219,41 @@ def _write_choice(request: Json) -> Json | None:
 
 def write_request(request: Json) -> Json:
     body: Json = {"max_tokens": DEFAULT_LIMIT, **write_settings(request), "messages": []}
-    turns = body["messages"]
+    turns, waiting = body["messages"], None
     for message in request["messages"]:
         role, content = _write_message(message)
+        if not (content := _without_blanks(content)):
+            continue  # The API refuses an empty turn.
         if role in POLICY_ROLES and KEY not in message:
-            body["system"] = _joined(body.get("system"), content)
+            waiting = _joined(waiting, content)
+            if not turns:
+                body["system"], waiting = _joined(body.get("system"), waiting), None
         elif turns and turns[-1]["role"] == role == "user":
             turns[-1]["content"] = _joined(turns[-1]["content"], content)
-        elif content:  # The API refuses an empty turn.
+        else:
+            # A later system message must come between a user's turn and the model's.
+            if waiting and role == "assistant" and turns[-1]["role"] == "user":
+                turns.append({"role": "system", "content": waiting})
+                waiting = None
             kept = message.get(KEY, {}) if role in POLICY_ROLES else {}
             turns.append({**kept, "role": role, "content": content})
+    if waiting and turns[-1]["role"] == "user":
+        turns.append({"role": "system", "content": waiting})
+    elif waiting:
+        body["system"] = _joined(body.get("system"), waiting)
     for tool, function in inner.functions(request, NAME):
         written = tool.get(KEY, only(tool, "cache_control"))
         written = written | only(function, "name", "description", "strict")
         schema = function.get("parameters") or {"type": "object", "properties": {}}
         body.setdefault("tools", []).append({**written, "input_schema": schema})
     return body
+
+
+def _without_blanks(content: Any) -> Any:
+    """The API refuses text that is only white space."""
+    if isinstance(content, str):
+        return content if content.strip() else ""
+    return [block for block in content if block["type"] != "text" or block["text"].strip()]
 
 
 def _joined(first: Any, second: Any) -> Any:
@@ -236,14 +265,16 @@ def _write_message(message: Json) -> tuple[str, Any]:
         return "assistant", _write_turn(message)
     content = message.get("content") or ""
     if isinstance(content, list):
-        content = [_write_block(part) for part in content if part.get("text") != ""]
+        content = list(map(_write_block, content))
     if message["role"] != "tool":
         return message["role"], content
     kept = message.get(KEY, {})
     if kept.get("labelled") and content[:1] == [{"type": "text", "text": _FAILED}]:
         content = content[1:]
     result = {"type": "tool_result", "tool_use_id": message["tool_call_id"]}
-    return "user", [keeping({**without(kept, "labelled"), **result}, "content", content)]
+    return "user", [
+        keeping({**without(kept, "labelled"), **result}, "content", _without_blanks(content))
+    ]
 
 
 def _write_block(part: Json) -> Json:
@@ -297,24 +328,41 @@ def _fresh_blocks(message: Json, before: list[Json]) -> list[Json]:
 
 
 def read_response(body: Json) -> Json:
-    ending = _ENDINGS.get(body.get("stop_reason") or "", "stop")
+    ending = ENDINGS.get(body.get("stop_reason") or "", "stop")
     usage = _read_usage(body.get("usage"))
     response = inner.completion(body, _read_turn(body["content"]), ending, usage)
     return {**response, KEY: without(body, "content")}
+
+
+def has_thinking(message: Json) -> bool:
+    """Whether a reply in the inner form came with thinking blocks."""
+    return any(map(is_thinking, message.get(KEY, {}).get("blocks", ())))
+
+
+def is_thinking(block: Json) -> bool:
+    return block.get("type") in ("thinking", "redacted_thinking")
 
 
 def _read_usage(usage: Any) -> Json | None:
     """Here `input_tokens` leaves out what was read from the cache or written to it."""
     if not isinstance(usage, dict) or "output_tokens" not in usage:
         return None
-    cache = {
+    lifetimes = {
+        f"ttl_{ttl}_tokens": count(usage, "cache_creation", f"ephemeral_{ttl}_input_tokens")
+        for ttl in _LIFETIMES
+    }
+    cache: Json = {
         "cached_tokens": count(usage, "cache_read_input_tokens"),
-        "cache_write_tokens": count(usage, "cache_creation_input_tokens"),
+        "cache_write_tokens": max(
+            count(usage, "cache_creation_input_tokens"), sum(lifetimes.values())
+        ),
     }
     read, written = (
         count(usage, "input_tokens") + sum(cache.values()),
         count(usage, "output_tokens"),
     )
+    if any(lifetimes.values()):
+        cache["cache_write_tokens_details"] = lifetimes
     totals = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
     return {**totals, "prompt_tokens_details": cache}
 
@@ -328,13 +376,13 @@ def opening(asked: Json) -> Json:
 
 def write_response(response: Json, asked: Json) -> Json:
     choice, usage = response["choices"][0], response.get("usage")
-    message, ending = choice["message"], choice.get("finish_reason")
+    message, ending = inner.with_call_ids(choice["message"]), choice.get("finish_reason")
     blocks = _write_turn(message)
     if seal := inner.sealed(message, KEY):
         blocks.insert(int(blocks[0]["type"] == "text"), {"type": "redacted_thinking", "data": seal})
     body = response.get(KEY) or opening(asked) | only(response, "model")
     is_theirs = KEY in response and not message.get("refusal")
-    if not is_theirs or _ENDINGS.get(body.get("stop_reason") or "", "stop") != ending:
+    if not is_theirs or ENDINGS.get(body.get("stop_reason") or "", "stop") != ending:
         body = {**body, "stop_reason": _stop_reason(message, ending), "stop_sequence": None}
     if KEY not in response or _read_usage(body.get("usage")) != usage:
         body = {**body, "usage": _write_usage(usage)}
@@ -352,9 +400,15 @@ def _stop_reason(message: Json, ending: str | None) -> str:
 def _write_usage(usage: Json | None) -> Json:
     cached = count(usage, "prompt_tokens_details", "cached_tokens")
     stored = count(usage, "prompt_tokens_details", "cache_write_tokens")
-    return {
+    written: Json = {
         "input_tokens": max(0, count(usage, "prompt_tokens") - cached - stored),
         "cache_read_input_tokens": cached,
         "cache_creation_input_tokens": stored,
-        "output_tokens": count(usage, "completion_tokens"),
+        "output_tokens": inner.tokens_written(usage),
     }
+    path = "prompt_tokens_details", "cache_write_tokens_details"
+    lifetimes = {
+        f"ephemeral_{ttl}_input_tokens": count(usage, *path, f"ttl_{ttl}_tokens")
+        for ttl in _LIFETIMES
+    }
+    return {**written, "cache_creation": lifetimes} if any(lifetimes.values()) else written

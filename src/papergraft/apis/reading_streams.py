@@ -3,7 +3,7 @@
 import json
 from typing import Any, Protocol
 
-from papergraft.apis.inner import only, without
+from papergraft.apis.inner import only, parts_of, text_of, without
 from papergraft.harness import Json
 
 # Each chunk of chat completions repeats these whole, where it gives other texts in pieces.
@@ -33,17 +33,15 @@ class ChatReader:
         for choice in event.get("choices") or ():
             index, delta = choice.get("index", 0), choice.get("delta") or {}
             message = self._choices.setdefault(index, {})
-            _merge(message, without(delta, "tool_calls"))
+            _merge(message, without(delta, "tool_calls", "content"))
+            if delta.get("content") is not None:
+                message.setdefault("content", []).append(delta["content"])
             for call in delta.get("tool_calls") or ():
-                calls = message.setdefault("tool_calls", {})
-                # Some servers number no call, or give them all one number.
-                last = next(reversed([key for key in calls if key[0] == call.get("index")]), None)
-                key = (call.get("index"), call["id"]) if call.get("id") else last
-                _merge(calls.setdefault(key or (call.get("index"), ""), {}), without(call, "index"))
+                _add_to_calls(message.setdefault("tool_calls", []), call)
             if choice.get("finish_reason"):
                 self._endings[index] = choice["finish_reason"]
-            if index == 0 and isinstance(delta.get("content"), str):
-                text = delta["content"]
+            if index == 0:
+                text = text_of(delta)
         self.is_finished = 0 < len(self._endings) == len(self._choices)
         return text
 
@@ -51,11 +49,52 @@ class ChatReader:
         choices = []
         for index, pieces in sorted(self._choices.items()):
             message = {"role": "assistant", "content": None, **_joined(pieces)}
+            if message["content"]:
+                message["content"] = _content(message["content"])
             if calls := message.pop("tool_calls", None):
-                message["tool_calls"] = [{"type": "function", **call} for call in calls.values()]
+                joined = (without(_joined(call), "index") for call in calls)
+                message["tool_calls"] = [{"type": "function", **call} for call in joined]
             ending = self._endings.get(index)
             choices.append({"index": index, "message": message, "finish_reason": ending})
         return {**self._head, "object": "chat.completion", "choices": choices}
+
+
+def _content(pieces: list[Any]) -> Any:
+    """Mistral sends its reasoning as lists of parts, and then its answer as text."""
+    if all(isinstance(piece, str) for piece in pieces):
+        return "".join(pieces)
+    parts: list[Json] = []
+    for part in (part for piece in pieces for part in parts_of(piece)):
+        if not (parts and part["type"] == parts[-1]["type"] in ("text", "thinking")):
+            parts.append({})
+        _merge(parts[-1], part)
+    return list(map(_joined, parts))
+
+
+def _add_to_calls(calls: list[Json], piece: Json) -> None:
+    """Some servers number no call, give them all one number, or leave their ids empty."""
+    index, function = piece.get("index"), piece.get("function") or {}
+    alike = (
+        c for c in calls[::-1] if c["index"] == index and piece.get("id") in (None, "", c.get("id"))
+    )
+    call = next(alike, None)
+    if call and function.get("name") and (before := _joined(call.get("function", {}))).get("name"):
+        is_nameless = index is None and not piece.get("id")
+        if is_nameless or (function.get("arguments") and _is_json(before.get("arguments", ""))):
+            call = None
+        elif function["name"] == before["name"]:
+            piece = {**piece, "function": without(function, "name")}
+    if call is None:
+        calls.append(call := {"index": index})
+    _merge(call, without(piece, "index"))
+
+
+def _is_json(text: str) -> bool:
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True
 
 
 class _Pieces(list[str]):
@@ -84,11 +123,14 @@ class ResponsesReader:
     def __init__(self) -> None:
         self._items: list[Json] = []
         self._body: Json = {}
+        self._is_commentary = False  # Whether the item that is arriving is no part of the answer.
         self.is_finished = False
 
     def add(self, event: Json) -> str:
         match event.get("type"):
-            case "response.output_text.delta":
+            case "response.output_item.added":
+                self._is_commentary = event["item"].get("phase") == "commentary"
+            case "response.output_text.delta" if not self._is_commentary:
                 return str(event["delta"])
             case "response.output_item.done":
                 self._items.append(event["item"])
@@ -117,7 +159,8 @@ class MessagesReader:
                 self._blocks[event["index"]] = event["content_block"]
                 return str(event["content_block"].get("text", ""))
             case "content_block_delta":
-                delta = without(event["delta"], "type")
+                # An estimate of progress is no field of the block, which must go back unchanged.
+                delta = without(event["delta"], "type", "estimated_tokens")
                 if "citation" in delta:
                     delta = {"citations": [delta["citation"]]}
                 _merge(self._deltas.setdefault(event["index"], {}), delta)

@@ -93,7 +93,7 @@ def _is_by_model(item: Json) -> bool:
 
 def _read_inputs(items: list[Json], notes: Notes) -> Iterator[Json]:
     for item in items:
-        if item.get("type") == "function_call_output":
+        if item.get("type") == "function_call_output" and item.get("call_id"):
             turn = {"role": "tool", "tool_call_id": item["call_id"]}
             turn["content"] = _read_content(item["output"], notes)
             yield keeping(turn, KEY, without(item, "type", "call_id", "output"))
@@ -125,7 +125,8 @@ def _read_turn(items: list[Json]) -> Json:
     """Everything that the model wrote in one turn, as one message."""
     seals = [i["encrypted_content"] for i in items if inner.is_seal(i.get("encrypted_content"))]
     items = [item for item in items if item.get("encrypted_content") not in seals]
-    said = [item["content"] for item in items if item.get("role") == "assistant"]
+    asides = _asides(items)
+    said = [i["content"] for i in items if i.get("role") == "assistant" and i not in asides]
     parts = [part for content in said for part in inner.parts_of(content)]
     calls = [
         inner.tool_call(item["call_id"], item["name"], item["arguments"])
@@ -138,6 +139,13 @@ def _read_turn(items: list[Json]) -> Json:
     if seals:
         return inner.unsealed(message, seals[0])
     return {**message, KEY: {"items": items}}
+
+
+def _asides(items: list[Json]) -> list[Json]:
+    """A turn's commentary, if it also has an answer. That is then no part of its text."""
+    said = [item for item in items if item.get("role") == "assistant"]
+    commentary = [item for item in said if item.get("phase") == "commentary"]
+    return commentary if len(commentary) < len(said) else []
 
 
 def write_settings(request: Json) -> Json:
@@ -215,10 +223,13 @@ def _write_turn(message: Json, for_caller: bool) -> list[Json]:
         return items
 
     def said(item: Json) -> Json:
+        if item.get("phase") and not calls:
+            item = {**item, "phase": "final_answer"}
         if not for_caller and "id" not in item:
             return {**item, "role": "assistant", "content": text or refusal}
-        parts: list[Json] = [{"type": "output_text", "text": text, "annotations": []}] * bool(text)
-        parts += [{"type": "refusal", "refusal": refusal}] * bool(refusal)
+        parts: list[Json] = [{"type": "refusal", "refusal": refusal}] if refusal else []
+        if text or not refusal:
+            parts.insert(0, {"type": "output_text", "text": text, "annotations": []})
         fresh = {"id": new_id("msg"), "type": "message", "role": "assistant", "status": "completed"}
         return {**fresh, **item, "content": parts}
 
@@ -231,7 +242,12 @@ def _write_turn(message: Json, for_caller: bool) -> list[Json]:
 
     editors: list[Any] = [partial(called, call) for call in calls]
     types = "message", "function_call"
-    edited = inner.edited_turn(items, types, said if text or refusal else None, editors)
+    # Calls need their reasoning, and that needs its next item, even if its text has been removed.
+    pairs = [(a.get("type"), b.get("type")) for a, b in pairwise(items) if "id" in b]
+    holds_reasoning = bool(calls) and ("reasoning", "message") in pairs
+    edited = inner.edited_turn(
+        items, types, said if text or refusal or holds_reasoning else None, editors, _asides(items)
+    )
     # OpenAI refuses a reasoning item whose next item is gone.
     ids = [item.get("id") for item in edited]
     orphans = [
@@ -251,6 +267,8 @@ def read_response(body: Json) -> Json:
 
 
 def _ending(body: Json, message: Json) -> str:
+    if body.get("status") in ("failed", "cancelled"):
+        return inner.BROKEN
     if body.get("status") == "incomplete":
         return _CUT.get((body.get("incomplete_details") or {}).get("reason", ""), "length")
     return "tool_calls" if message.get("tool_calls") else "stop"
@@ -286,7 +304,7 @@ def opening(asked: Json) -> Json:
 
 def write_response(response: Json, asked: Json) -> Json:
     choice, usage = response["choices"][0], response.get("usage")
-    message = choice["message"]
+    message = inner.with_call_ids(choice["message"])
     output = _write_turn(message, for_caller=True)
     if seal := inner.sealed(message, KEY):
         item = {"id": new_id("rs"), "type": "reasoning", "summary": [], "encrypted_content": seal}
@@ -302,7 +320,7 @@ def write_response(response: Json, asked: Json) -> Json:
 
 
 def _write_usage(usage: Json | None) -> Json:
-    read, written = count(usage, "prompt_tokens"), count(usage, "completion_tokens")
+    read, written = count(usage, "prompt_tokens"), inner.tokens_written(usage)
     cache = ("cached_tokens", "cache_write_tokens")
     reasoning = count(usage, "completion_tokens_details", "reasoning_tokens")
     return {
@@ -310,5 +328,5 @@ def _write_usage(usage: Json | None) -> Json:
         "input_tokens_details": {n: count(usage, "prompt_tokens_details", n) for n in cache},
         "output_tokens": written,
         "output_tokens_details": {"reasoning_tokens": reasoning},
-        "total_tokens": max(read + written, count(usage, "total_tokens")),
+        "total_tokens": read + written,
     }

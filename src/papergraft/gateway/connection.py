@@ -17,8 +17,8 @@ from urllib.parse import parse_qsl, urlsplit
 import httpx2
 import openai
 
-from papergraft.apis import APIS, messages
-from papergraft.apis.inner import MALFORMED
+from papergraft.apis import APIS, chat, messages, responses
+from papergraft.apis.inner import BROKEN, MALFORMED
 from papergraft.apis.reading_streams import READERS
 from papergraft.apis.writing_streams import EVENT_STREAM
 from papergraft.config import KEY_MARK, ModelConfig
@@ -46,6 +46,7 @@ class Delivery:
     stream_options: Any = None
     heard: bool = False  # Whether `listen` has had any event.
     reply_headers: Mapping[str, str] = field(default_factory=dict)
+    lost_thinking: bool = False  # Whether the last request was sent without its thinking blocks.
     seconds: float = 0  # What the last reply took.
     cancelled: threading.Event = field(default_factory=threading.Event)
     connection: "Connection | None" = None
@@ -85,16 +86,21 @@ class Connection:
         # A socket's own timeout would never end a reply that trickles in.
         threading.Thread(target=self._cut_when_late, daemon=True).start()
 
-    def send(self, body: Json, headers: Mapping[str, str], delivery: Delivery) -> Json:
-        """Returns the reply in the inner form. Raises RequestRefused or ModelOutage."""
+    def send(
+        self, body: Json, headers: Mapping[str, str], delivery: Delivery, lookup: str | None
+    ) -> Json:
+        """Returns the reply in the inner form. Raises RequestRefused or ModelOutage.
+
+        A `lookup` is another path to ask. Its reply is returned as it is.
+        """
         started = time.monotonic()
         self._deadline, self._was_sent, delivery.connection = started + self._seconds, False, self
         try:
             delivery.wait(0)
             with ExitStack() as stack:
-                reply = self._post(body, {**self._headers, **headers}, stack)
+                reply = self._open(body, self._all_headers(body, headers), lookup, stack)
                 delivery.reply_headers = reply.headers
-                return self._read(reply, delivery)
+                return self._read(reply, delivery, is_lookup=bool(lookup))
         except openai.APIStatusError as error:
             delivery.reply_headers = error.response.headers
             raise self._fault(error.response, error.response.text) from None
@@ -122,19 +128,34 @@ class Connection:
         self._closed.set()
         self._client.close()
 
-    def _post(self, body: Json, headers: dict[str, Any], stack: ExitStack) -> httpx2.Response:
+    def _all_headers(self, body: Json, callers: Mapping[str, str]) -> dict[str, Any]:
+        """The caller's headers replace the settings', but Anthropic's betas add up."""
+        headers = {**self._headers, **callers}
+        betas = [each.get("anthropic-beta") for each in (callers, self._headers)]
+        if isinstance(body.get("thinking"), dict) and "block_binding" in body["thinking"]:
+            betas.append(messages.BINDING_BETA)
+        if names := [n.strip() for each in betas if isinstance(each, str) for n in each.split(",")]:
+            headers["anthropic-beta"] = ",".join(dict.fromkeys(names))
+        return headers
+
+    def _open(
+        self, body: Json, headers: dict[str, Any], lookup: str | None, stack: ExitStack
+    ) -> httpx2.Response:
         """Returns the reply before its body is read. The `stack` closes it."""
+        if lookup and lookup.startswith("/models/"):
+            return self._client.get(lookup, cast_to=httpx2.Response, options={"headers": headers})
         # As `extra_body`, the request keeps its unknown fields, and is not walked to check types.
         given: Json = {"model": body["model"], "extra_body": body, "extra_headers": headers}
+        path = lookup or self._api.PATH
         with suppress(UnicodeEncodeError):  # The client cannot write half of a surrogate pair.
-            if self._api.NAME == "chat":
+            if path == chat.PATH:
                 completions = self._client.chat.completions.with_streaming_response
                 return stack.enter_context(completions.create(messages=[], **given)).http_response
-            if self._api.NAME == "responses":
-                responses = self._client.responses.with_streaming_response
-                return stack.enter_context(responses.create(**given)).http_response
+            if path == responses.PATH:
+                resource = self._client.responses.with_streaming_response
+                return stack.enter_context(resource.create(**given)).http_response
         reply = self._client.post(
-            self._api.PATH,
+            path,
             content=json.dumps(body).encode(),
             cast_to=httpx2.Response,
             stream=True,
@@ -142,20 +163,28 @@ class Connection:
         )
         return stack.enter_context(closing(reply))
 
-    def _read(self, reply: httpx2.Response, delivery: Delivery) -> Json:
+    def _read(self, reply: httpx2.Response, delivery: Delivery, is_lookup: bool) -> Json:
         data = b""
         try:
             if reply.headers.get("content-type", "").startswith(EVENT_STREAM):
-                return self._api.read_response(self._read_stream(reply, delivery))
-            data = b"".join(_limited(reply))
-            body = dict(json.loads(data))
+                body = self._read_stream(reply, delivery)
+            else:
+                body = dict(json.loads(data := b"".join(_limited(reply))))
             if error := body.get("error") or (body.get("choices") or [{}])[0].get("error"):
                 raise self._fault(reply, json.dumps({"error": error}))
-            return self._api.read_response(body)
+            if is_lookup:
+                return body
+            response = self._api.read_response(body)
         except (*MALFORMED, RecursionError):
             kind = "chat completion" if self._api.NAME == "chat" else f"{self._api.NAME} API reply"
             quoted = self._without_key(data.decode(errors="replace"))[:300]
             raise ModelOutage(f"the reply is not a {kind}: {quoted}", 200, True) from None
+        if response["choices"][0].get("finish_reason") == BROKEN:
+            why = body.get("stop_reason") or body.get("status") or BROKEN
+            outage = ModelOutage(f"its reply ended in {why}, and cannot be used", 500, True)
+            outage.usage = response.get("usage") or {}
+            raise outage
+        return response
 
     def _read_stream(self, reply: httpx2.Response, delivery: Delivery) -> Json:
         reader, chunks = READERS[self._api.NAME](), _limited(reply)

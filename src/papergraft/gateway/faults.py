@@ -6,27 +6,49 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
+from typing import Any
 
 from papergraft.apis.inner import RequestRefused
 from papergraft.errors import OutageError
+from papergraft.harness import Json
 
 TOO_LONG = "context_length_exceeded"
 TOO_SLOW = "too_slow"  # The code of a request that the provider did not finish in time.
-_TOO_LONG = re.compile(r"context.(length|size|window)|prompt is too long", re.I)
+# An error can quote a tool's name, so these are phrases with spaces in them, or whole codes.
+_TOO_LONG = re.compile(
+    r"context (length|size|window|limit)|(prompt|input) is too long|maximum prompt length"
+    r"|input token count.{0,20} exceeds|too many input tokens|\bcontext_length_exceeded\b",
+    re.I,
+)
 _MODERATED = re.compile(r"moderat|flagged|content.(filter|policy|management)", re.I)
 # Some servers answer a bad key, or an account that has run out, with 400 or 429.
 _ACCOUNT = re.compile(
-    r"api.key|credit bal|usage limit|spend\w* limit|insufficient.(quota|bal)", re.I
+    r"api key|credit balance|usage limit|spend\w* limit|insufficient (quota|balance)"
+    r"|^(insufficient_quota|invalid_api_key|billing_error)$",
+    re.I | re.M,
 )
-# For an error that comes with status 200, as in a stream, its type or code stands for a status.
-_STATUSES = {
-    "invalid_request_error": 400,
-    "invalid_prompt": 400,
-    "authentication_error": 401,
-    "rate_limit_error": 429,
-    "rate_limit_exceeded": 429,
-    "overloaded_error": 529,
+_ECHOES = ("input", "param", "loc")  # These fields of an error repeat the request.
+# For an error that comes with status 200, as in a stream, its code or type stands for a status.
+CODES = {
+    400: (
+        *("invalid_request_error", "request_too_large", "invalid_prompt", "bio_policy"),
+        *("misalignment_policy_violation", "image_content_policy_violation", "invalid_image"),
+        *("invalid_image_format", "invalid_image_mode", "invalid_image_url", "image_parse_error"),
+        *("invalid_base64_image", "image_too_large", "image_too_small", "image_file_too_large"),
+        *("unsupported_image_media_type", "empty_image_file", "image_file_not_found"),
+        "failed_to_download_image",
+    ),
+    401: ("authentication_error", "data_residency_mismatch"),
+    402: ("billing_error", "insufficient_quota"),
+    403: ("permission_error",),
+    404: ("not_found_error",),
+    409: ("conflict_error", "memory_path_conflict_error", "memory_precondition_failed_error"),
+    429: ("rate_limit_error", "rate_limit_exceeded"),
+    500: ("api_error", "server_error"),
+    504: ("timeout_error", "vector_store_timeout"),
+    529: ("overloaded_error",),
 }
+_STATUSES = {code: status for status, codes in CODES.items() for code in codes}
 
 
 class ModelOutage(OutageError):
@@ -36,6 +58,7 @@ class ModelOutage(OutageError):
         super().__init__(what)
         self.what, self.status = what, status
         self.maybe_billed = maybe_billed or status in (408, 504, 524)
+        self.usage: Json = {}  # What it was billed, if it said.
 
     @property
     def may_pass(self) -> bool:
@@ -73,6 +96,9 @@ def fault_for(status: int, text: str, headers: Mapping[str, str]) -> Exception:
         body = json.loads(text)
     except (ValueError, RecursionError):
         body = text
+    if isinstance(body, list) and body:  # Gemini wraps its error in a list.
+        body = body[0]
+    words = _words(body)
     said = (json.dumps(body, ensure_ascii=False) if isinstance(body, dict) else text)[:500]
     error = body.get("error", body) if isinstance(body, dict) else None
     code, kind = (error.get("code"), error.get("type")) if isinstance(error, dict) else (None, None)
@@ -81,15 +107,12 @@ def fault_for(status: int, text: str, headers: Mapping[str, str]) -> Exception:
         what = f"it sent an error in place of a reply: {said}"
         named = _STATUSES.get(str(code)) or _STATUSES.get(str(kind), 500)
         status = code if isinstance(code, int) and 400 <= code < 600 else named
-    if (
-        status in (400, 413, 422, 429)
-        and _ACCOUNT.search(said)
-        and "rate limit" not in said.lower()
-    ):
+    is_account = _ACCOUNT.search(words) and "rate limit" not in words.lower()
+    if is_account and status in (400, 413, 422, 429):
         return ModelOutage(what, 402)
-    if status != 429 and _TOO_LONG.search(said):
-        return RequestRefused(said, code if isinstance(code, str) else TOO_LONG, 400, body)
-    if status in (400, 413, 422) or (status == 403 and _MODERATED.search(said)):
+    if status != 429 and _TOO_LONG.search(words):
+        return RequestRefused(said, TOO_LONG, 400, body)
+    if status in (400, 413, 422) or (status == 403 and _MODERATED.search(words)):
         return RequestRefused(said, code, status, body)
     if status != 429:
         return ModelOutage(what, status)
@@ -98,8 +121,13 @@ def fault_for(status: int, text: str, headers: Mapping[str, str]) -> Exception:
     return limited
 
 
-def is_too_long(refusal: RequestRefused) -> bool:
-    return _TOO_LONG.search(str(refusal)) is not None
+def _words(error: Any, depth: int = 6) -> str:
+    """The texts in an error's body, one on each line."""
+    if isinstance(error, dict):
+        error = [value for name, value in error.items() if name not in _ECHOES]
+    if isinstance(error, list) and depth:
+        return "\n".join(_words(each, depth - 1) for each in error)
+    return error[:2000] if isinstance(error, str) else ""
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

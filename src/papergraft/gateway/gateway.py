@@ -12,7 +12,8 @@ from functools import partial
 from typing import Any
 from weakref import WeakValueDictionary
 
-from papergraft.apis.inner import LIMITS, Notes, RequestRefused, without
+from papergraft.apis import messages
+from papergraft.apis.inner import LIMITS, LOOKUP, Notes, RequestRefused, without
 from papergraft.config import EPISODE_ROLES, ModelConfig, Role
 from papergraft.errors import InputError, OutageError
 from papergraft.gateway.connection import Delivery
@@ -38,6 +39,7 @@ class Reply:
     cost: float
     seconds: float
     cached_tokens: int  # Among the input tokens.
+    lost_thinking: bool = False  # Whether the model had to do without some earlier thinking.
 
 
 class Gateway:
@@ -121,18 +123,29 @@ class Gateway:
             return reply
 
     def uncached(
-        self, role: Role, request: Json, tries: Tries | None = None, control: str | None = None
+        self,
+        role: Role,
+        request: Json,
+        tries: Tries | None = None,
+        control: str | None = None,
+        delivery: Delivery | None = None,
     ) -> Reply:
         """Asks the model, and books the spend. `control` names a control in the ledger."""
-        config = self.config(role)
-        delivery = Delivery(metered=partial(self.meter.call, config, self.stage, role))
+        config, delivery = self.config(role), delivery or Delivery()
+        delivery.metered = partial(self.meter.call, config, self.stage, role)
         if control:
             delivery.find_control = partial(self._ledger.note, NO_SWEEP, control)
         response = self._endpoint(role).complete(request, delivery, tries)
         self._versions.hear(role, response)
         spend = charged(config, response.get("usage") or {})
         amounts = spend.input_tokens, spend.output_tokens, spend.cost
-        return Reply(response, *amounts, delivery.seconds, spend.cached_tokens)
+        changes = response.get(messages.KEY, {}).get("input_transformations") or ()
+        lost = delivery.lost_thinking or any(c.get("type") == "thinking_dropped" for c in changes)
+        return Reply(response, *amounts, delivery.seconds, spend.cached_tokens, lost)
+
+    def look_up(self, role: Role, request: Json) -> Json:
+        """Asks for a count of tokens or a model's details, which are free and are not cached."""
+        return self._endpoint(role).complete(request)
 
     def close(self) -> None:
         for endpoint in self._endpoints.values():
@@ -201,6 +214,8 @@ class Conversation:
         self.keys: list[str] = []
 
     def complete(self, request: Json) -> Json:
+        if LOOKUP in request:
+            return self._gateway.look_up(self._role, request)
         asked = digest(request)
         self._asked[asked] += 1
         # A local model at temperature 0 would only work out the same reply again.
@@ -223,4 +238,9 @@ class Conversation:
         """Totals over its calls. Cached replies count in full, though they add no spend."""
         names = ("input_tokens", "cached_tokens", "output_tokens", "cost", "seconds")
         totals = {name: sum(getattr(reply, name) for reply in self._replies) for name in names}
+        turns = [reply.response["choices"][0]["message"] for reply in self._replies]
+        if thinking_calls := sum(map(messages.has_thinking, turns)):
+            totals["thinking_calls"] = thinking_calls
+        if lost := sum(reply.lost_thinking for reply in self._replies):
+            totals["lost_thinking_calls"] = lost
         return {"calls": len(self._replies), **totals}

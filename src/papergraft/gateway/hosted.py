@@ -10,17 +10,26 @@ it is an outage, and nothing is scored. Otherwise only the one episode fails.
 
 import logging
 import random
+import re
 import time
 from collections import deque
 from dataclasses import dataclass
 
 from papergraft.apis import APIS
-from papergraft.apis.inner import HEADERS, LIMITS, MALFORMED, UNSUPPORTED, VERBATIM, RequestRefused
+from papergraft.apis.inner import (
+    HEADERS,
+    LIMITS,
+    LOOKUP,
+    MALFORMED,
+    UNSUPPORTED,
+    VERBATIM,
+    RequestRefused,
+)
 from papergraft.config import ModelConfig
 from papergraft.errors import OutageError
 from papergraft.gateway.connection import Connection, Delivery
-from papergraft.gateway.faults import TOO_SLOW, ModelOutage, RateLimited, TooSlow, is_too_long
-from papergraft.gateway.quirks import Quirk, quirk_named_in
+from papergraft.gateway.faults import TOO_LONG, TOO_SLOW, ModelOutage, RateLimited, TooSlow
+from papergraft.gateway.quirks import NO_THINKING, Quirk, quirk_named_in
 from papergraft.harness import Json
 
 log = logging.getLogger(__name__)
@@ -30,6 +39,7 @@ RATE_LIMIT_SECONDS = 90  # Long enough to outlast a provider's window of one min
 LONGEST_WAIT = 300
 PROBE_TOKENS = 16
 MOST_SETTINGS = 100  # For which quirks are remembered.
+_LOOKUPS = re.compile(r"/messages/count_tokens|/responses/input_tokens|/models/[\w%.~-]+")
 # After a server error, whether each further send is the control. A server that merely fails often,
 # or on every second or third call, is unlikely to pass all the controls and fail all the rest.
 _CONTROLS = (True, False, False, True, True, False)
@@ -72,6 +82,8 @@ class HostedModel:
             tries.refusal = refusal
             raise
         except ModelOutage as outage:
+            if LOOKUP in request and not outage.may_pass:
+                raise RequestRefused("The provider does not serve this.", status=404) from None
             if tries.refusal and not tries.left and outage.could_be_the_request:
                 raise tries.refusal from None
             address = self._url.partition("?")[0]  # A query can hold a key.
@@ -91,7 +103,7 @@ class HostedModel:
         try:
             return self._with_retries(request, delivery, tries, spared=len(_CONTROLS) + 1)
         except RequestRefused as refusal:
-            if refusal.code != UNSUPPORTED and not is_too_long(refusal):
+            if refusal.code not in (UNSUPPORTED, TOO_LONG):
                 self._send_control(delivery, tries)
             raise
         except TooSlow as outage:
@@ -144,17 +156,18 @@ class HostedModel:
         headers = {**request.get(HEADERS, {}), **delivery.headers}
         # A model may take a temperature with its reasoning off, and refuse one with it on.
         setting = str([body.get(n) for n in ("model", "reasoning_effort", "reasoning", "thinking")])
-        may_change = VERBATIM not in request
-        for known in self._quirks.get(setting, ()) if may_change else ():
-            body = known.change(body)
+        is_verbatim = VERBATIM in request
+        for known in self._quirks.get(setting, ()):
+            if known.mends_history or not is_verbatim:
+                body = known.change(body)
         found: list[Quirk] = []
         failures, waited = 0, 0.0
         while True:
             tries.left -= 1
             try:
-                response = self._send(body, headers, delivery)
+                response = self._send(body, headers, delivery, request.get(LOOKUP))
             except RequestRefused as refusal:
-                quirk = quirk_named_in(str(refusal), body) if may_change else None
+                quirk = quirk_named_in(str(refusal), self._config.api, body, is_verbatim)
                 if not quirk or not tries.left or delivery.heard:
                     raise
                 found.append(quirk)
@@ -169,6 +182,7 @@ class HostedModel:
                     self._paused_until = max(self._paused_until, time.monotonic() + pause)
                 delivery.wait(pause)
             else:
+                delivery.lost_thinking = NO_THINKING in found
                 self._remember(setting, found)
                 return response
 
@@ -192,7 +206,10 @@ class HostedModel:
         return pause if is_patient and pause <= LONGEST_WAIT else None
 
     def _remember(self, setting: str, found: list[Quirk]) -> None:
-        """Keeps making the changes that got a request answered."""
+        """Logs the changes that got a request answered, and keeps making them if they all last."""
+        if passing := [quirk.name for quirk in found if not quirk.lasts]:
+            log.warning("The provider took a request only with %s.", " and ".join(passing))
+            return
         for quirk in found:
             if len(self._quirks) < MOST_SETTINGS and quirk not in self._quirks.get(setting, ()):
                 log.warning("The provider needs %s, so requests are now sent that way.", quirk.name)
@@ -201,6 +218,9 @@ class HostedModel:
     def _body(self, request: Json, delivery: Delivery) -> Json:
         """The request in the provider's API. Raises RequestRefused if it has no such form."""
         config = self._config
+        # Sandboxed code writes some requests, and the key must go to no other path.
+        if LOOKUP in request and not _LOOKUPS.fullmatch(str(request[LOOKUP])):
+            raise RequestRefused(f"A request may not have the field {LOOKUP}.", UNSUPPORTED)
         if request.get("model") not in config.other_names:
             request = {**request, "model": config.name}
         try:
@@ -213,7 +233,9 @@ class HostedModel:
         options = {"stream_options": delivery.stream_options} if delivery.stream_options else {}
         return {**body, "stream": True, **options}
 
-    def _send(self, body: Json, headers: dict[str, str], delivery: Delivery) -> Json:
+    def _send(
+        self, body: Json, headers: dict[str, str], delivery: Delivery, lookup: str | None
+    ) -> Json:
         delivery.wait((self._paused_until - time.monotonic()) * random.uniform(1, 1.2))
         with delivery.metered(body) as billed:
             try:
@@ -221,12 +243,12 @@ class HostedModel:
             except IndexError:
                 connection = Connection(self._config, self._url, self._key)
             try:
-                response = connection.send(body, headers, delivery)
+                response = connection.send(body, headers, delivery, lookup)
                 billed.append(response.get("usage") or {})
                 return response
             except ModelOutage as outage:
                 if outage.maybe_billed:
-                    billed.append({})
+                    billed.append(outage.usage)
                 raise
             finally:
                 if connection.is_cut or delivery.cancelled.is_set():

@@ -18,6 +18,9 @@ from papergraft.ledger import NO_SWEEP, Ledger, Spend
 
 TEMPLATE_TOKENS = 600  # What a server may add to a prompt.
 SAVE_SECONDS = 2
+# What writing to a provider's cache costs, as a multiple of the price of input.
+CACHE_WRITE = 1.25
+LONG_CACHE_WRITES = {"ttl_1h_tokens": 2, "ttl_12h_tokens": 2.5}  # Anthropic's, and OpenAI's.
 _STORED = ("previous_response_id", "conversation", "prompt")
 _NOT_TEXT = re.compile(r'"type": "(\w*(image|audio|video|file|document)\w*|item_reference)"')
 
@@ -44,7 +47,9 @@ def worst_case(model: ModelConfig, body: Json) -> Amount:
     limits = [n for name in LIMITS if isinstance(n := body.get(name), int) and n > 0]
     replies = n if isinstance(n := body.get("n"), int) and n > 1 else 1
     written = max(limits, default=model.window) * replies
-    dearest = max(model.input_price, model.cache_write_price or 0, model.cached_input_price or 0)
+    dearest = max(model.input_price, _write_price(model), model.cached_input_price or 0)
+    if '"ttl": ' in written_out:
+        dearest = max(dearest, model.input_price * max(LONG_CACHE_WRITES.values()))
     return Amount(read + written, (read * dearest + written * model.output_price) / 1e6)
 
 
@@ -184,7 +189,13 @@ def _is_whole(usage: Json) -> bool:
     return has_output and (count(usage, "prompt_tokens") > 0 or count(usage, "total_tokens") > 0)
 
 
+def _write_price(model: ModelConfig) -> float:
+    price = model.cache_write_price
+    return model.input_price * CACHE_WRITE if price is None else price
+
+
 def charged(model: ModelConfig, usage: Json) -> Spend:
+    """The tokens in a reply's usage, in any provider's spelling, and what they cost."""
     details = usage.get("prompt_tokens_details")
     counts = {**usage, **(details if isinstance(details, dict) else {})}
 
@@ -200,7 +211,10 @@ def charged(model: ModelConfig, usage: Json) -> Spend:
         read += cached + stored
     # Gemini and xAI bill reasoning as output, but show it only in the total.
     written = max(written, most("total_tokens") - read)
-    special = [(cached, model.cached_input_price), (stored, model.cache_write_price)]
+    special = [(cached, model.cached_input_price), (stored, _write_price(model))]
     cost = read * model.input_price + written * model.output_price
     cost += sum(n * (price - model.input_price) for n, price in special if price is not None)
+    for name, multiple in LONG_CACHE_WRITES.items():
+        lasting = count(counts, "cache_write_tokens_details", name)
+        cost += lasting * max(0, model.input_price * multiple - _write_price(model))
     return Spend(1, read, written, cost / 1e6, cached)

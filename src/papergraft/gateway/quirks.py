@@ -5,7 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from papergraft.apis.inner import without
+from papergraft.apis.inner import parts_of, without
+from papergraft.apis.messages import BINDING_BETA, is_thinking
 from papergraft.harness import Json
 from papergraft.harness.bundle import digest
 
@@ -17,6 +18,10 @@ class Quirk:
     name: str
     error: str  # A pattern for the provider's own words.
     change: Callable[[Json], Json]
+    lasts: bool = True  # Whether later requests get the change before they are refused.
+    # Whether it also changes an agent's own body. A harness can leave that in need of it.
+    mends_history: bool = False
+    api: str | None = None  # The only API that it is for.
 
 
 def _renamed(old: str, new: str, body: Json) -> Json:
@@ -45,7 +50,80 @@ def _short_ids(body: Json) -> Json:
     return {**body, "messages": turns} if turns else body
 
 
+def _reply_not_strict(body: Json) -> Json:
+    """Anthropic enforces schemas with optional fields, which OpenAI's strict mode refuses."""
+    match body:
+        case {"response_format": {"json_schema": schema} as form}:
+            return {**body, "response_format": {**form, "json_schema": without(schema, "strict")}}
+        case {"text": {"format": form} as text}:
+            return {**body, "text": {**text, "format": {**form, "strict": False}}}
+    return body
+
+
+def _system_on_top(body: Json) -> Json:
+    turns = body.get("messages", ())
+    later = [part for t in turns if t["role"] == "system" for part in parts_of(t["content"])]
+    if not later:
+        return body
+    rest = [turn for turn in turns if turn["role"] != "system"]
+    return {**body, "system": [*parts_of(body.get("system")), *later], "messages": rest}
+
+
+def _drop_stale_thinking(body: Json) -> Json:
+    """Asks Anthropic to leave out each thinking block whose earlier conversation has changed."""
+    thinking = body.get("thinking") or {"type": "adaptive"}  # The default of models that bind.
+    blocks = (block for turn in body.get("messages", ()) for block in parts_of(turn.get("content")))
+    if thinking.get("type") not in ("adaptive", "enabled") or not any(map(is_thinking, blocks)):
+        return body
+    binding = {**(thinking.get("block_binding") or {}), "prefix_mismatch_behavior": "drop_block"}
+    return {**body, "thinking": {**thinking, "block_binding": binding}}
+
+
+def _without_thinking(body: Json) -> Json:
+    """For where that cannot be asked: with other kinds of thinking, and through gateways."""
+    if "messages" not in body:
+        return body
+    turns = []
+    for turn in body["messages"]:
+        turn = without(turn, "thinking_blocks", "reasoning_details")  # LiteLLM's and OpenRouter's.
+        if isinstance(turn.get("content"), list):
+            turn["content"] = [block for block in turn["content"] if not is_thinking(block)]
+        if turn.get("content") != [] or turn.get("tool_calls"):
+            turns.append(turn)
+    if body.get("thinking"):
+        body = {**body, "thinking": without(body["thinking"], "block_binding")}
+    return {**body, "messages": turns}
+
+
+_BOUND = "bound to a different conversation"  # Anthropic
+NO_THINKING = Quirk(
+    "no earlier thinking",
+    f"{_BOUND}|block_binding|{BINDING_BETA}",
+    _without_thinking,
+    lasts=False,
+    mends_history=True,
+)
 QUIRKS = (
+    Quirk(
+        "leave to drop stale thinking",
+        _BOUND,
+        _drop_stale_thinking,
+        mends_history=True,
+        api="messages",
+    ),
+    NO_THINKING,
+    Quirk(
+        "every system message at the top",
+        r"role 'system' is not supported|Unexpected role \W+system|unknown variant `system`",
+        _system_on_top,
+        api="messages",  # Older Claude models, and servers that copy the API.
+    ),
+    Quirk(
+        "an output schema that is not strict",
+        "Invalid schema for response_format 'reply'",  # OpenAI, of one that came from Messages.
+        _reply_not_strict,
+        lasts=False,
+    ),
     Quirk(
         "max_completion_tokens in place of max_tokens",
         "Unsupported parameter: 'max_tokens'",  # OpenAI
@@ -73,7 +151,10 @@ QUIRKS = (
 )
 
 
-def quirk_named_in(error: str, body: Json) -> Quirk | None:
+def quirk_named_in(error: str, api: str, body: Json, is_verbatim: bool) -> Quirk | None:
     """The first quirk that the error names, and that would change the body."""
-    named = (quirk for quirk in QUIRKS if re.search(quirk.error, error))
+    allowed = (quirk for quirk in QUIRKS if quirk.mends_history or not is_verbatim)
+    named = (
+        quirk for quirk in allowed if quirk.api in (None, api) and re.search(quirk.error, error)
+    )
     return next((quirk for quirk in named if quirk.change(body) != body), None)

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from papergraft.apis.inner import LIMITS, RequestRefused
 from papergraft.config import ModelConfig, Role
 from papergraft.errors import OutageError
-from papergraft.gateway.faults import is_too_long
+from papergraft.gateway.faults import TOO_LONG
 from papergraft.gateway.gateway import Conversation, Gateway
 from papergraft.harness import Json, Message
 from papergraft.harness.bundle import digest
@@ -73,7 +73,7 @@ class Writer:
                 choice = conversation.complete(request | limit)["choices"][0]
             except RequestRefused as refusal:
                 names_limit = re.search(r"max\w*.(\w+.)?tokens", str(refusal), re.I)
-                if limit and (names_limit or is_too_long(refusal)):
+                if limit and (names_limit or refusal.code == TOO_LONG):
                     limits = [{}]  # Ours is more than this model allows.
                     continue
                 if _FILTERED.search(str(refusal)):

@@ -23,6 +23,7 @@ from papergraft.gateway.gateway import Gateway
 from papergraft.harness import HarnessError, Json, Message, Profile, Tool
 from papergraft.harness.bundle import Bundle
 from papergraft.ledger import NO_SWEEP
+from papergraft.onboarding.trying_provider import ProviderTry
 from papergraft.project import Project
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.episodes.batches import NEVER_CALLED
@@ -36,6 +37,7 @@ Verdict = tuple[Level, str]
 JUDGED = 10  # Tasks to try when each costs a call to the judge.
 IDLE_STEPS = 4
 WEAK_GAIN = 0.2
+_FOR_A_CONVERSATION = {"sandbox", "git", "task model", "corrector model"}
 _PING = Tool("ping", "Check the line.")
 
 
@@ -68,6 +70,11 @@ class Doctor:
                 ("edits", self._edits, {"git"}),
                 ("pull requests", self._pulls, {"git"}),
                 *((f"{r} model", partial(self._model, gateway, r), set()) for r in roles),
+                *(
+                    [("conversation", partial(self._conversation, gateway), _FOR_A_CONVERSATION)]
+                    if not models.task.local
+                    else []
+                ),
                 ("tasks", self._load_tasks, {"sandbox"}),
                 ("splits", self._splits, {"tasks"}),
                 ("idle agent", partial(self._idle, gateway), {"tasks", "judge model"}),
@@ -153,6 +160,25 @@ class Doctor:
         if not config.local and not (config.input_price or config.output_price):
             return "ok", f"{said}. Set input_price and output_price to see what a sweep costs."
         return "ok", f"{said}."
+
+    def _conversation(self, gateway: Gateway) -> Verdict:
+        champion = find_harness(self._project, None)
+        whole, streamed = (ProviderTry(self._project, gateway, champion, s) for s in (False, True))
+        whole.play()
+        streamed.play()
+        if problems := whole.problems + streamed.problems:
+            remedy = "Check api and request in [models.task], or remove the module at fault."
+            return "failed", "\n".join([*problems, remedy])
+        if not (whole.results and streamed.results):
+            return "warning", "Nothing was refused, but no tool was called, so no result was tried."
+        if not (streamed.has_streamed or streamed.is_held):
+            return "warning", "Nothing was refused, but the provider did not stream when asked to."
+        said = "The provider took a conversation with tools through the champion, streamed and not."
+        if streamed.is_held:
+            said += " The champion holds a stream until its step is complete."
+        if whole.lost_thinking or streamed.lost_thinking:
+            said += " The champion changes earlier turns, so the model lost some of its thinking."
+        return "ok", said
 
     def _uses_tools(self, role: Role) -> bool:
         config = self._project.config

@@ -52,7 +52,12 @@ class Server:
         self._room = workers + MAX_WAITING
         routes: list[tuple[str, Callable[..., Any], str]] = [
             *((path, partial(self._reply, api), "POST") for path, api in apis.ROUTES.items()),
+            *(
+                (path, partial(self._look_up, api), "POST")
+                for path, api in apis.TOKEN_COUNTS.items()
+            ),
             (apis.MODELS, self._models, "GET"),
+            (apis.MODEL + "{first}{rest:path}", partial(self._look_up, apis.APIS["chat"]), "GET"),
             ("/v1/rewards", self._reward, "POST"),
             ("/health", self._health, "GET"),
             ("/metrics", self._prometheus, "GET"),
@@ -85,6 +90,19 @@ class Server:
         if self._caller(request) is None:
             return _unauthorised(apis.APIS["chat"])
         return _json(200, apis.model_list(self._service.traffic.names))
+
+    async def _look_up(self, api: Api, request: Request) -> Response:
+        if (caller := self._caller(request)) is None:
+            return _unauthorised(api)
+        try:
+            body = await _body(request) if request.method == "POST" else None
+        except RequestRefused as refusal:
+            return _json(refusal.status, api.error(refusal.status, str(refusal)))
+        except ClientDisconnect:
+            return Response()
+        opened = OpenRequest(caller, api, body, request.headers, lambda _: None)
+        work = self._pool.submit(self._service.look_up, opened, request.scope["path"].rstrip("/"))
+        return _json(*await asyncio.wrap_future(work), opened.reply_headers())
 
     async def _reward(self, request: Request) -> Response:
         api, canary = apis.APIS["chat"], self._service.canary

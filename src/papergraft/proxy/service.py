@@ -10,10 +10,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from papergraft.apis.inner import RequestRefused, count
+from papergraft.apis import Api
+from papergraft.apis.inner import RequestRefused
 from papergraft.config import Role
 from papergraft.errors import Interrupted
-from papergraft.gateway.faults import ModelOutage, RateLimited, TooSlow
+from papergraft.gateway.faults import TOO_LONG, ModelOutage, RateLimited, TooSlow
 from papergraft.gateway.gateway import open_endpoint
 from papergraft.gateway.hosted import HostedModel
 from papergraft.gateway.local import LocalModel
@@ -98,6 +99,14 @@ class ProxyService:
             return self.canary.reward(self.bundle, body)
         return pass_on_reward(self._setup.project, body)
 
+    def look_up(self, opened: OpenRequest, path: str) -> tuple[int, Json]:
+        """Returns the provider's count of tokens, or its details of a model, and a status."""
+        ask = partial(self._setup.models["task"].complete, delivery=opened.delivery)
+        try:
+            return 200, self.traffic.look_up(path, opened.body, opened.headers, ask)
+        except (RequestRefused, ModelOutage) as fault:
+            return self._failure(opened.api, fault)
+
     def _answer(self, opened: OpenRequest) -> tuple[int, Json]:
         self._metrics.add("requests")
         try:
@@ -105,17 +114,22 @@ class ProxyService:
             return 200, opened.api.write_response(self._respond(opened, asked), opened.body)
         except Interrupted:
             return 499, opened.api.error(499, "The client went away.")
-        except RequestRefused as refusal:
-            is_same = self._config.models.task.api == opened.api.NAME
-            error = refusal.body.get("error") if isinstance(refusal.body, dict) else None
-            if is_same and isinstance(error, dict):
-                return refusal.status, refusal.body
-            return refusal.status, opened.api.error(refusal.status, str(refusal), refusal.code)
-        except ModelOutage as outage:
+        except (RequestRefused, ModelOutage) as fault:
+            return self._failure(opened.api, fault)
+
+    def _failure(self, api: Api, fault: RequestRefused | ModelOutage) -> tuple[int, Json]:
+        """A status and a body. A refusal keeps the provider's body, if that is in the same API."""
+        if isinstance(fault, ModelOutage):
             self._metrics.add("upstream_errors")
-            log.warning("%s", str(outage).partition("\n")[0])
-            status, message, code = _for_caller(outage)
-            return status, opened.api.error(status, message, code)
+            log.warning("%s", str(fault).partition("\n")[0])
+            status, message, code = _for_caller(fault)
+            return status, api.error(status, message, code)
+        error = fault.body.get("error") if isinstance(fault.body, dict) else None
+        if self._config.models.task.api != api.NAME or not isinstance(error, dict):
+            return fault.status, api.error(fault.status, str(fault), fault.code)
+        if fault.code == TOO_LONG and api.NAME != "messages":
+            error = {**error, "code": TOO_LONG}  # Agents on OpenAI's APIs look for this.
+        return fault.status, {**fault.body, "error": error}
 
     def rebuild_modules(self, opened: OpenRequest) -> None:
         loader = self._loaders.of(opened)
@@ -150,12 +164,11 @@ class ProxyService:
 
     def _ask(self, opened: OpenRequest, role: Role, request: Json) -> Json:
         response = self._setup.models[role].complete(request, opened.delivery)
-        self._metrics.add("input_tokens", count(response, "usage", "prompt_tokens"))
-        self._metrics.add("output_tokens", count(response, "usage", "completion_tokens"))
-        if opened.assigned and isinstance(usage := response.get("usage"), dict):
-            spend = charged(getattr(self._config.models, role), usage)
-            opened.tokens += spend.input_tokens + spend.output_tokens
-            opened.cost += spend.cost
+        spend = charged(getattr(self._config.models, role), response.get("usage") or {})
+        self._metrics.add("input_tokens", spend.input_tokens)
+        self._metrics.add("output_tokens", spend.output_tokens)
+        opened.tokens += spend.input_tokens + spend.output_tokens
+        opened.cost += spend.cost
         return response
 
     def _ask_live(self, opened: OpenRequest, request: Json) -> Json:
