@@ -16,10 +16,9 @@ from papergraft.flows.traces.detectors import MODES
 from papergraft.harness import Abstention, Call, Message, Profile, Tool
 from papergraft.harness.contracts import SLOTS
 from papergraft.sandbox.environments.desk.manual import TOOLS as DESK_TOOLS
-from support.bench import LIBRARY, RENEW, Agent, says, tried
+from support.bench import LIBRARY, RENEW, WRITTEN, Agent, says, tried
 
 PICTURE = traffic.SCENES["a picture"].messages[1]
-WRITTEN = ("doubt_filter", "fit_queries", "purpose_check")  # By a sweep.
 
 
 def test_every_slot_has_two_mechanisms():
