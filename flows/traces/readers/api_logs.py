@@ -80,7 +80,7 @@ def read_pair(fields: Json, source: Source) -> Found:
     if replied and asked[-len(replied) :] == replied:
         asked = asked[: -len(replied)]  # The messages were logged after the reply was added.
     about = response if isinstance(response, dict) else {}
-    parent = request.get("previous_response_id")
+    parent = str(request.get("previous_response_id") or "") or None
     error = str(about.get("error") or "")
     trace = trace_of([*asked, *replied], tools, source.reward_among(fields), error=error)
     # Only the Responses API refers to a reply by its id. Mock servers give every reply the same.

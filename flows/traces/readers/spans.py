@@ -128,7 +128,9 @@ def _error(fields: Json, span: Json) -> str:
     attributes = span["attributes"]
     code = str(first(status, "code", "status_code") or attributes.get("otel.status_code")).upper()
     kind = attributes.get("error.type")
-    if not (kind or code == "2" or code.endswith("ERROR") or attributes.get("error") is True):
+    if not (
+        kind or code in ("2", "2.0") or code.endswith("ERROR") or attributes.get("error") is True
+    ):
         return ""
     raised = (event.get("exception.message") for event in span["events"])
     stated = first(status, "message", "description") or fields.get("status_message")

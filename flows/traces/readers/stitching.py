@@ -167,7 +167,9 @@ def _continued(
         has_lost_tools = bool(each.tools) and not exchange.tools
         if not is_request or (is_waiting and has_lost_tools and spoken == exchange.asked):
             return each, 0
-    return None, 0
+    # With the requests hidden, a reply follows the one that was waiting for a tool.
+    waiting = (each for each in latest if not spoken and each.messages[-1].get("tool_calls"))
+    return next(waiting, None), 0
 
 
 def _is_part_of(logged: Json, repeated: Json) -> bool:

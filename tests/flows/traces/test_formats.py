@@ -244,6 +244,11 @@ LOGS = {
     ],
     "instructions as parts": instructed([{"type": "text", "content": "Be kind."}]),
     "instructions as messages": instructed([{"role": "system", "parts": ["Be kind."]}]),
+    "a later request that is hidden": [
+        chat_span(1, CHAT[:2], ASKS, parent_id="a"),
+        {**FAILED_TOOL, "status": {"code": 2.0, "message": "gone"}},
+        chat_span(3, [], BYE, parent_id="b"),
+    ],
     "a reply that was cut": [
         chat_span(1, CHAT[:2], {"role": "assistant"}),
         chat_span(2, CHAT[:4], BYE),
