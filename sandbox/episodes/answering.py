@@ -77,7 +77,7 @@ class Loader:
 
 @dataclass
 class Answering:
-    """One request while it is answered. Afterwards, the last fields say what happened."""
+    """One request while it is answered. Afterwards, `acted` and `fault` say what happened."""
 
     asked: AgentRequest
     bundle: Bundle
@@ -89,6 +89,7 @@ class Answering:
     place: Place | None = None  # Without one, no state is kept.
     acted: tuple[str, ...] | None = None  # The modules that acted, if the modules answered.
     fault: Exception | None = None  # Why they did not, if they failed.
+    _last_sent: Json | None = None
 
     def answer(self, loader: Loader, states: States) -> Json:
         """Returns a chat completion. If the modules fail, the baseline answers in their place."""
@@ -113,11 +114,9 @@ class Answering:
                 response = self._step(harness, self.bundle, loader.profile)
                 self.acted = harness.acted
                 return response, harness.state
-            except Exception as fault:  # Also a refusal, as the modules may have caused it.
+            except Exception as fault:
                 loader.close()
-                is_slow = isinstance(fault, RequestRefused) and fault.code == TOO_SLOW
-                is_outside = isinstance(fault, Interrupted | OutageError | BudgetReached)
-                if is_slow or is_outside or self.has_begun():
+                if self.has_begun() or not self._may_be_the_modules(fault):
                     raise
                 self.count("fallbacks")
                 self.fault = fault
@@ -127,6 +126,12 @@ class Answering:
         if profile.dialect == "native" and not has_examples:
             return self._pass_on(request), {}
         return self._step(InProcess(Bundle(), profile), Bundle(), profile), {}
+
+    def _may_be_the_modules(self, fault: Exception) -> bool:
+        """Whether the modules may have caused a fault, so that the baseline could do better."""
+        if isinstance(fault, RequestRefused):
+            return fault.code != TOO_SLOW and self._last_sent != self.asked.request
+        return not isinstance(fault, Interrupted | OutageError | BudgetReached)
 
     def _step(
         self, harness: SandboxedHarness | InProcess, bundle: Bundle, profile: Profile
@@ -149,9 +154,11 @@ class Answering:
         return _completion(harness.step(request, recorded), responses, request["model"])
 
     def _ask(self, sent: Json) -> Json:
+        self._last_sent = sent
         return self.model(self.asked.outgoing(sent))
 
     def _pass_on(self, sent: Json) -> Json:
+        self._last_sent = sent
         return (self.live_model or self.model)(self.asked.outgoing(sent))
 
 

@@ -281,3 +281,12 @@ def test_no_request_can_choose_another_path_at_the_provider(provider):
             with pytest.raises(RequestRefused):
                 model.complete({"messages": HELLO, LOOKUP: path})
     assert not provider.headers
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_refused_request_that_no_module_changed_is_not_sent_again(project, provider, streams):
+    provider.fault = lambda _: error("No.")
+    with in_process(project, provider, "chat") as served:
+        served.service.bundle = Bundle((Entry(module("return []", slot="memory")),))
+        assert served.post("chat", body_of("chat", stream=streams))[0] == 400
+        assert (len(provider.requests), served.metrics.total("fallbacks")) == (1, 0)
