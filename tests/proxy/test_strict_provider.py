@@ -82,7 +82,7 @@ def test_no_library_module_gets_a_request_refused(project, provider, api, stream
             served.service.bundle = fitted(name)
             served.metrics.register(fitted(name))
             # Over the six cases, each module meets each agent's API twice.
-            agent = caller(served, APIS[(number + streams) % 3], stream=streams)
+            agent = caller(served, APIS[(number + streams + APIS.index(api)) % 3], stream=streams)
             calls = 0
             for said, text, made, result in SCENE:
                 provider.script = lambda body, _, reply=(text, made): (
@@ -95,7 +95,6 @@ def test_no_library_module_gets_a_request_refused(project, provider, api, stream
             if provider.refusals:
                 problems[name], provider.refusals = provider.refusals, []
         acted = [name for name, counts in served.metrics.by_module().items() if counts["acted"]]
-        print(len(LIBRARY), sorted(LIBRARY.keys() - acted))
         assert (problems, served.metrics.total("fallbacks")) == ({}, 0)
     assert len(acted) > len(LIBRARY) / 2 and {"recent_window", "mask_observations"} <= {*acted}
 
