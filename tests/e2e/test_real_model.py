@@ -10,7 +10,7 @@ import tomli_w
 
 from papergraft.config import LOCAL_MODELS
 from papergraft.flows.stages import STAGES
-from papergraft.flows.stages.s4_implement.host_trials import Trials
+from papergraft.flows.stages.s4_implement.host_trials import DraftTrials
 from papergraft.gateway.gateway import Gateway
 from papergraft.gateway.weights import local_weights
 from papergraft.harness import Message, Offer, Profile, Tool, call_problems
@@ -81,7 +81,7 @@ def test_recorded_replies_turn_papers_into_modules_in_a_small_sweep_of_the_demo(
     tmp_path, server, monkeypatch
 ):
     # A trial would need the task model's replies to every draft. benchmarks/papers.py has those.
-    monkeypatch.setattr(Trials, "can_run", False)
+    monkeypatch.setattr(DraftTrials, "can_run", False)
     root = tmp_path / "demo"
     make_demo(root, seed=0)
     config = tomllib.loads((REPLIES / "papergraft.toml").read_text())

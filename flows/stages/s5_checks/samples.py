@@ -168,6 +168,10 @@ SCENES = {
         [POLICY, REQUEST],
         [*map(calling, _BAD_CALLS), Message("assistant", '{"a": ['), Message("assistant")],
     ),
+    "a call to a tool that does not fit the request": Scene(
+        [POLICY, Message("user", "What is the height of the tallest volcano?")],
+        [calling(Call("find_book", {"author": "volcano"}, "probe"))],
+    ),
     "no tools and no system message": Scene(
         [Message("user", "Hello. I have a question.")], [ANSWER], ()
     ),

@@ -15,7 +15,6 @@ from papergraft.flows.stages.s5_checks.stage import PROBE, STAGE, Inputs, Subjec
 from papergraft.harness import Call, Message, Profile
 from papergraft.harness.bundle import Entry
 from papergraft.sandbox.hosts.stage import run_stage
-from support.bench import WRITTEN
 from support.projects import REPOSITORY, as_json, module
 
 WARM = "return step.ask(temperature=0.5)"
@@ -277,11 +276,7 @@ def findings(sources, **subject):
 def test_every_library_module_passes():
     sources = {name: entry.source for name, entry in library().items()}
     found = findings(sources, private=True)
-    # No sample has an unrelated call, so these show their effect only on a sweep's own episodes.
-    # That check comes last, so they have passed all the others.
-    for name in WRITTEN:
-        assert [finding.check for finding in found.pop(name)] == ["effect"], name
-    assert found == {name: [] for name in sources if name not in WRITTEN}
+    assert found == {name: [] for name in sources}
 
 
 @pytest.mark.slow
