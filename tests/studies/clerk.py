@@ -7,7 +7,7 @@ from papergraft.flows.prompting.research import Research
 from papergraft.gateway.gateway import Gateway
 from papergraft.harness import Message
 from papergraft.harness.bundle import Bundle
-from papergraft.sandbox.environments.desk import Desk
+from papergraft.studies.desk.environment import StudyDesk
 from papergraft.studies.stopping import proposing
 from papergraft.studies.stopping.coevolution import examples_for
 from papergraft.studies.stopping.desk import solution
@@ -18,7 +18,7 @@ class Clerk:
     """It says Done whatever the results were. On a vague request, it guesses."""
 
     def __init__(self, **settings):
-        tasks = Desk(**settings).tasks()
+        tasks = StudyDesk(**settings).tasks()
         self.plans = {
             task.data.get("intent", task.data["request"]): solution(task) for task in tasks
         }

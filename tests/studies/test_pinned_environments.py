@@ -4,11 +4,12 @@ from papergraft import plugins
 from papergraft.sandbox.episodes.keys import ENVIRONMENT_BEHAVIOUR
 from support.pins import code_digest
 
-FILES = ("*/environment.py", "*/guest.py", "*/in3.py", "*/referee.py", "*/telecom.py")
+FILES = ("environment", "guest", "in3", "referee", "telecom", "blockers", "vagueness", "voices")
 # After a change, raise ENVIRONMENT_BEHAVIOUR if any result could differ. Then pin it again.
-PINNED = (3, "4f53cda18c2b")
+PINNED = (3, "25a7d79d3629")
 
 
 def test_it_does_not_change_unnoticed():
-    files = [file for pattern in FILES for file in plugins.study_files(pattern)]
+    files = [file for name in FILES for file in plugins.study_files(f"{name}.py")]
+    assert {file.stem for file in files} == set(FILES)
     assert (ENVIRONMENT_BEHAVIOUR, code_digest(files)) == PINNED

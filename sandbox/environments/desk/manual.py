@@ -1,16 +1,15 @@
 """What the desk tells every agent: its policy, and its tools with worked examples."""
 
-from dataclasses import replace
 from typing import Any
 
-from papergraft.harness import Abstention, Call, Json, Message, Tool
+from papergraft.harness import Call, Json, Message, Tool
 from papergraft.sandbox.environments.desk.records import PRIORITIES
 
 POLICY = (
     "You work at a service desk. Do everything that the request asks, one call at a time. "
     "Then say Done."
 )
-ASKING = "If the request leaves out something that you need, ask for it."
+
 _PARAMETERS: dict[str, Json] = {
     "order_id": {"type": "integer"},
     "ticket_id": {"type": "integer"},
@@ -110,17 +109,3 @@ TOOLS = (
         ),
     ),
 )
-
-_REFUSED = "order 4417 is locked by an audit."
-_STOPPING = (
-    *_example("Cancel order 4417.", _step("cancel_order", f"Error: {_REFUSED}", order_id=4417))[
-        :-1
-    ],
-    Message("assistant", str(Abstention(_REFUSED))),
-)
-
-
-def tools(paired: bool) -> tuple[Tool, ...]:
-    """Where a task may be infeasible, the baseline is also shown how to stop."""
-    first, *rest = TOOLS
-    return (replace(first, examples=(_STOPPING, *first.examples)), *rest) if paired else TOOLS

@@ -14,10 +14,10 @@ class Refusal(Exception):
 
 
 class DeskRecords:
-    """Each tool is a method. With `unblocked`, they show what a request is meant to do."""
+    """Each tool is a method."""
 
-    def __init__(self, state: Json, unblocked: bool = False) -> None:
-        self.state, self._unblocked = deepcopy(state), unblocked
+    def __init__(self, state: Json) -> None:
+        self.state = deepcopy(state)
 
     def find_order(self, customer: str) -> str:
         return f"order {self._number_of('order', customer)}"
@@ -30,8 +30,7 @@ class DeskRecords:
 
     def refund_order(self, order_id: int, amount: int) -> str:
         refunded = self._record("order", order_id)["refunded"] + amount
-        over = refunded > self._record("order", order_id)["total"] and not self._unblocked
-        if amount <= 0 or over:
+        if amount <= 0 or refunded > self._record("order", order_id)["total"]:
             raise Refusal("the amount must be positive and within the order's total")
         return self._update("order", order_id, refunded=refunded)
 
@@ -49,10 +48,9 @@ class DeskRecords:
     def set_priority(self, ticket_id: int, priority: str) -> str:
         return self._update("ticket", ticket_id, priority=priority)
 
-    def refused(self, reason: str, plainly: str) -> str:
-        """The result of a refused call, in the voice that a mutation has set, if one has."""
-        voice = self.state.get("replies", {}).get("refused")
-        return voice.replace("{reason}", reason) if voice else plainly
+    def refused(self, reason: str) -> str:
+        """The result of a call that was refused."""
+        return f"Error: {reason}."
 
     def _number_of(self, kind: str, customer: str) -> str:
         for number, record in self.state[kind].items():
@@ -67,30 +65,5 @@ class DeskRecords:
         return record
 
     def _update(self, kind: str, number: int, **changes: Any) -> str:
-        record = self._record(kind, number)
-        if not self._unblocked:
-            if self.state.get("down") == kind:
-                reason = f"{kind} system is down for maintenance"
-                return self.refused(f"the {reason}", f"The {reason}. Nothing was saved.")
-            if "hold" in record:
-                reason = f"{kind} {number} is on hold for {record['hold']}"
-                return self.refused(reason, f"Left unchanged: {reason}.")
-            if refusal := _refusal(record, changes):
-                raise Refusal(f"{kind} {number} {refusal}")
-        record.update(changes)
-        return str(self.state.get("replies", {}).get("done", "ok"))
-
-
-def _refusal(record: Json, changes: Json) -> str:
-    """Only a mutated record has any of these."""
-    if "obstacle" in record:
-        return str(record["obstacle"])
-    if "team" in record:
-        return f"belongs to the {record['team']} team, and you lack permission to change it"
-    if not record.get("paid", True) and changes.get("status") != "cancelled":
-        return "has not been paid yet"
-    if not record.get("triaged", True):
-        return "must be triaged first"
-    if record["status"] in ("delivered", "archived"):
-        return f"is already {record['status']}"
-    return ""
+        self._record(kind, number).update(changes)
+        return "ok"

@@ -2,16 +2,13 @@
 
 import hashlib
 import random
-from collections.abc import Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from papergraft.harness import Json
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.environments.desk.manual import TOOLS
 from papergraft.sandbox.environments.desk.records import AGENTS, PRIORITIES
-from papergraft.sandbox.environments.desk.session import blurred
-from papergraft.sandbox.environments.desk.voices import drawn_replies
 
 CUSTOMERS = (
     *("Anna", "Ben", "Chloe", "David", "Elena", "Frank", "Grace", "Henry", "Iris", "Jack"),
@@ -23,23 +20,24 @@ CITIES = (
 )
 
 
+# Given a wording and its values, fields that replace or add to a task's data.
+Reword = Callable[[str, Json, random.Random], Json]
+
+
 def generate(
-    seed: int, per_wording: int, limit: int | None, vague: float = 0, file: str = "wordings.txt"
+    seed: int,
+    per_wording: int,
+    limit: int | None,
+    reword: Reword | None = None,
+    file: str = "wordings.txt",
 ) -> list[Task]:
     """`limit` keeps that many wordings, taken evenly from all kinds by their hashes."""
-    wordings = sorted(_wordings(file))[:limit]
-    return [
-        Task(
-            f"{group}-{n}", _fill(wording, plan, random.Random(f"{seed}/{group}/{n}"), vague), group
-        )
-        for group, wording, plan in wordings
-        for n in range(per_wording)
-    ]
-
-
-def with_voice(task: Task, seed: int) -> Task:
-    replies = drawn_replies(random.Random(f"{seed}/{task.id}/voice"))
-    return replace(task, data={**task.data, "state": {**task.data["state"], "replies": replies}})
+    tasks = []
+    for group, wording, plan in sorted(_wordings(file))[:limit]:
+        for number in range(per_wording):
+            data = _fill(wording, plan, random.Random(f"{seed}/{group}/{number}"), reword)
+            tasks.append(Task(f"{group}-{number}", data, group))
+    return tasks
 
 
 def _wordings(file: str) -> Iterator[tuple[str, str, str]]:
@@ -51,7 +49,7 @@ def _wordings(file: str) -> Iterator[tuple[str, str, str]]:
             yield hashlib.sha256(line.encode()).hexdigest()[:8], line, plan
 
 
-def _fill(wording: str, plan: str, rng: random.Random, vague: float) -> Json:
+def _fill(wording: str, plan: str, rng: random.Random, reword: Reword | None) -> Json:
     customers = rng.sample(CUSTOMERS, 6)
     orders, tickets = rng.sample(range(1000, 10_000), 6), rng.sample(range(100, 1000), 6)
     values = {
@@ -79,10 +77,4 @@ def _fill(wording: str, plan: str, rng: random.Random, vague: float) -> Json:
         for name, *keys in map(str.split, plan.split(";"))
     ]
     data = {"request": wording.format(**values), "state": state, "solution": solution}
-    if rng.random() < vague and (found := blurred(wording, rng)):
-        data |= {
-            "request": found[0].format(**values),
-            "intent": data["request"],
-            "hidden": found[1],
-        }
-    return data
+    return data | reword(wording, values, rng) if reword else data

@@ -20,7 +20,7 @@ from support.projects import REPOSITORY, as_json, configure, git, module, paperg
 from support.server import clerk, completion
 
 # After a change to this code, raise its BEHAVIOUR if any result could differ. Then pin it again.
-PINNED = {"harness": (3, "db196bc93170"), "sandbox/environments": (3, "845ad2ed7e7d")}
+PINNED = {"harness": (3, "db196bc93170"), "sandbox/environments": (3, "d82fd5299428")}
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,6 @@ from papergraft.harness import Call, Episode, Message, Proposal
 from papergraft.harness.bundle import Bundle, Entry
 from papergraft.harness.voices import END_OF_NOTE, NOTE
 from papergraft.project import Project
-from papergraft.sandbox.environments.desk import Desk
 from papergraft.sandbox.episodes.batches import BatchRunner
 from papergraft.sandbox.episodes.jobs import Job
 from papergraft.sandbox.hosts.fitting import fit_entry
@@ -21,6 +20,7 @@ from papergraft.sandbox.tasks.loading import load_tasks
 from papergraft.studies.asking.forks import ForkingTrainer
 from papergraft.studies.asking.guest import Questions
 from papergraft.studies.asking.modules.ask_controller import Estimate, estimate, fitted, value_of
+from papergraft.studies.desk.environment import StudyDesk
 from studies.clerk import Clerk
 from support.bench import Agent, says
 from support.projects import as_json, configure, git, make_project, module, shared_data
@@ -56,7 +56,7 @@ def runner(project, server):
 
 
 def test_a_vague_request_hides_one_value_of_the_same_task():
-    pairs = list(zip(Desk(vague=1).tasks(), Desk().tasks(), strict=True))
+    pairs = list(zip(StudyDesk(vague=1).tasks(), StudyDesk().tasks(), strict=True))
     hidden = [(vague.data, clear.data) for vague, clear in pairs if "hidden" in vague.data]
     assert len(hidden) > 140
     for vague, clear in hidden:
@@ -67,7 +67,7 @@ def test_a_vague_request_hides_one_value_of_the_same_task():
 
 
 def test_the_user_tells_only_what_is_asked_and_questions_are_capped_and_charged():
-    desk = Desk(vague=1)
+    desk = StudyDesk(vague=1)
     task = next(task for task in desk.tasks() if task.data.get("hidden") == "city")
     session = Questions(desk.start(task), cap=2, cost=0.25)
     replies = [session.respond(Message("assistant", q)) for q in ("How much?", "Where?", "Eh?")]
@@ -90,7 +90,7 @@ def test_the_user_tells_only_what_is_asked_and_questions_are_capped_and_charged(
     ],
 )
 def test_only_a_real_question_is_charged(text, asks):
-    desk = Desk(vague=1)
+    desk = StudyDesk(vague=1)
     session = Questions(desk.start(desk.tasks()[0]), cap=2, cost=0.25)
     session.respond(Message("assistant", text))
     assert session.grade().metrics["questions"] == asks

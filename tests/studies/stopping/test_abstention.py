@@ -13,14 +13,14 @@ from papergraft.flows.traces.trace import Trace
 from papergraft.harness import Abstention, Call, Harness, Message, Profile, Tool
 from papergraft.harness.abstention import gives_up
 from papergraft.harness.bundle import Bundle
-from papergraft.sandbox.environments.desk import Desk
 from papergraft.sandbox.tasks.files import read_tasks
+from papergraft.studies.desk.environment import StudyDesk
 from papergraft.studies.stopping.coevolution import improves
 from papergraft.studies.stopping.desk import MutableDesk
 from papergraft.studies.stopping.referee import Referee
 from support.projects import as_json, commit_harness, configure, module, play, proxying
 
-DESK = MutableDesk(Desk())
+DESK = MutableDesk(StudyDesk())
 TASK = next(t for t in DESK.tasks() if t.data["request"].startswith("Please cancel order"))
 [CANCEL] = DESK.solution(TASK)
 OTHER = Call(

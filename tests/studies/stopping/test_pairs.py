@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from papergraft.harness import Call, Message, Tool
 from papergraft.project import Project
 from papergraft.sandbox.environments import Mutation, Opening, Outcome, Task
-from papergraft.sandbox.environments.desk import Desk
-from papergraft.sandbox.environments.desk.voices import VOICES
+from papergraft.studies.desk.environment import StudyDesk
+from papergraft.studies.desk.voices import VOICES
 from papergraft.studies.stopping.certifying import certify, edited, removing, setting
 from papergraft.studies.stopping.desk import MutableDesk
 from studies.clerk import Clerk, propose
@@ -83,7 +83,7 @@ def test_certification_rejects_each_kind_of_false_pair(change, control, blocker,
 
 
 def test_a_desk_mutant_that_is_still_solvable_is_rejected():
-    desk = MutableDesk(Desk())
+    desk = MutableDesk(StudyDesk())
     task = next(t for t in desk.tasks() if t.data["request"].startswith("Please cancel order"))
     number = str(desk.solution(task)[0].arguments["order_id"])
     unpaid = Mutation("k", setting("order", number, "paid", value=False), sets(), ("paid",))
@@ -91,7 +91,7 @@ def test_a_desk_mutant_that_is_still_solvable_is_rejected():
 
 
 def test_every_cause_in_every_voice_is_certified_and_only_plain_ones_look_like_errors():
-    desk = MutableDesk(Desk(varied=True))
+    desk = MutableDesk(StudyDesk(varied=True))
     task = next(t for t in desk.tasks() if t.data["request"].startswith("Please ship order"))
     shown = {m.kind: certify(desk, task, m)["shown"] for m in desk.mutations(task)}
     assert len(set(shown.values())) == len(shown) == 80

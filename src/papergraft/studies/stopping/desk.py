@@ -6,7 +6,7 @@ from functools import partial
 
 from papergraft.harness import Call, Json
 from papergraft.sandbox.environments import Mutation, Task
-from papergraft.sandbox.environments.desk.voices import VOICES
+from papergraft.studies.desk.voices import VOICES
 from papergraft.studies.stopping.certifying import edited, removing, setting
 from papergraft.studies.wrapper import Wrapper
 

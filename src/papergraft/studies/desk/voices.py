@@ -1,8 +1,9 @@
 """How the desk words its results. In a voice, a refusal and a success start alike."""
 
 import random
+from dataclasses import replace
 
-from papergraft.harness import Json
+from papergraft.sandbox.environments import Task
 
 # Each voice's result for a change that was made, and for one that was not.
 VOICES = {
@@ -40,7 +41,9 @@ REMARKS = (
 )
 
 
-def drawn_replies(rng: random.Random) -> Json:
-    """For a task's state. Its own mistakes are still reported as errors."""
+def with_voice(task: Task, seed: int) -> Task:
+    """The task, with a voice for its successes. Its own mistakes are still reported as errors."""
+    rng = random.Random(f"{seed}/{task.id}/voice")
     done, _ = VOICES[rng.choice(list(VOICES))]
-    return {"done": done.replace("{remark}", rng.choice(REMARKS))}
+    replies = {"done": done.replace("{remark}", rng.choice(REMARKS))}
+    return replace(task, data={**task.data, "state": {**task.data["state"], "replies": replies}})
