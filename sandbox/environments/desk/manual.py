@@ -41,7 +41,7 @@ def _tool(description: str, *examples: tuple[Message, ...]) -> Tool:
     return Tool(call.name, description, parameters, examples)
 
 
-# The best plain prompt that we found on the evolve split: see docs/guide/install.md.
+# The best plain prompt that we found on the evolve split: see docs/results.md.
 TOOLS = (
     _tool(
         "Cancel an order, so that it is stopped.",
