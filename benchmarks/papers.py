@@ -28,7 +28,7 @@ from support.server import ModelServer
 from tasksets import TASK_SETS
 
 ARMS = ("plain", "library", "traces", "papers", "prompt")
-SETS = ("bfcl-mixed", "textworld", "gsm8k", "assistant")
+SETS = ("bfcl-mixed", "textworld", "gsm8k", "assistant", "bfcl-unseen")
 # BFCL's names the failures that the audit found on the evolve split.
 INSTRUCTIONS = {
     "bfcl-mixed": "Call a tool only if its description covers what the user asks for, and the user "
@@ -79,7 +79,7 @@ def measure(scratch: Path, name: str, arm: str, options: argparse.Namespace) -> 
         (root / "papergraft.toml").write_text(tomli_w.dumps(config))
         if arm == "prompt":
             source = (FILES / "instruction.py").read_text()
-            write_folder(Bundle((Entry(source, {"text": INSTRUCTIONS[name]}),)), root / "prompt")
+            write_folder(Bundle((Entry(source, {"text": INSTRUCTIONS[name.replace("unseen", "mixed")]}),)), root / "prompt")
         elif arm != "plain":
             stored = root / "sweep.json"
             if not stored.exists():

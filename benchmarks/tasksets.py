@@ -5,6 +5,7 @@ have state. The others are task files.
 """
 
 import json
+import random
 import subprocess
 import sys
 from collections import Counter, defaultdict
@@ -39,6 +40,13 @@ def bfcl_mixed(data: Path) -> TaskSet:
     """Some requests need no call, and some need several."""
     rows = _bfcl_rows(data, ("simple_python", "multiple", "parallel", "irrelevance"))
     return TaskSet(_without_repeats(rows), _BFCL, 260, 256)
+
+
+def bfcl_unseen(data: Path) -> TaskSet:
+    """Without the tasks of seed 0, on which some of the library's modules were written."""
+    mixed = bfcl_mixed(data)
+    seen = {row["id"] for row in random.Random(0).sample(mixed.rows, mixed.sample)}
+    return mixed._replace(rows=[row for row in mixed.rows if row["id"] not in seen])
 
 
 def _bfcl_rows(data: Path, categories: Sequence[str]) -> list[Json]:
@@ -157,6 +165,7 @@ def clinc150(data: Path) -> TaskSet:
 TASK_SETS: dict[str, Callable[[Path], TaskSet]] = {
     "bfcl": bfcl,
     "bfcl-mixed": bfcl_mixed,
+    "bfcl-unseen": bfcl_unseen,
     "gsm8k": gsm8k,
     "textworld": textworld,
     "assistant": assistant,
