@@ -4,6 +4,7 @@ Only objects and new refs are written. The work tree, the index and existing bra
 """
 
 import logging
+import os
 import re
 import tempfile
 from collections.abc import Iterable, Mapping
@@ -85,7 +86,7 @@ class Repository:
         words = ["git", "-C", str(self._top), command, *options, "--", remote, ref]
         variables = {"GIT_TERMINAL_PROMPT": "0", "LANGUAGE": "C", "LC_MESSAGES": "C"}
         try:
-            done = run_within(REMOTE_SECONDS[command], words, variables)
+            done = run_within(REMOTE_SECONDS[command], words, {**os.environ, **variables})
         except PapergraftError as error:
             raise PapergraftError(f"`git {command}` with {remote} failed: {error}") from None
         if done.returncode:

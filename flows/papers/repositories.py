@@ -6,8 +6,6 @@ Nothing is checked out, so no hook, filter, link or submodule can act, and nothi
 import os
 import re
 import resource
-import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -16,7 +14,9 @@ from urllib.parse import urlsplit
 
 import git
 
+from papergraft.errors import OutageError
 from papergraft.flows.papers.reading.document import Repository
+from papergraft.helpers.children import run_within
 
 MAX_BYTES = 100 * 2**20
 FILE_BYTES = 200_000
@@ -115,18 +115,9 @@ def _clone(url: str, folder: str) -> str | None:
     command += [argument for setting in settings for argument in ("-c", setting)]
     command += ["clone", "-q", "--bare", "--depth=1", "--no-tags", "--template=", url, folder]
     passed = {name: value for name, value in os.environ.items() if _PASSED.fullmatch(name)}
-    with subprocess.Popen(
-        command,
-        env={**passed, **_GIT, "GIT_ALLOW_PROTOCOL": urlsplit(url).scheme},
-        stdin=subprocess.DEVNULL,
-        stderr=subprocess.PIPE,
-        start_new_session=True,
-    ) as process:
-        try:
-            said = process.communicate(timeout=SECONDS)[1].decode(errors="replace")
-        except subprocess.TimeoutExpired:
-            said = "timed out"
-        finally:
-            if process.poll() is None:
-                os.killpg(process.pid, signal.SIGKILL)
-    return said if process.returncode else None
+    env = {**passed, **_GIT, "GIT_ALLOW_PROTOCOL": urlsplit(url).scheme}
+    try:
+        done = run_within(SECONDS, command, env)
+    except OutageError:
+        return "timed out"
+    return done.stderr if done.returncode else None

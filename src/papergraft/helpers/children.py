@@ -2,12 +2,12 @@
 
 import json
 import os
-import selectors
 import signal
 import subprocess
 import sys
 import threading
 from collections.abc import Mapping, Sequence
+from multiprocessing.connection import wait
 from pathlib import Path
 from typing import Any
 
@@ -39,11 +39,8 @@ class Child:
     def address(self) -> str:
         """Wait until the server is up."""
         assert self._process.stdout
-        if not self._address:
-            with selectors.DefaultSelector() as selector:
-                selector.register(self._process.stdout, selectors.EVENT_READ)
-                if selector.select(START_SECONDS):
-                    self._address = self._process.stdout.readline().decode().strip()
+        if not self._address and wait([self._process.stdout.fileno()], START_SECONDS):
+            self._address = self._process.stdout.readline().decode().strip()
         if not self._address:
             raise SetupError(f"A helper server did not start. The reason is in {self._log}.")
         return self._address
@@ -62,7 +59,7 @@ def run_within(
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
-        env={**os.environ, **(env or {})},
+        env=env,
         errors="replace",
         start_new_session=True,
     ) as process:
@@ -79,23 +76,18 @@ def run_within(
 def child_settings() -> Any:
     """In the child: read the settings, and exit as soon as the parent's pipe closes."""
     settings = json.loads(sys.stdin.buffer.readline())
-
-    def exit_with_parent() -> None:
-        os.read(sys.stdin.fileno(), 1)
-        os._exit(0)
-
-    threading.Thread(target=exit_with_parent, daemon=True).start()
+    _exit_when_readable(sys.stdin.fileno())
     return settings
 
 
 def exit_with(pid: int) -> None:
     """For a process that Prefect starts on our behalf, and so has no pipe to us."""
-    handle = os.pidfd_open(pid)
+    _exit_when_readable(os.pidfd_open(pid), status=1)
 
-    def wait() -> None:
-        with selectors.DefaultSelector() as selector:
-            selector.register(handle, selectors.EVENT_READ)
-            selector.select()
-        os._exit(1)
 
-    threading.Thread(target=wait, daemon=True).start()
+def _exit_when_readable(handle: int, status: int = 0) -> None:
+    def watch() -> None:
+        wait([handle])
+        os._exit(status)
+
+    threading.Thread(target=watch, daemon=True).start()
