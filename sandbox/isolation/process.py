@@ -15,6 +15,7 @@ from functools import cache, partial
 from typing import Any, NoReturn, Self
 
 from papergraft.errors import Interrupted, SetupError
+from papergraft.helpers.row_limits import is_nested_over
 from papergraft.helpers.workers import CORES, check_deadline
 from papergraft.sandbox.isolation.seccomp import seccomp_filter
 from papergraft.sandbox.isolation.spec import REMEDY, SandboxSpec
@@ -189,8 +190,10 @@ class Sandbox:
         del self._inbox[: end + 1]
         try:
             message = json.loads(line, parse_constant=int)  # int refuses NaN and Infinity.
-            if line.count(b"{") + line.count(b"[") >= MAX_DEPTH:
-                _check_depth(message)
+            # Deep nesting that parses here could still overflow the stack where it is used.
+            brackets = line.count(b"{") + line.count(b"[")
+            if brackets > MAX_DEPTH and is_nested_over(MAX_DEPTH, message):
+                raise RecursionError
         except (ValueError, RecursionError):
             raise GuestFault(f"it sent invalid JSON, or nested it over {MAX_DEPTH} deep") from None
         return message
@@ -215,14 +218,3 @@ class Sandbox:
         self._read_output()
         said = self._output.decode(errors="replace").strip()
         raise GuestFault(f"it {status}" + (f": {said}" if said else ""))
-
-
-def _check_depth(value: Any) -> None:
-    """Deep nesting that parses here could still overflow the stack where it is used."""
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        containers = (v.values() if isinstance(v, dict) else v for v in level)
-        level = [v for c in containers if not isinstance(c, str | int | float | None) for v in c]
-        if not level:
-            return
-    raise RecursionError

@@ -37,18 +37,20 @@ def check_cells(cells: int, where: str) -> None:
         )
 
 
+def is_nested_over(most: int, value: object) -> bool:
+    """Whether lists and objects lie more than `most` deep inside one another."""
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(most):
+        contents = (outer.values() if isinstance(outer, dict) else outer for outer in level)
+        level = [item for each in contents for item in each if isinstance(item, dict | list)]
+        if not level:
+            return False
+    return True
+
+
 def check_depth(value: object, where: str) -> None:
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        inner = (
-            item
-            for outer in level
-            if isinstance(outer, dict | list)
-            for item in (outer.values() if isinstance(outer, dict) else outer)
-        )
-        if not (level := [item for item in inner if isinstance(item, dict | list)]):
-            return
-    raise too_deep(where)
+    if is_nested_over(MAX_DEPTH, value):
+        raise too_deep(where)
 
 
 def too_deep(where: str) -> InputError:
