@@ -9,7 +9,7 @@ import os
 from collections.abc import Callable
 from datetime import date
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from prefect import flow
 from prefect.artifacts import create_link_artifact, create_table_artifact
@@ -29,6 +29,7 @@ from papergraft.harness import HarnessError
 from papergraft.harness.contracts import Slot
 from papergraft.helpers.children import exit_with
 from papergraft.project import Project
+from papergraft.sandbox.environments import Split
 
 PROJECT, PARENT = "PAPERGRAFT_PROJECT", "PAPERGRAFT_SERVE_PID"
 
@@ -81,7 +82,7 @@ def try_paper(paper: str, slot: Slot | None = None) -> State[Any]:
 @flow(name="papergraft-evaluate", persist_result=False)
 def evaluate(
     harness: str | None = None,
-    split: Literal["evolve", "search", "confirm", "test"] = "search",
+    split: Split = "search",
     trials: int = 1,
 ) -> State[Any]:
     """Score one harness on one split.

@@ -4,7 +4,7 @@ import secrets
 import sqlite3
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 from urllib.parse import urlencode
 
 import jinja2
@@ -19,6 +19,7 @@ from papergraft.harness import HarnessError
 from papergraft.helpers.addresses import listen
 from papergraft.helpers.serving import server_for
 from papergraft.ledger import EpisodeFilter, EpisodeRow, Ledger
+from papergraft.sandbox.environments import Split
 
 TEMPLATES = Path(__file__).parent
 PAGE = 100
@@ -86,7 +87,7 @@ class Viewer:
             choices={
                 "sign": list(MODES),
                 "outcome": episodes.OUTCOMES,
-                "split": ("evolve", "search", "confirm", "test"),
+                "split": get_args(Split),
             },
         )
 

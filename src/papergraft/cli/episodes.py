@@ -10,6 +10,7 @@ from typer import Argument, Option
 from papergraft.cli import options
 from papergraft.cli.options import open_project, show
 from papergraft.errors import InputError
+from papergraft.sandbox.environments import Split
 
 if TYPE_CHECKING:
     from papergraft.ledger import EpisodeRow, Ledger
@@ -26,7 +27,7 @@ def episodes(
     ] = "",
     sign: Annotated[str, Option(metavar="NAME", help="Such as unknown_tool.")] = "",
     outcome: Annotated[str, Option(metavar="NAME", help="solved, failed or crashed.")] = "",
-    split: Annotated[options.Split | None, Option(help="Default: all but confirm.")] = None,
+    split: Annotated[Split | None, Option(help="Default: all but confirm.")] = None,
     sweep: Annotated[int | None, Option(min=1, max=10**9, help="Only this sweep's.")] = None,
     limit: Annotated[int, Option(min=1, max=10**9, help="The most to list.")] = 30,
     worse: Annotated[

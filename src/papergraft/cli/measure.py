@@ -12,11 +12,12 @@ from papergraft.cli import options
 from papergraft.cli.options import open_project, show
 from papergraft.cli.papers import audit_logs, researching
 from papergraft.errors import InputError, OutageError, PapergraftError
+from papergraft.sandbox.environments import Split
 
 
 def evaluate(
     harness: options.HarnessName = None,
-    split: options.OneSplit = options.Split.search,
+    split: options.OneSplit = "search",
     trials: options.Trials = 1,
     output: Annotated[
         Path | None, Option(help="Write each trial, for compare: CSV if it ends in .csv, or JSONL.")
@@ -33,7 +34,7 @@ def evaluate(
     from papergraft.flows.stats.metrics import LABELS
 
     project = open_project(root)
-    summary, results = score_harness(project, harness, split.value, trials, export, afresh=afresh)
+    summary, results = score_harness(project, harness, split, trials, export, afresh=afresh)
     errors = [result.error for result in results if result.error]
     if summary["reward"] is None:
         raise OutageError(f"The environment failed in every episode: {errors[0]}\nFix it first.")
@@ -43,7 +44,7 @@ def evaluate(
     share = f"{scored} of {tasks}" if scored < tasks else tasks
     lines = [
         f"Harness {summary['harness'][:12]}: {', '.join(summary['modules']) or 'the baseline'}",
-        f"Mean reward {summary['reward']:.3f} on {share} {split.value} tasks.",
+        f"Mean reward {summary['reward']:.3f} on {share} {split} tasks.",
         f"Completed: {summary['task_completion']:.1%} of tasks, "
         f"{summary['scenario_completion'] or 0:.1%} of scenarios. "
         + ", ".join(f"pass^{k} {share:.1%}" for k, share in summary["pass_k"].items()),
@@ -148,7 +149,7 @@ def compare(
 def regress(
     base: Annotated[str | None, Argument(help="A git revision. Default: the base branch.")] = None,
     new: Annotated[str | None, Argument(help="A git revision. Default: the work tree.")] = None,
-    split: Annotated[options.Split, Option(help="Any but confirm.")] = options.Split.search,
+    split: Annotated[Split, Option(help="Any but confirm.")] = "search",
     trials: Annotated[
         int | None, Option(min=1, max=1000, help="Episodes for each task. Default: 3.")
     ] = None,
@@ -162,7 +163,7 @@ def regress(
 
     for file in filter(None, [markdown, junit]):
         file.parent.mkdir(parents=True, exist_ok=True)
-    comparison = compare_revisions(open_project(root), (base, new), split.value, trials)
+    comparison = compare_revisions(open_project(root), (base, new), split, trials)
     show(comparison.data(), comparison.lines(), as_json)
     if markdown:
         markdown.write_text(comparison.markdown(), "utf-8")

@@ -3,25 +3,19 @@
 import json
 import math
 from collections.abc import Iterable
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 from typer.core import TyperGroup
 
+from papergraft.harness.contracts import Slot
 from papergraft.helpers.text import plain
+from papergraft.sandbox.environments import Split
 
 if TYPE_CHECKING:
     from papergraft.project import Project
-
-
-class Split(StrEnum):
-    evolve = "evolve"
-    search = "search"
-    confirm = "confirm"
-    test = "test"
 
 
 def group(name: str, summary: str, kind: type[TyperGroup] = TyperGroup) -> typer.Typer:
@@ -67,7 +61,6 @@ HarnessName = Annotated[
     str | None, Argument(help="A harness folder or a git revision. Default: the champion.")
 ]
 Sweep = Annotated[int | None, Argument(metavar="[SWEEP]", help="Default: the latest.")]
-Slot = Literal["tools", "memory", "skills", "context", "workflow"]
 OneSlot = Annotated[Slot | None, Option("--slot", help="Only this slot.")]
 Since = Annotated[str | None, Option(metavar="YYYY-MM-DD", help="First submitted on or after.")]
 Until = Annotated[str | None, Option(metavar="YYYY-MM-DD", help="First submitted on or before.")]

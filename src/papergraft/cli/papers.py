@@ -14,7 +14,7 @@ from papergraft.cli import options
 from papergraft.cli.options import group, open_project, show
 from papergraft.errors import InputError
 from papergraft.harness.bundle import MANIFEST, Bundle, read_folder
-from papergraft.harness.contracts import SLOTS
+from papergraft.harness.contracts import SLOTS, Slot
 
 if TYPE_CHECKING:
     from papergraft.flows.prompting.research import Research
@@ -109,7 +109,7 @@ def read(
 
 
 def implement(
-    slot: Annotated[options.Slot, Option(help="The slot to write it for.")],
+    slot: Annotated[Slot, Option(help="The slot to write it for.")],
     name: Annotated[
         str | None,
         Argument(

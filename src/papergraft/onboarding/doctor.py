@@ -25,7 +25,7 @@ from papergraft.harness.bundle import Bundle
 from papergraft.ledger import NO_SWEEP
 from papergraft.onboarding.trying_provider import ProviderTry
 from papergraft.project import Project
-from papergraft.sandbox.environments import Task
+from papergraft.sandbox.environments import Split, Task
 from papergraft.sandbox.episodes.batches import NEVER_CALLED
 from papergraft.sandbox.episodes.rehearsal import rehearse
 from papergraft.sandbox.hosts.harness import running
@@ -196,8 +196,7 @@ class Doctor:
 
     def _splits(self) -> Verdict:
         check_splits(self._tasks, self._project.config.gate)
-        names = ("evolve", "search", "confirm", "test")
-        counts = {name: sum(task.split == name for task in self._tasks) for name in names}
+        counts = {name: sum(task.split == name for task in self._tasks) for name in get_args(Split)}
         said = ", ".join(f"{count} {name}" for name, count in counts.items() if count) + "."
         names_by_group = defaultdict(list)
         for task in self._tasks:

@@ -9,7 +9,7 @@ from papergraft.studies.tables import percent, table
 
 def transfer(
     harness: options.HarnessName = None,
-    split: options.OneSplit = options.Split.search,
+    split: options.OneSplit = "search",
     trials: options.Trials = 1,
     root: options.Root = Path(),
     as_json: options.AsJson = False,
@@ -19,7 +19,7 @@ def transfer(
     from papergraft.flows.stats.metrics import LABELS
     from papergraft.studies.transfer.comparison import MARGIN, compare_models
 
-    found = compare_models(open_project(root), harness, split.value, trials)
+    found = compare_models(open_project(root), harness, split, trials)
     names = [name for name in LABELS if any(name in row.metrics for row in found.rows)]
     head = ["Model", "Harness", "Reward", *map(LABELS.__getitem__, names)]
     head += ["Tokens", "Seconds", "Cost"]
