@@ -56,7 +56,8 @@ class Repository:
                 raise PapergraftError(
                     f'{error}\nTo use the local branch, set [git] remote = "".'
                 ) from None
-            head = re.match(r"ref: refs/heads/(\S+)", self._default_branch(remote))
+            default = self.reach("ls-remote", remote, "HEAD", options=["--symref"])
+            head = re.match(r"ref: refs/heads/(\S+)", default)
             remedy = f'Set [git] base = "{head[1]}".' if head else "Push it, or set [git] base."
             raise InputError(f"{remote} has no branch {branch}. {remedy}") from None
         # A shallow or rewritten history may have no commit in common.
@@ -66,9 +67,6 @@ class Repository:
                 "Using %s/%s. Your %s has unpushed harness changes.", remote, branch, branch
             )
         return fetched
-
-    def _default_branch(self, remote: str) -> str:
-        return self.reach("ls-remote", remote, "HEAD", options=["--symref"])
 
     def setting(self, name: str, *options: str) -> str:
         return str(self.git.config(*options, "--get", name, with_exceptions=False))

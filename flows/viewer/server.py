@@ -33,7 +33,7 @@ Rerun = Callable[[EpisodeRow], EpisodeRow]
 class Viewer:
     """Its address holds a secret, which keeps out other users of the machine and other sites."""
 
-    def __init__(self, ledger: Ledger, rerun: Rerun, port: int = 0) -> None:
+    def __init__(self, ledger: Ledger, rerun: Rerun) -> None:
         self._ledger, self._rerun, self._home = ledger, rerun, f"/{secrets.token_urlsafe(16)}/"
         self._templates = jinja2.Environment(
             loader=jinja2.FileSystemLoader(TEMPLATES),
@@ -41,7 +41,7 @@ class Viewer:
             autoescape=True,
             trim_blocks=True,
         )
-        self.server, self._listener = server_for(request_response(self._answer)), listen(HOST, port)
+        self.server, self._listener = server_for(request_response(self._answer)), listen(HOST, 0)
         self.url = f"http://{HOST}:{self._listener.getsockname()[1]}{self._home}"
 
     def serve(self) -> None:

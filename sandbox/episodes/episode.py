@@ -238,7 +238,7 @@ class EpisodeRunner:
 
         try:
             given = {"input": task, "models": traffic.names, "tools": opening["tools"]}
-            given["tool_instructions"] = opening.get("tool_instructions", "")
+            given["tool_instructions"] = opening["tool_instructions"]
             services = {name: partial(call, name) for name in ("hear", "use_tool")}
             edited = self._copies.over(command.mounts, episode.harness.edits)
             run = command.run(given, serve, look_up, services, episode.environment.stop, edited)

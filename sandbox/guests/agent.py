@@ -4,11 +4,11 @@ import base64
 import json
 import os
 import subprocess
-import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import IO, Any
 
 from papergraft import apis
@@ -46,7 +46,7 @@ class Guest:
         command = [filled.get(word, word) for word in job["command"]]
         if job["tools"]:
             env["PAPERGRAFT_MCP_URL"] = address + mcp_path
-        with _scratch() as errors:
+        with TemporaryFile() as errors:
             start = partial(self._start, command, cwd=job["folder"], env=env, stderr=errors)
             answer = (self._converse if job["conversation"] else self._ask_once)(
                 start, job["input"]
@@ -65,7 +65,7 @@ class Guest:
             self._process = subprocess.Popen(command, **options)
 
     def _ask_once(self, start: Callable[..., None], task: str) -> str:
-        with _scratch() as given, _scratch() as printed:
+        with TemporaryFile() as given, TemporaryFile() as printed:
             given.write(task.encode(errors="replace"))
             given.seek(0)
             start(stdin=given, stdout=printed)
@@ -108,10 +108,6 @@ def _replies(printed: IO[bytes]) -> Iterator[str]:
             match json.loads(line):
                 case {"content": str() | None as content}:
                     yield content or ""
-
-
-def _scratch() -> IO[bytes]:
-    return tempfile.TemporaryFile()
 
 
 def _end_of(file: IO[bytes], size: int) -> str:

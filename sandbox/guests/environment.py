@@ -44,11 +44,7 @@ class Guest:
         return {
             "messages": [message.to_json() for message in opening.messages],
             "tools": [tool.to_json() for tool in opening.tools],
-            **(
-                {"tool_instructions": opening.tool_instructions}
-                if opening.tool_instructions
-                else {}
-            ),
+            "tool_instructions": opening.tool_instructions,
         }
 
     def respond(self, message: Json) -> list[Json]:
