@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import count, takewhile
 from typing import NamedTuple
 
 from papergraft.config import Config
@@ -89,8 +88,7 @@ def read_reviews(ledger: Ledger) -> dict[str, Review]:
 
 def _all_reviews(ledger: Ledger) -> Iterator[tuple[str, Review]]:
     for sweep in ledger.sweeps():
-        stores = (Store(ledger, sweep.id, number) for number in count(1))
-        for store in takewhile(lambda store: store.has(stored.IMPLEMENT.name), stores):
+        for store in Store(ledger, sweep.id).generations(having=stored.IMPLEMENT.name):
             if (approved := store.salvage("approved", list[str])) is None:
                 continue
             shortlist = store.salvage(*stored.IMPLEMENT)

@@ -316,10 +316,11 @@ class Ledger:
             tests["harness IN (SELECT value FROM json_each(?))"] = self._harnesses(wanted.harness)
         where, values = f"WHERE {' AND '.join(tests)}", tests.values()
         [(total,)] = self._run(f"SELECT COUNT(*) FROM listing {where}", *values)
-        page = f"{_ROWS} {where} ORDER BY listing.rowid DESC LIMIT ? OFFSET ?"
-        return list(
-            map(EpisodeRow._make, self._run(page, *values, wanted.limit, wanted.offset))
-        ), total
+        page = f"{where} ORDER BY listing.rowid DESC LIMIT ? OFFSET ?"
+        return self._listed(page, *values, wanted.limit, wanted.offset), total
+
+    def _listed(self, where: str, *values: Any) -> list[EpisodeRow]:
+        return list(map(EpisodeRow._make, self._run(f"{_ROWS} {where}", *values)))
 
     def _harnesses(self, typed: str) -> str:
         """As JSON, the ids that start with a word, or whose harnesses have it as a module."""
@@ -329,11 +330,10 @@ class Ledger:
 
     def episodes_starting(self, start: str) -> list[EpisodeRow]:
         """Up to two whose keys start so."""
-        rows = self._run(f"{_ROWS} WHERE key >= ?1 AND key < ?1 || '~' LIMIT 2", start)
-        return list(map(EpisodeRow._make, rows))
+        return self._listed("WHERE key >= ?1 AND key < ?1 || '~' LIMIT 2", start)
 
     def episodes_without_signs(self) -> list[EpisodeRow]:
-        return list(map(EpisodeRow._make, self._run(f"{_ROWS} WHERE signs IS NULL")))
+        return self._listed("WHERE signs IS NULL")
 
     def set_signs(self, key: str, signs: list[str]) -> None:
         self._run("UPDATE listing SET signs = ? WHERE key = ?", json.dumps(signs), key)
@@ -456,10 +456,10 @@ class Store:
         except DamagedFile:
             return None
 
-    def generations(self) -> Iterator["Store"]:
-        """The stores of this sweep's generations that finished their search."""
+    def generations(self, having: str = "crossover") -> Iterator["Store"]:
+        """The stores of this sweep's generations that have that record."""
         stores = (Store(self.ledger, self.sweep, number) for number in count(1))
-        return takewhile(lambda store: store.has("crossover"), stores)
+        return takewhile(lambda store: store.has(having), stores)
 
     def remember(self, name: str, kind: type[T], compute: Callable[[], T]) -> T:
         """The stored value, which is computed and stored first if there is none."""
