@@ -19,18 +19,23 @@ CATALOGUE_FILE = Path(__file__).with_name("catalogue.jsonl")
 MAX_BYTES = 500 * 2**20
 
 _PAPER = r"(\w+ )?(paper|article|manuscript|submission|preprint|work|draft|version)"
-_GONE = r"(withdrawn|retracted)\b"
+# A notice has no condition. To be withdrawn from a conference is not to be gone from arXiv.
+_FOR_GOOD = r"\b(?! (if|when|unless|once)\b| from (?!arxiv)(?-i:[A-Z]\w*[A-Z]))"
+_GONE = rf"(withdrawn|retracted){_FOR_GOOD}"
 # A notice speaks of the paper itself. An abstract may be about other things that are retracted.
 _NOTICE = re.compile(
-    rf"^\W*({_PAPER} )?{_GONE}( ?[.:;!*()\[\]]| -|$| (by|due|because|for|pending|owing)\b)"
+    rf"^\W*({_PAPER} )?{_GONE}( ?[.:;!*()\[\]]| -|$| (due|because|for|pending|owing)\b"
+    r"| by( \w+){0,2} (author|arxiv))"
     rf"|(\bthis|(^|[.:] )(the|our)) {_PAPER}( \([^)]*\)|,[^,]*,| arxiv:\S+| (of|by)( \S+){{1,4}})?"
     rf"( (has|have|had|is|was|been|being|will|be|now|hereby|\w+ly))+ {_GONE}"
-    rf"|\b(we|i|authors?)( \w+){{0,4}} (withdr[ae]w|retract)(n|s|ed|ing)? "
+    rf"|(?<!when )(?<!if )\b(we|i|authors?)( \w+){{0,4}} (withdr[ae]w|retract)(n|s|ed|ing)? "
     rf"(this|the|our|my) {_PAPER}\b",
     re.I,
 )
 _COMMENT = re.compile(
-    rf"\bwithdrawn\b(?! \w{{4,}}s\b)|\bwithdraw(ing)? (this|the|our) {_PAPER}", re.I
+    rf"\bwithdrawn{_FOR_GOOD}(?! \w{{4,}}s\b| arxiv:)"
+    rf"|\bwithdraw(ing|al of)? (this|the|our) {_PAPER}",
+    re.I,
 )
 _ARXIV_ID = re.compile(
     r"(?:arxiv:\s*|(?:https?://)?(?:\w+\.)?arxiv\.org/(?:abs|pdf)/)?"

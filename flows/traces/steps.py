@@ -59,7 +59,7 @@ def conversations(found: list[StoredStep], spool: Spool) -> Iterator[tuple[str, 
     if any(step.cut for step in steps.values()):
         _join_by_last_turns(steps, spool)
         _join_by_first_turns(steps, spool)
-    continued = {step.parent for step in steps.values()}
+    continued = {step.parent for step in steps.values() if step.parent != step.id}
     resumed = Counter(step.resumes for step in steps.values())
     last: list[tuple[StoredStep, Stored]] = []
     failures: set[int] = set()

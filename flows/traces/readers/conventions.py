@@ -97,11 +97,13 @@ def offered_tools(attributes: Json) -> list[Json] | None:
 
 def _definition(tool: Json) -> Any:
     """OpenInference's schema is either a whole definition, or only that of the arguments."""
-    schema = decoded(tool.get("json_schema", {}))
-    if not schema or (
-        isinstance(schema, dict) and ("properties" in schema or schema.get("type") == "object")
+    schema = unless_hidden(decoded(tool.get("json_schema"))) or {}
+    if isinstance(schema, dict) and (
+        (tool.get("name") and not schema.keys() & {"name", "function", "toolSpec"})
+        or "properties" in schema
+        or schema.get("type") == "object"
     ):
-        return {"name": schema and schema.get("title"), **tool, "parameters": schema or None}
+        return {"name": schema.get("title"), **tool, "parameters": schema or None}
     return schema
 
 

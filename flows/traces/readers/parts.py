@@ -1,6 +1,7 @@
 """The parts of a message's content, as each API and framework writes them."""
 
 import json
+import re
 from functools import lru_cache
 from typing import Any, Literal
 
@@ -12,8 +13,11 @@ Kind = Literal["text", "call", "result", "attachment", "passed over"]
 
 ERROR_MARK = "Error: "
 MISSING_MARK = "[not recorded]"  # It stands where a tracer hid a text.
-# What OpenInference and Langfuse write in place of a value.
-_HIDDEN = ("__REDACTED__", "<truncated due to size exceeding limit>")
+# What OpenInference, Langfuse, LiteLLM, Logfire and others write in place of a value.
+_HIDDEN = re.compile(
+    r"__REDACTED__|<truncated due to size exceeding limit>|redacted-by-litellm"
+    r"|\[Scrubbed due to '[^']*'\]|(?i:[\[<]redacted[\]>])"
+)
 
 _TEXT = ("text", "input_text", "output_text", "refusal", "search_result")
 _CALLS = (
@@ -60,7 +64,7 @@ def fields_of(record: Any) -> Json:
 
 def unless_hidden(value: Any, instead: Any = None) -> Any:
     """The value, or `instead` if it is only a tracer's mark for what it did not keep."""
-    if not isinstance(value, str) or value.strip('"') not in _HIDDEN:
+    if not isinstance(value, str) or not _HIDDEN.fullmatch(value.strip('"')):
         return value
     lose(f"has text that its tracer did not keep, and wrote as {value}.")
     return instead

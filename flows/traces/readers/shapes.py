@@ -22,8 +22,8 @@ from papergraft.helpers.text import column_name
 
 _ROLES = {
     **{role: role for role in ("system", "developer", "user", "assistant", "tool")},
-    **dict.fromkeys(("model", "ai", "tool_call"), "assistant"),
-    **dict.fromkeys(("function", "tool_response", "tool_result"), "tool"),
+    **dict.fromkeys(("model", "ai", "bot", "chatbot", "tool_call"), "assistant"),
+    **dict.fromkeys(("function", "tool_response", "tool_result", "observation", "ipython"), "tool"),
     "human": "user",
 }
 _LANGCHAIN_TYPES = ("system", "human", "ai", "tool")

@@ -432,10 +432,19 @@ def test_a_repr_is_never_run(write, tmp_path):
     assert (len(logs.skipped), (tmp_path / "ran").exists()) == (1, False)
 
 
-def test_a_tools_name_may_be_beside_its_schema(read, write):
-    tool = {"llm.tools.0.tool.name": "find", "llm.tools.0.tool.json_schema": json.dumps(SCHEMA)}
+@pytest.mark.parametrize(
+    "schema", [SCHEMA, {"anyOf": [SCHEMA]}, {"$ref": "#/a"}, {"type": ["object", "null"]}]
+)
+def test_a_tools_name_may_be_beside_its_schema(read, write, schema):
+    tool = {"llm.tools.0.tool.name": "find", "llm.tools.0.tool.json_schema": json.dumps(schema)}
     [trace] = read(write(span(1, {**INDEXED, **tool})))
-    assert [(tool.name, tool.parameters) for tool in trace.episode().tools] == [("find", SCHEMA)]
+    assert [(tool.name, tool.parameters) for tool in trace.episode().tools] == [("find", schema)]
+
+
+@pytest.mark.parametrize("role", ["ipython", "observation"])
+def test_a_result_may_have_another_makers_role(read, write, turns, role):
+    messages = [*CHAT[:3], {**GONE, "role": role, "tool_call_id": ""}, {**BYE, "role": "CHATBOT"}]
+    assert list(map(turns, read(write({"messages": messages})))) == [TURNS]
 
 
 def test_one_bad_span_costs_neither_its_trace_nor_its_batch(write, turns):
@@ -444,8 +453,11 @@ def test_one_bad_span_costs_neither_its_trace_nor_its_batch(write, turns):
     assert (list(map(turns, logs.traces.values())), len(logs.skipped)) == ([TURNS], 2)
 
 
-def test_hidden_text_is_known_to_be_missing_and_makes_no_task(write, turns):
-    asked = [SYSTEM, {**HI, "content": "__REDACTED__"}]
+@pytest.mark.parametrize(
+    "mark", ["__REDACTED__", "redacted-by-litellm", "[Scrubbed due to 'auth']", "[REDACTED]"]
+)
+def test_hidden_text_is_known_to_be_missing_and_makes_no_task(write, turns, mark):
+    asked = [SYSTEM, {**HI, "content": mark}]
     tool = {"openinference.span.kind": "TOOL", "tool.name": "find"}
     hidden = dict.fromkeys(("input.value", "output.value"), "__REDACTED__")
     nothing = span(3, {"openinference.span.kind": "LLM", **hidden}, trace="u")

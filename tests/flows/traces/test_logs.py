@@ -181,3 +181,13 @@ def test_a_strange_record_never_costs_the_file(tmp_path, strange):
     logs = read_logs([log_of(tmp_path, strange, {"messages": CHAT}, strange, {"messages": CHAT})])
     assert [trace.messages for trace in logs.traces.values()] == [CHAT, CHAT]
     assert logs.skipped
+
+
+@pytest.mark.parametrize("parent", [["a"], {"id": "a"}, 7, "absent", "b"], ids=str)
+def test_a_malformed_previous_response_id_costs_no_episode(tmp_path, parent):
+    first, second = (
+        {"request": {"input": "Hi", **fields}, "response": {"id": name, "output": CHAT[1:]}}
+        for name, fields in (("a", {}), ("b", {"previous_response_id": parent}))
+    )
+    logs = read_logs([log_of(tmp_path, first, second)])
+    assert [trace.messages for trace in logs.traces.values()] == [CHAT, CHAT]
