@@ -1,6 +1,7 @@
 """Reading an agent's requests, in any of the three APIs, for sweeps and for the proxy."""
 
 import logging
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -51,7 +52,7 @@ class Traffic:
         is_same = self._model.api == api.NAME
         if notes.needs and not is_same:
             raise inner.no_equivalent(notes.needs[0], self._model.api)
-        if is_same and (versions := inner.only(dict(headers), *inner.VERSION_HEADERS)):
+        if versions := self._versions(api, headers):
             request[HEADERS] = versions
         if (name := request.get("model")) not in self._model.other_names:
             self._note_renaming(str(name)[:80])
@@ -77,7 +78,7 @@ class Traffic:
             raise RequestRefused("Send a JSON object.")
         asked = body.get("model") if api else path.removeprefix(MODEL)
         name = asked if asked in self._model.other_names else self._model.name
-        versions = inner.only(dict(headers), *inner.VERSION_HEADERS) if api else {}
+        versions = self._versions(api, headers) if api else {}
         request = {"model": name, HEADERS: versions}
         if api:
             route, sent = path.removeprefix("/v1"), {**without(body, "stream"), "model": name}
@@ -88,6 +89,13 @@ class Traffic:
             return ours | ask({**request, inner.LOOKUP: route, inner.VERBATIM: {"model": name}})
         except RequestRefused:  # Many servers only list their models.
             return ours
+
+    def _versions(self, api: Api, headers: Mapping[str, str]) -> dict[str, str]:
+        """The agent's headers that go on. An agent of any API may ask Anthropic for a beta."""
+        betas = ("anthropic-beta",) if self._model.api == "messages" else ()
+        names = inner.VERSION_HEADERS if self._model.api == api.NAME else betas
+        given = inner.only(dict(headers), *names)
+        return {name: value for name, value in given.items() if re.fullmatch("[ -~]+", value)}
 
     def _is_step(self, request: Json) -> bool:
         """Whether it asks for one reply from the task model, with only function tools."""

@@ -62,7 +62,7 @@ def serve(routes: Mapping[str, Route], token: str | None = None) -> str:
                 elif path not in routes:
                     status, body = 404, apis.unknown_route(path)
                 else:
-                    versions = {name: self.headers[name] for name in VERSION_HEADERS}
+                    versions = {n: ",".join(self.headers.get_all(n, ())) for n in VERSION_HEADERS}
                     with turn:
                         status, body = routes[path](request, versions)
             self._reply(status, *encoded(api, request, status, body))

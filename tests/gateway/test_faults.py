@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler
 
 import pytest
 
-from papergraft.apis.inner import RequestRefused
+from papergraft.apis.inner import LOOKUP, RequestRefused
 from papergraft.config import ModelConfig
 from papergraft.errors import BudgetReached, InputError, OutageError
 from papergraft.gateway import hosted
@@ -19,7 +19,7 @@ from papergraft.harness import Call, Message, Tool
 from papergraft.helpers.workers import in_parallel
 from papergraft.project import Project
 from support.projects import as_json, configure, module, papergraft, play
-from support.provider import Provider
+from support.provider import Provider, reply
 from support.server import Loopback, completion
 
 ASK = {"messages": [{"role": "user", "content": "parcel 3"}], "max_tokens": 10}
@@ -147,11 +147,11 @@ def test_the_cap_holds_whatever_is_billed(project, server, usage, billed, hangs_
     ):
         for _ in range(999):
             try:
-                reply = opened.uncached("task", ASK)
+                answered = opened.uncached("task", ASK)
             except OutageError:
                 assert hangs_up
     assert 0 < len(server.requests) * billed <= 9000
-    assert "total_tokens" not in usage or reply.output_tokens == billed - 9
+    assert "total_tokens" not in usage or answered.output_tokens == billed - 9
     assert "completion_tokens" in usage or len(server.requests) < 15
 
 
@@ -208,12 +208,72 @@ def test_half_of_a_surrogate_pair_is_sent_as_it_came(server):
     assert server.requests[0]["messages"] == turns
 
 
+def test_a_number_too_large_is_left_for_the_provider_to_judge(server):
+    with model_at(server.url) as model:
+        model.complete(ASK | json.loads('{"top_p": 1e999}'))
+    assert server.requests[0]["top_p"] > 1
+
+
 def test_streams_share_one_connection():
     with closing(Provider(strict=False)) as provider, model_at(provider.url) as model:
         sockets = set()
         delivery = hosted.Delivery(listen=lambda *_: sockets.add(delivery.connection._socket))
         model.complete(ASK, delivery), model.complete(ASK, delivery)
     assert len(sockets) == 1
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_reply_that_fails_part_of_the_way_is_billed(project, streams):
+    problem = {"code": "server_error", "message": "Oops."}
+    failed = {"error": problem, "output": [], "usage": {"input_tokens": 7, "output_tokens": 3}}
+    last = f"data: {json.dumps({'type': 'error', **problem})}\n\n".encode()
+    with closing(Provider()) as provider:
+        provider.fault = lambda _: not streams and (200, {}, failed)
+        provider.before_event = lambda event: last if b"response.completed" in event else None
+        with (
+            gateway(project, provider.url, {"tokens": 9000}, api="responses", retries=0) as opened,
+            pytest.raises(OutageError, match="Oops"),
+        ):
+            delivery = hosted.Delivery(listen=(lambda *_: None) if streams else None)
+            opened.uncached("task", ASK, delivery=delivery)
+    ledger = Project.open(project).ledger
+    assert (ledger.spend().calls, ledger.spend().input_tokens) == (1, 0 if streams else 7)
+    assert (ledger.metered(1)[0] > 600) == streams
+
+
+def test_a_whole_stream_counts_though_its_connection_then_breaks():
+    events = b"".join(reply("chat", {"model": "m"}, "Hi.")[1])
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            head = b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nContent-Length: 99999"
+            self.wfile.write(head + b"\r\n\r\n" + events)
+
+    with closing(Loopback(Handler)) as abrupt, model_at(abrupt.url, retries=0) as model:
+        assert model.complete(ASK)["choices"][0]["message"]["content"] == "Hi."
+
+
+@pytest.mark.parametrize("api", ["chat", "responses", "messages"])
+def test_a_redirect_is_not_followed(api):
+    with closing(Provider()) as first, closing(Provider()) as second:
+        first.fault = lambda _: (307, {"Location": f"{second.url}/responses"}, {})
+        with model_at(first.url, "secret", api=api) as model, pytest.raises(OutageError):
+            model.complete(ASK)
+    assert (len(first.headers), second.headers) == (1, [])
+
+
+@pytest.mark.parametrize(
+    ("status", "raised"), [(401, OutageError), (402, OutageError), (501, RequestRefused)]
+)
+def test_a_count_of_tokens_tells_an_outage_from_a_missing_route(status, raised):
+    with (
+        closing(Provider()) as provider,
+        model_at(provider.url, api="messages", retries=0) as model,
+    ):
+        provider.fault = lambda _: refusal("No.", status)
+        with pytest.raises(raised):
+            model.complete({LOOKUP: "/messages/count_tokens", **ASK})
 
 
 def test_a_bad_value_teaches_nothing(server):

@@ -7,6 +7,7 @@ from contextlib import closing
 import anthropic
 import openai
 import pytest
+from starlette.datastructures import Headers
 
 from papergraft.apis import APIS
 from papergraft.apis.inner import LOOKUP, RequestRefused
@@ -17,6 +18,7 @@ from papergraft.gateway.hosted import HostedModel
 from papergraft.gateway.meter import charged, worst_case
 from papergraft.harness import Message
 from papergraft.harness.bundle import Bundle, Entry
+from papergraft.proxy.open_request import OpenRequest
 from support.agents import make_agent_project
 from support.projects import configure, module, play, proxying
 from support.provider import Provider, error, reply
@@ -94,6 +96,47 @@ def test_a_call_that_was_not_finished_never_looks_complete(project, provider, re
                 assert APIS[api].read_response(body)["choices"][0]["finish_reason"] == "length"
 
 
+@pytest.mark.parametrize("reason", ["insufficient_system_resource", "aborted", "model_length"])
+def test_a_chat_reply_that_was_broken_off_is_billed_and_not_complete(project, provider, reason):
+    whole = reply("chat", body_of("chat"), "", SEND)[0]
+    whole["choices"][0]["finish_reason"] = reason
+    provider.fault = lambda _: (200, {}, whole)
+    with in_process(project, provider, "chat", retries=0) as served:
+        status, body = served.post("messages", body_of("messages"))
+        assert served.metrics.total("input_tokens") == 100
+    expected = (200, "max_tokens") if reason == "model_length" else (502, None)
+    assert (status, body.get("stop_reason")) == expected
+
+
+def test_a_system_turn_that_sets_the_effort_is_not_lost(project, provider):
+    effort = {"role": "system", "content": [], "output_config": {"effort": "low"}}
+    provider.refusal = lambda *_: None  # It is a beta, so the SDK's plain types lack it.
+    with in_process(project, provider, "messages") as served:
+        served.service.bundle = Bundle((Entry(module("return step.ask(temperature=1)")),))
+        for turn in (effort, {"role": "system", "output_config": {"effort": "low"}}):
+            assert served.post("messages", body_of("messages", [turn, *HELLO]))[0] == 200
+            sent = provider.requests[-1]
+            assert (sent["temperature"], sent["messages"]) == (1, [effort, *HELLO])
+        adding = {"role": "system", "content": [{"type": "tool_addition", "tool": {}}]}
+        served.post("messages", body_of("messages", [*HELLO, adding]))
+        assert served.metrics.total("bypassed") == 1
+    with in_process(project, provider, "chat") as served:
+        status, body = served.post("messages", body_of("messages", [effort, *HELLO]))
+    assert status == 400 and "output_config has no equivalent" in str(body)
+
+
+@pytest.mark.parametrize("api", ["chat", "messages"])
+def test_each_line_of_betas_goes_to_anthropic_and_to_no_other(project, provider, api):
+    lines = Headers(raw=[(b"anthropic-beta", b"one"), (b"anthropic-beta", b"two")])
+    with in_process(project, provider, api) as served:
+        opened = OpenRequest("token", APIS["messages"], body_of("messages"), lines, print)
+        assert served.service.answer(opened)[0] == 200
+        unfit = {"anthropic-beta": "\u00e9"}
+        assert served.post("messages", body_of("messages"), **unfit)[0] == 200
+    sent = [headers.get("anthropic-beta") for headers in provider.headers]
+    assert sent == ["one,two" if api == "messages" else None, None]
+
+
 @pytest.mark.parametrize("blank", ["", " ", "\n\n", [{"type": "text", "text": "\n"}]])
 @pytest.mark.parametrize("effort", ["none", "minimal"])
 def test_blank_text_and_a_low_effort_suit_messages(project, provider, blank, effort):
@@ -162,6 +205,14 @@ def test_two_calls_that_are_not_numbered_stay_two(project, provider, fields):
             assert all(call.id for call in calls)
 
 
+def test_a_second_name_under_one_number_is_a_second_call():
+    reader = ChatReader()
+    pieces = [("count", "{}"), ("reset", ""), (None, '{"n": 2}')]
+    for event in chunks(*(piece(*each, index=0, id="") for each in pieces)):
+        reader.add(event)
+    assert list(map(str, message_of("chat", reader.body()).calls)) == ["count()", "reset(n=2)"]
+
+
 def test_a_name_that_is_repeated_in_each_piece_is_one_call():
     reader = ChatReader()
     for event in chunks(*(piece("count", text, index=0) for text in ('{"n"', ": 1}", ""))):
@@ -173,14 +224,21 @@ def test_a_name_that_is_repeated_in_each_piece_is_one_call():
     "name", ["rotate_api_key", "get-usage-limit", "set_context_length", "credit.balance"]
 )
 def test_an_error_that_names_a_tool_is_the_requests_own(name):
-    body = {"error": {"message": f"Invalid schema for function '{name}'.", "code": "bad_schema"}}
+    said = f"Invalid schema for function '{name}': 'The API key or credit balance' is no object."
+    body = {"error": {"message": said, "code": "bad_schema"}}
     body["error"]["input"] = "My API key is over the context length."
     fault = fault_for(400, json.dumps(body), {})
     assert (type(fault), fault.code) == (RequestRefused, "bad_schema")
 
 
 @pytest.mark.parametrize(
-    "words", ["API key not valid.", "Your credit balance is too low.", "insufficient_quota"]
+    "words",
+    [
+        "API key not valid.",
+        "Incorrect API key provided",
+        "Your credit balance is too low.",
+        "insufficient_quota",
+    ],
 )
 def test_an_error_about_the_account_is_still_an_outage(words):
     assert fault_for(400, json.dumps([{"error": {"message": words}}]), {}).status == 402
@@ -207,14 +265,32 @@ def test_a_bad_picture_in_a_stream_is_the_requests_own(project, provider, shape)
         {"message": "Input is too long for requested model."},
         error("input length and `max_tokens` exceed context limit: 9 + 9 > 9")[2],
         {"error": {"code": "invalid_request", "message": "The maximum context length is 9."}},
+        {"message": "The decoder prompt (length 9) is longer than the maximum model length of 8."},
+        error("Please reduce the length of the messages or completion.")[2],
+        error("Invalid request: Your request exceeded model token limit: 9")[2],
     ],
-    ids=["gemini", "bedrock", "anthropic", "another code"],
+    ids=["gemini", "bedrock", "anthropic", "another code", "vllm", "groq", "moonshot"],
 )
 def test_each_wording_of_a_full_context_is_known(project, provider, body):
     provider.fault = lambda _: (400, {}, body)
     with in_process(project, provider, "chat") as served:
         assert served.post("chat", body_of("chat"))[1]["error"]["code"] == "context_length_exceeded"
         assert "prompt is too long" in str(served.post("messages", body_of("messages"))[1])
+
+
+def test_an_overloaded_server_is_an_outage_whatever_it_says_of_the_context():
+    assert fault_for(503, "No server with this context size is free.", {}).may_pass
+
+
+def test_compaction_and_litellms_long_cache_writes_are_priced():
+    model = ModelConfig(name="builtin", input_price=4)
+    counts = {"input_tokens": 10, "output_tokens": 1}
+    usage = {**counts, "iterations": [{"type": t, **counts} for t in ("compaction", "message")]}
+    spend = charged(model, APIS["messages"].read_response({"content": [], "usage": usage})["usage"])
+    assert (spend.input_tokens, spend.output_tokens) == (20, 2)
+    details = {"cache_creation_token_details": {"ephemeral_1h_input_tokens": 10}}
+    usage = {"cache_creation_input_tokens": 10, "prompt_tokens_details": details}
+    assert charged(model, usage).cost == pytest.approx(80 / 1e6)
 
 
 def test_reasoning_that_shows_only_in_the_total_is_counted(project, provider):

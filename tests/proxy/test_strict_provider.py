@@ -19,7 +19,7 @@ from papergraft.project import Project
 from support.bench import EPISODES, LIBRARY
 from support.projects import commit_harness, configure, module, play
 from support.provider import Provider, error
-from support.provider_rules import BINDING_BETA
+from support.provider_rules import BINDING_BETA, BOUND, SIGNATURE
 from support.serving import Caller, in_process
 
 APIS = ("chat", "responses", "messages")
@@ -119,19 +119,30 @@ def test_bound_thinking_outlasts_a_module_that_changes_its_conversation(
     assert (len(provider.stale), len(provider.requests)) == (1, 4)
 
 
-@pytest.mark.parametrize("thinking", [None, "adaptive", "between_tools"])
+@pytest.mark.parametrize(
+    ("api", "thinking", "streams"),
+    [
+        ("messages", None, False),
+        ("messages", {"type": "adaptive"}, True),
+        ("messages", {"type": "enabled", "budget_tokens": 1024}, False),
+        ("messages", {"type": "between_tools"}, True),
+        *((api, None, streams) for api in APIS[:2] for streams in (False, True)),
+    ],
+)
 @pytest.mark.parametrize("event", ["fallback", "reload", "rollback", "restart"])
-def test_bound_thinking_outlasts_a_change_of_harness(project, provider, event, thinking):
+def test_bound_thinking_outlasts_a_change_of_harness(
+    project, provider, event, api, thinking, streams
+):
     steady = "assert len(step.messages) < 4 or not FAILS\nreturn [Evidence('Be brief.')]"
     noting = Bundle((Entry(module(steady, slot="memory", top=f"FAILS = {event == 'fallback'}")),))
     first, later = (Bundle(), noting) if event == "reload" else (noting, Bundle())
-    fields = {"thinking": {"type": thinking}} if thinking else {}
+    fields = {"stream": streams} | ({"thinking": thinking} if thinking else {})
     headers = {"anthropic-beta": "from-the-settings"}
     with (
         in_process(project, provider, "messages", headers=headers) as served,
         in_process(project, provider, "messages", headers=headers) as restarted,
     ):
-        agent = caller(served, "messages", headers={"anthropic-beta": "one, two"}, **fields)
+        agent = caller(served, api, headers={"anthropic-beta": "one, two"}, **fields)
 
         def before_each(number):
             served.service.bundle = later if number and event != "fallback" else first
@@ -139,12 +150,46 @@ def test_bound_thinking_outlasts_a_change_of_harness(project, provider, event, t
 
         three_steps(provider, agent, before_each)
     assert provider.stale and not provider.refusals
-    betas = ["one", "two", "from-the-settings"] + [BINDING_BETA] * (thinking != "between_tools")
+    betas = ["one", "two", "from-the-settings"] + [BINDING_BETA] * ("between" not in str(thinking))
     assert provider.headers[-1]["anthropic-beta"].split(",") == betas
 
 
-def test_thinking_is_taken_out_where_a_gateway_refuses_the_option(project, provider):
-    refusal = error("thinking.adaptive.block_binding: Extra inputs are not permitted")
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("edit", ["calls=proposal.calls[:1]", "calls=(), text='Not now.'"])
+def test_a_module_may_take_calls_from_among_thinking(project, provider, api, edit):
+    editing = module(f"proposal = step.ask()\nreturn replace(proposal, {edit})")
+    provider.script = lambda *_: ("", [RENEW] * 3)
+    with in_process(project, provider, "messages") as served:
+        served.service.bundle, agent = Bundle((Entry(editing),)), caller(served, api)
+        for _ in range(3):
+            agent.say("Renew it.")
+            assert agent.step() < 3
+    assert not provider.refusals
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "messages.1: The final block in an assistant message cannot be `thinking`.",
+        "`thinking` or `redacted_thinking` blocks in the latest assistant message cannot be "
+        "modified. These blocks must remain as they were in the original response.",
+        BOUND,
+    ],
+    ids=range(3),
+)
+@pytest.mark.parametrize("api", ["messages", "responses"])
+def test_thinking_that_is_refused_outright_is_taken_out(project, provider, api, words):
+    provider.refusal = lambda _, body, betas: SIGNATURE in str(body) and error(words)
+    with in_process(project, provider, api) as served:
+        three_steps(provider, caller(served, api))
+    assert "call_1" in str(provider.requests[-1])
+
+
+@pytest.mark.parametrize(
+    "words", ["adaptive.block_binding: Extra inputs are not permitted", "invalid beta flag"]
+)
+def test_thinking_is_taken_out_where_a_gateway_refuses_the_option(project, provider, words):
+    refusal = error(words)
     provider.fault = lambda body: "block_binding" in body.get("thinking", {}) and refusal
     with in_process(project, provider, "messages") as served:
         served.service.bundle = Bundle((Entry(CHANGES["a note"]),))

@@ -181,15 +181,18 @@ def _responses(body, text, calls):
 
 def _messages(body, text, calls):
     blocks = []
+    signed = provider_rules.signature(body)
+    deltas = [("thinking", "thinking", "Send them."), ("signature", "signature", signed)]
+    thought = {"type": "thinking", "thinking": "Send them.", "signature": signed}, deltas
     if calls:
-        signed = provider_rules.signature(body, body.get("messages", []))
-        deltas = [("thinking", "thinking", "Send them."), ("signature", "signature", signed)]
-        blocks.append(({"type": "thinking", "thinking": "Send them.", "signature": signed}, deltas))
+        blocks.append(thought)
     if text:
         blocks.append(
             ({"type": "text", "text": text}, [("text", "text", p) for p in _pieces(text)])
         )
     for n, (name, given) in enumerate(calls, _first_number(body, calls)):
+        if len(calls) > 2 and blocks[-1] is not thought:  # It may think between calls too.
+            blocks.append(thought)
         block = {"type": "tool_use", "id": f"call_{n}", "name": name, "input": json.loads(given)}
         blocks.append((block, [("input_json", "partial_json", piece) for piece in _pieces(given)]))
     usage = {"input_tokens": 40, "cache_read_input_tokens": 60, "output_tokens": 10}

@@ -1,6 +1,7 @@
 """What real providers demand of a request beyond its types. Each rule names its source.
 
 An API has the rules of all the providers that speak it, so a request that passes suits them all.
+A source that is an error is in no provider's docs, and is known from users' public reports of it.
 """
 
 import hashlib
@@ -63,7 +64,7 @@ def _functions(body):
 
 @rule("chat", "responses", "messages")
 def tool_names(body):
-    """The openai SDK's FunctionDefinition.name. Anthropic: "Tool names must be unique"."""
+    """The openai SDK's FunctionDefinition.name. Anthropic's error for a name used twice."""
     names = [function["name"] for function in _functions(body)]
     yield from (f"Invalid tool name {name!r}." for name in names if not _NAME.fullmatch(name))
     if len(set(names)) < len(names):
@@ -72,7 +73,7 @@ def tool_names(body):
 
 @rule("chat", "responses", "messages")
 def forced_tool(body):
-    """OpenAI's and Anthropic's errors for a tool_choice that names no offered tool."""
+    """Anthropic's error for a tool_choice that names no offered tool. Not confirmed for OpenAI."""
     if isinstance(choice := body.get("tool_choice"), dict):
         name = choice.get("function", choice).get("name")
         if name and name not in [function["name"] for function in _functions(body)]:
@@ -96,13 +97,14 @@ def _loose_objects(schema):
             or set(schema.get("required", ())) != set(schema.get("properties", ()))
         ):
             yield schema
-        for inner in [*schema.get("properties", {}).values(), schema.get("items")]:
+        named = [*schema.get("properties", {}).values(), *schema.get("$defs", {}).values()]
+        for inner in [*named, *schema.get("anyOf", ()), schema.get("items")]:
             yield from _loose_objects(inner)
 
 
 @rule("chat", "responses")
 def strict_schemas(body):
-    """OpenAI's guide to structured outputs: objects are closed, and all their fields required."""
+    """OpenAI's errors, and its SDK's lib/_pydantic.py: objects are closed, and fields required."""
     for function in _functions(body):
         if function.get("strict") and any(_loose_objects(function.get("parameters"))):
             yield f"Invalid schema for function '{function['name']}'."
@@ -155,6 +157,13 @@ def responses_results(body):
 
 
 @rule("responses")
+def least_limit(body):
+    """OpenAI's error: "integer below minimum value. Expected a value >= 16"."""
+    if (body.get("max_output_tokens") or 16) < 16:
+        yield "Invalid 'max_output_tokens': integer below minimum value."
+
+
+@rule("responses")
 def reasoning_items(body):
     """OpenAI's errors for an item "provided without its required" reasoning or following item."""
     items, has_reasoning = _items(body), False
@@ -183,11 +192,13 @@ def blank_text(body):
             yield "All messages must have non-empty content."
         if not all(text.strip() for text in _of_type("text", [*blocks(turn), *inner], "text")):
             yield "Text content blocks must contain non-whitespace text."
+        if any(block.get("is_error") and not blocks(block) for block in blocks(turn)):
+            yield "Content cannot be empty if `is_error` is true."
 
 
 @rule("messages")
 def tool_results(body):
-    """Anthropic's guide to handling tool calls: results come next, and first in their turn."""
+    """Anthropic's errors: results come next, and ids are unique. Not confirmed: the rest."""
     waiting, seen = [], []
     for turn in [*body["messages"], {}]:
         answered = _of_type("tool_result", blocks(turn), "tool_use_id")
@@ -212,27 +223,43 @@ def system_turns(body):
 
 @rule("messages")
 def no_prefill(body):
-    """Anthropic's guide to the Messages API: current models take no prefilled reply."""
+    """Anthropic's error since Claude 4.6: it "does not support assistant message prefill"."""
     if body["messages"][-1]["role"] == "assistant":
         yield "The conversation must end with a user message."
 
 
 @rule("messages")
 def cache_marks(body):
-    """Anthropic's page on prompt caching: up to four breakpoints."""
+    """Anthropic's errors: up to four breakpoints, and those of an hour come first."""
+    parts = [*(body.get("tools") or ()), *blocks({"content": body.get("system")})]
+    parts += [*(block for turn in body["messages"] for block in blocks(turn)), body]
+    lifetimes = [p["cache_control"].get("ttl", "5m") for p in parts if p.get("cache_control")]
     if json.dumps(body).count('"cache_control"') > 4:
         yield "A maximum of 4 blocks with cache_control may be provided."
+    if lifetimes != sorted(lifetimes):
+        yield "A ttl='1h' cache_control block must not come after a ttl='5m' one."
 
 
 @rule("messages")
 def thinking_blocks(body):
-    """Anthropic's page on thinking blocks: they come first, with their signatures unchanged."""
+    """Anthropic's page on thinking with tool use: they go back unchanged. And its errors."""
     for turn in body["messages"]:
         signatures = _of_type("thinking", blocks(turn), "signature")
+        signatures += _of_type("redacted_thinking", blocks(turn), "data")
         if not all(each.startswith(SIGNATURE) for each in signatures):
             yield "Invalid `signature` in `thinking` block."
-        if signatures and blocks(turn)[0]["type"] != "thinking":
-            yield "A turn with thinking must start with it."
+        if signatures and blocks(turn)[-1]["type"] == "thinking":
+            yield "The final block in an assistant message cannot be `thinking`."
+
+
+@rule("messages")
+def thinking_budget(body):
+    """The SDK's ThinkingConfigEnabledParam, and Anthropic's page on thinking in tool workflows."""
+    if (thinking := body.get("thinking") or {}).get("type") == "enabled":
+        if not 1024 <= thinking["budget_tokens"] < body["max_tokens"]:
+            yield "`thinking.budget_tokens` must be from 1024 to less than `max_tokens`."
+        if (body.get("tool_choice") or {}).get("type") in ("any", "tool"):
+            yield "Thinking may not be enabled when tool_choice forces tool use."
 
 
 def has_lost_reasoning(api, body):
@@ -242,29 +269,44 @@ def has_lost_reasoning(api, body):
     return SIGNATURE not in json.dumps(body)
 
 
-# Bound thinking: Anthropic's page on preserved thinking, and BetaThinkingBlockBindingParam.
+# Bound thinking: Anthropic's pages on preserved thinking and prefix checks, and the SDK's
+# BetaThinkingBlockBindingParam. Not confirmed: that cache marks and empty fields do not count.
 
 
-def signature(body, earlier):
-    """It covers the system prompt, the tools and the earlier turns, but no cache marks."""
+def _prefix(body, earlier):
+    """A hash of the system prompt, the tools and the earlier turns."""
 
     def said(turn):
         kept = (block for block in blocks(turn) if block.get("type") != "thinking")
         return [{k: v for k, v in b.items() if v and k != "cache_control"} for b in kept]
 
     prefix = [said({"content": body.get("system")}), body.get("tools"), list(map(said, earlier))]
-    return f"{SIGNATURE}:{hashlib.sha256(json.dumps(prefix, sort_keys=True).encode()).hexdigest()}"
+    return hashlib.sha256(json.dumps(prefix, sort_keys=True).encode()).hexdigest()
+
+
+def _checked(body):
+    """The paths of the stale thinking blocks, and the prefix of the last one that is not stale."""
+    stale, last, turns = [], "", body.get("messages", [])
+    for number, turn in enumerate(turns):
+        for position, block in enumerate(blocks(turn)):
+            if block["type"] != "thinking":
+                continue
+            prefix, _, before = block["signature"].removeprefix(f"{SIGNATURE}:").partition(":")
+            # No block may be left out from between two others.
+            if prefix == _prefix(body, turns[:number]) and last in ("", before, prefix):
+                last = prefix
+            else:
+                stale.append(f"messages.{number}.content.{position}")
+    return stale, last
+
+
+def signature(body):
+    """For a thinking block of the reply to this body."""
+    return f"{SIGNATURE}:{_prefix(body, body.get('messages', []))}:{_checked(body)[1]}"
 
 
 def stale_thinking(body):
-    """The path of each thinking block that was written after another conversation."""
-    return [
-        f"messages.{number}.content.{position}"
-        for number, turn in enumerate(body["messages"])
-        for position, block in enumerate(blocks(turn))
-        if block["type"] == "thinking"
-        and block["signature"] != signature(body, body["messages"][:number])
-    ]
+    return _checked(body)[0]
 
 
 def may_bind(body):

@@ -3,10 +3,21 @@
 import json
 from typing import Any
 
-from papergraft.apis.inner import HEADERS, KEPT, LOOKUP, VERBATIM, parts_of, text_of, without
+from papergraft.apis.inner import (
+    BROKEN,
+    HEADERS,
+    KEPT,
+    LOOKUP,
+    VERBATIM,
+    parts_of,
+    text_of,
+    without,
+)
 from papergraft.harness import Json, Message
 
 NAME, PATH = "chat", "/chat/completions"
+# DeepSeek's two words for a reply that it broke off, and Mistral's for a full context.
+_ENDINGS = {"insufficient_system_resource": BROKEN, "aborted": BROKEN, "model_length": "length"}
 
 
 def read_request(body: Json) -> Json:
@@ -54,7 +65,10 @@ def _plain(message: Json) -> Json:
 
 def read_response(body: Json) -> Json:
     """Arguments sent as an object become text, since servers refuse the object in a history."""
-    message = body["choices"][0]["message"]
+    choice = body["choices"][0]
+    if ending := _ENDINGS.get(choice.get("finish_reason")):
+        choice["finish_reason"] = ending
+    message = choice["message"]
     message.setdefault("role", "assistant")
     calls = [call for call in message.get("tool_calls") or () if call.get("type") != "custom"]
     for call in calls:

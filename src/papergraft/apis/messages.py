@@ -120,8 +120,9 @@ def _read_inputs(turn: Json, notes: Notes) -> Iterator[Json]:
     """A turn of the caller's, in which each tool result becomes a message of its own."""
     # A system turn among the messages must go back there, and not to the top.
     kept = without(turn, "content") if turn["role"] != "user" else {}
-    if isinstance(turn["content"], str) or not turn["content"]:
-        yield keeping({"role": turn["role"], "content": turn["content"]}, KEY, kept)
+    notes.needs += [name for name in kept if name != "role"]
+    if isinstance(content := turn.get("content", []), str) or not content:
+        yield keeping({"role": turn["role"], "content": content}, KEY, kept)
         return
     for are_results, run in groupby(turn["content"], lambda block: block["type"] == "tool_result"):
         if are_results:
@@ -157,6 +158,7 @@ def _read_block(block: Json, notes: Notes) -> Json:
             file = {"file_data": _url(source), "filename": "document.pdf"}
             return keeping({"type": "file", "file": file}, KEY, rest)
     notes.needs.append(f"A block of the type {block['type']} with this source")
+    notes.unseen |= block["type"] in ("tool_addition", "tool_removal")
     return {"type": inner.OPAQUE, KEY: block}
 
 
@@ -222,8 +224,9 @@ def write_request(request: Json) -> Json:
     turns, waiting = body["messages"], None
     for message in request["messages"]:
         role, content = _write_message(message)
-        if not (content := _without_blanks(content)):
-            continue  # The API refuses an empty turn.
+        content = _without_blanks(content) or []
+        if not content and "output_config" not in message.get(KEY, {}):
+            continue  # The API refuses an empty turn, unless it sets the effort.
         if role in POLICY_ROLES and KEY not in message:
             waiting = _joined(waiting, content)
             if not turns:
@@ -302,7 +305,10 @@ def _write_turn(message: Json) -> list[Json]:
     blocks: list[Json] = message.get(KEY, {}).get("blocks", [])
     if blocks and _fresh_blocks(_read_turn(blocks), []) == _fresh_blocks(message, []):
         return blocks
-    return _fresh_blocks(message, blocks)
+    edited = _fresh_blocks(message, blocks)
+    while edited and is_thinking(edited[-1]):  # The API refuses a turn that ends in thinking.
+        edited.pop()
+    return edited
 
 
 def _fresh_blocks(message: Json, before: list[Json]) -> list[Json]:
@@ -347,20 +353,21 @@ def _read_usage(usage: Any) -> Json | None:
     """Here `input_tokens` leaves out what was read from the cache or written to it."""
     if not isinstance(usage, dict) or "output_tokens" not in usage:
         return None
+    # The totals leave out what it cost to compact the conversation.
+    bills = [usage, *(i for i in usage.get("iterations") or () if i["type"] == "compaction")]
+
+    def total(*path: str) -> int:
+        return sum(count(bill, *path) for bill in bills)
+
     lifetimes = {
-        f"ttl_{ttl}_tokens": count(usage, "cache_creation", f"ephemeral_{ttl}_input_tokens")
+        f"ttl_{ttl}_tokens": total("cache_creation", f"ephemeral_{ttl}_input_tokens")
         for ttl in _LIFETIMES
     }
     cache: Json = {
-        "cached_tokens": count(usage, "cache_read_input_tokens"),
-        "cache_write_tokens": max(
-            count(usage, "cache_creation_input_tokens"), sum(lifetimes.values())
-        ),
+        "cached_tokens": total("cache_read_input_tokens"),
+        "cache_write_tokens": max(total("cache_creation_input_tokens"), sum(lifetimes.values())),
     }
-    read, written = (
-        count(usage, "input_tokens") + sum(cache.values()),
-        count(usage, "output_tokens"),
-    )
+    read, written = total("input_tokens") + sum(cache.values()), total("output_tokens")
     if any(lifetimes.values()):
         cache["cache_write_tokens_details"] = lifetimes
     totals = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}

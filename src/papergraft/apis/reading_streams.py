@@ -80,7 +80,8 @@ def _add_to_calls(calls: list[Json], piece: Json) -> None:
     call = next(alike, None)
     if call and function.get("name") and (before := _joined(call.get("function", {}))).get("name"):
         is_nameless = index is None and not piece.get("id")
-        if is_nameless or (function.get("arguments") and _is_json(before.get("arguments", ""))):
+        has_more = function.get("arguments") or function["name"] != before["name"]
+        if is_nameless or (has_more and _is_json(before.get("arguments", ""))):
             call = None
         elif function["name"] == before["name"]:
             piece = {**piece, "function": without(function, "name")}

@@ -178,6 +178,8 @@ def _write_choice(choice: Any) -> Any:
 def write_request(request: Json) -> Json:
     # Chat completions neither stores a conversation nor enforces a schema, unless it is asked to.
     body: Json = ({} if KEY in request else {"store": False}) | write_settings(request)
+    if KEY not in request and "max_output_tokens" in body:
+        body["max_output_tokens"] = max(16, body["max_output_tokens"])  # OpenAI refuses less.
     turns, items = list(request["messages"]), []
     if turns and turns[0].get(KEY, {}).get("at_top"):
         body["instructions"] = inner.text_of(turns.pop(0))

@@ -48,6 +48,7 @@ class Delivery:
     reply_headers: Mapping[str, str] = field(default_factory=dict)
     lost_thinking: bool = False  # Whether the last request was sent without its thinking blocks.
     seconds: float = 0  # What the last reply took.
+    usage: Json | None = None  # Of the last send, if it was billed. It is empty if not reported.
     cancelled: threading.Event = field(default_factory=threading.Event)
     connection: "Connection | None" = None
 
@@ -147,7 +148,7 @@ class Connection:
         # As `extra_body`, the request keeps its unknown fields, and is not walked to check types.
         given: Json = {"model": body["model"], "extra_body": body, "extra_headers": headers}
         path = lookup or self._api.PATH
-        with suppress(UnicodeEncodeError):  # The client cannot write half of a surrogate pair.
+        with suppress(ValueError):  # The client cannot write infinity, or half a surrogate pair.
             if path == chat.PATH:
                 completions = self._client.chat.completions.with_streaming_response
                 return stack.enter_context(completions.create(messages=[], **given)).http_response
@@ -171,6 +172,8 @@ class Connection:
             else:
                 body = dict(json.loads(data := b"".join(_limited(reply))))
             if error := body.get("error") or (body.get("choices") or [{}])[0].get("error"):
+                with suppress(*MALFORMED):  # A reply that failed part of the way is billed.
+                    delivery.usage = self._api.read_response(body)["usage"] or delivery.usage
                 raise self._fault(reply, json.dumps({"error": error}))
             if is_lookup:
                 return body
@@ -179,11 +182,10 @@ class Connection:
             kind = "chat completion" if self._api.NAME == "chat" else f"{self._api.NAME} API reply"
             quoted = self._without_key(data.decode(errors="replace"))[:300]
             raise ModelOutage(f"the reply is not a {kind}: {quoted}", 200, True) from None
+        delivery.usage = response.get("usage") or {}
         if response["choices"][0].get("finish_reason") == BROKEN:
             why = body.get("stop_reason") or body.get("status") or BROKEN
-            outage = ModelOutage(f"its reply ended in {why}, and cannot be used", 500, True)
-            outage.usage = response.get("usage") or {}
-            raise outage
+            raise ModelOutage(f"its reply ended in {why}, and cannot be used", 500, True)
         return response
 
     def _read_stream(self, reply: httpx2.Response, delivery: Delivery) -> Json:
@@ -197,7 +199,7 @@ class Connection:
                     error = event.get("response", {}).get("error") or event
                     raise self._fault(reply, json.dumps({"error": error}))
                 if event.get("type") != "ping":
-                    self._deadline = time.monotonic() + self._seconds
+                    self._deadline, delivery.usage = time.monotonic() + self._seconds, {}
                 text = reader.add(event)
                 if delivery.listen:
                     delivery.heard = True
@@ -208,8 +210,8 @@ class Connection:
             raise self._fault(reply, json.dumps({"error": error.body})) from None
         if not reader.is_finished:
             raise ModelOutage("its stream stopped before the reply was finished", maybe_billed=True)
-        for _ in chunks:
-            pass
+        with suppress(httpx2.HTTPError):  # The reply is whole, however the connection ends.
+            list(chunks)
         return reader.body()
 
     def _fault(self, reply: httpx2.Response, text: str) -> Exception:

@@ -10,20 +10,22 @@ from typing import Any
 
 from papergraft.apis.inner import RequestRefused
 from papergraft.errors import OutageError
-from papergraft.harness import Json
 
 TOO_LONG = "context_length_exceeded"
 TOO_SLOW = "too_slow"  # The code of a request that the provider did not finish in time.
 # An error can quote a tool's name, so these are phrases with spaces in them, or whole codes.
 _TOO_LONG = re.compile(
-    r"context (length|size|window|limit)|(prompt|input) is too long|maximum prompt length"
-    r"|input token count.{0,20} exceeds|too many input tokens|\bcontext_length_exceeded\b",
+    r"context (length|size|window|limit)|(prompt|input)( \w+){0,2} too long"
+    r"|maximum (prompt|model) length|(input|prompt) token count.{0,20} exceeds"
+    r"|too many input tokens|exceeded model token limit|reduce the length of the messages"
+    r"|prompt exceeds max|range of input length|\bcontext_length_exceeded\b",
     re.I,
 )
 _MODERATED = re.compile(r"moderat|flagged|content.(filter|policy|management)", re.I)
 # Some servers answer a bad key, or an account that has run out, with 400 or 429.
 _ACCOUNT = re.compile(
-    r"api key|credit balance|usage limit|spend\w* limit|insufficient (quota|balance)"
+    r"(valid|incorrect|missing) api key|api key (is )?(not|invalid|expired|missing)"
+    r"|credit balance is|usage limit|spend\w* limit|insufficient (quota|balance)"
     r"|^(insufficient_quota|invalid_api_key|billing_error)$",
     re.I | re.M,
 )
@@ -58,7 +60,6 @@ class ModelOutage(OutageError):
         super().__init__(what)
         self.what, self.status = what, status
         self.maybe_billed = maybe_billed or status in (408, 504, 524)
-        self.usage: Json = {}  # What it was billed, if it said.
 
     @property
     def may_pass(self) -> bool:
@@ -110,7 +111,7 @@ def fault_for(status: int, text: str, headers: Mapping[str, str]) -> Exception:
     is_account = _ACCOUNT.search(words) and "rate limit" not in words.lower()
     if is_account and status in (400, 413, 422, 429):
         return ModelOutage(what, 402)
-    if status != 429 and _TOO_LONG.search(words):
+    if status not in (401, 402, 429, 503, 529) and _TOO_LONG.search(words):
         return RequestRefused(said, TOO_LONG, 400, body)
     if status in (400, 413, 422) or (status == 403 and _MODERATED.search(words)):
         return RequestRefused(said, code, status, body)

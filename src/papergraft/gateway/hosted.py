@@ -13,6 +13,7 @@ import random
 import re
 import time
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass
 
 from papergraft.apis import APIS
@@ -82,7 +83,7 @@ class HostedModel:
             tries.refusal = refusal
             raise
         except ModelOutage as outage:
-            if LOOKUP in request and not outage.may_pass:
+            if LOOKUP in request and outage.status in (200, 403, 404, 405, 501):
                 raise RequestRefused("The provider does not serve this.", status=404) from None
             if tries.refusal and not tries.left and outage.could_be_the_request:
                 raise tries.refusal from None
@@ -159,7 +160,8 @@ class HostedModel:
         is_verbatim = VERBATIM in request
         for known in self._quirks.get(setting, ()):
             if known.mends_history or not is_verbatim:
-                body = known.change(body)
+                with suppress(*MALFORMED):  # The provider will say what is wrong with it.
+                    body = known.change(body)
         found: list[Quirk] = []
         failures, waited = 0, 0.0
         while True:
@@ -242,15 +244,16 @@ class HostedModel:
                 connection = self._idle.pop()
             except IndexError:
                 connection = Connection(self._config, self._url, self._key)
+            delivery.usage = None
             try:
-                response = connection.send(body, headers, delivery, lookup)
-                billed.append(response.get("usage") or {})
-                return response
+                return connection.send(body, headers, delivery, lookup)
             except ModelOutage as outage:
                 if outage.maybe_billed:
-                    billed.append(outage.usage)
+                    delivery.usage = delivery.usage or {}
                 raise
             finally:
+                if delivery.usage is not None:
+                    billed.append(delivery.usage)
                 if connection.is_cut or delivery.cancelled.is_set():
                     connection.close()
                 else:

@@ -18,9 +18,10 @@ from papergraft.ledger import NO_SWEEP, Ledger, Spend
 
 TEMPLATE_TOKENS = 600  # What a server may add to a prompt.
 SAVE_SECONDS = 2
-# What writing to a provider's cache costs, as a multiple of the price of input.
+# What writing to a provider's cache costs, as a multiple of the price of input. An hour is
+# Anthropic's long lifetime. 12 hours is OpenAI's, and its price is known only at second hand.
 CACHE_WRITE = 1.25
-LONG_CACHE_WRITES = {"ttl_1h_tokens": 2, "ttl_12h_tokens": 2.5}  # Anthropic's, and OpenAI's.
+LONG_CACHE_WRITES = {"1h": 2, "12h": 2.5}
 _STORED = ("previous_response_id", "conversation", "prompt")
 _NOT_TEXT = re.compile(r'"type": "(\w*(image|audio|video|file|document)\w*|item_reference)"')
 
@@ -214,7 +215,8 @@ def charged(model: ModelConfig, usage: Json) -> Spend:
     special = [(cached, model.cached_input_price), (stored, _write_price(model))]
     cost = read * model.input_price + written * model.output_price
     cost += sum(n * (price - model.input_price) for n, price in special if price is not None)
-    for name, multiple in LONG_CACHE_WRITES.items():
-        lasting = count(counts, "cache_write_tokens_details", name)
+    for ttl, multiple in LONG_CACHE_WRITES.items():
+        litellms = count(counts, "cache_creation_token_details", f"ephemeral_{ttl}_input_tokens")
+        lasting = count(counts, "cache_write_tokens_details", f"ttl_{ttl}_tokens") or litellms
         cost += lasting * max(0, model.input_price * multiple - _write_price(model))
     return Spend(1, read, written, cost / 1e6, cached)

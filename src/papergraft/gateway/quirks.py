@@ -81,6 +81,8 @@ def _drop_stale_thinking(body: Json) -> Json:
 
 def _without_thinking(body: Json) -> Json:
     """For where that cannot be asked: with other kinds of thinking, and through gateways."""
+    if isinstance(items := body.get("input"), list):
+        return {**body, "input": [item for item in items if item.get("type") != "reasoning"]}
     if "messages" not in body:
         return body
     turns = []
@@ -98,7 +100,9 @@ def _without_thinking(body: Json) -> Json:
 _BOUND = "bound to a different conversation"  # Anthropic
 NO_THINKING = Quirk(
     "no earlier thinking",
-    f"{_BOUND}|block_binding|{BINDING_BETA}",
+    f"{_BOUND}|block_binding|{BINDING_BETA}|invalid beta flag"  # The last is Bedrock's.
+    # Anthropic, once a module has taken a call or a text from among a turn's thinking.
+    "|latest assistant message cannot be modified|assistant message cannot be `thinking`",
     _without_thinking,
     lasts=False,
     mends_history=True,

@@ -31,6 +31,9 @@ class OpenRequest:
     ) -> None:
         self.caller, self.api, self.body, self._send = caller, api, body, send
         self.headers = {name: value for name, value in headers.items() if value.isascii()}
+        # Some clients send a line for each beta.
+        betas = (value for name, value in headers.items() if name == "anthropic-beta")
+        self.headers["anthropic-beta"] = ",".join(betas)
         self.streams = isinstance(body, dict) and bool(body.get("stream"))
         passed = {name: self.headers[name] for name in _TO_PROVIDER if name in self.headers}
         # The caller's own client knows how long it can afford to wait for a rate limit.

@@ -4,7 +4,8 @@ import json
 import logging
 import threading
 import time
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -163,13 +164,21 @@ class ProxyService:
             )
 
     def _ask(self, opened: OpenRequest, role: Role, request: Json) -> Json:
-        response = self._setup.models[role].complete(request, opened.delivery)
-        spend = charged(getattr(self._config.models, role), response.get("usage") or {})
-        self._metrics.add("input_tokens", spend.input_tokens)
-        self._metrics.add("output_tokens", spend.output_tokens)
-        opened.tokens += spend.input_tokens + spend.output_tokens
-        opened.cost += spend.cost
-        return response
+        opened.delivery.metered = lambda body: self._counted(opened, role)
+        return self._setup.models[role].complete(request, opened.delivery)
+
+    @contextmanager
+    def _counted(self, opened: OpenRequest, role: Role) -> Iterator[list[Json]]:
+        """Counts what one send is billed, even if its reply is thrown away."""
+        billed: list[Json] = []
+        try:
+            yield billed
+        finally:
+            spend = charged(getattr(self._config.models, role), billed[0] if billed else {})
+            self._metrics.add("input_tokens", spend.input_tokens)
+            self._metrics.add("output_tokens", spend.output_tokens)
+            opened.tokens += spend.input_tokens + spend.output_tokens
+            opened.cost += spend.cost
 
     def _ask_live(self, opened: OpenRequest, request: Json) -> Json:
         opened.go_live(self._config.models.task.api)
