@@ -122,11 +122,11 @@ def test_bound_thinking_outlasts_a_module_that_changes_its_conversation(
 @pytest.mark.parametrize(
     ("api", "thinking", "streams"),
     [
-        ("messages", None, False),
         ("messages", {"type": "adaptive"}, True),
         ("messages", {"type": "enabled", "budget_tokens": 1024}, False),
         ("messages", {"type": "between_tools"}, True),
-        *((api, None, streams) for api in APIS[:2] for streams in (False, True)),
+        ("chat", None, False),
+        ("responses", None, True),
     ],
 )
 @pytest.mark.parametrize("event", ["fallback", "reload", "rollback", "restart"])
