@@ -40,6 +40,7 @@ INSTRUCTIONS = {
     "gave, in their own words, and leave out any argument that they did not give.",
     "gsm8k": "Write down each quantity first. Do one operation at a time, and check it.",
 }
+INSTRUCTIONS["bfcl-unseen"] = INSTRUCTIONS["bfcl-mixed"]
 PORT = 8760  # A model's address is part of its replies' keys, so a run resumes on the same one.
 
 
@@ -79,7 +80,7 @@ def measure(scratch: Path, name: str, arm: str, options: argparse.Namespace) -> 
         (root / "papergraft.toml").write_text(tomli_w.dumps(config))
         if arm == "prompt":
             source = (FILES / "instruction.py").read_text()
-            write_folder(Bundle((Entry(source, {"text": INSTRUCTIONS[name.replace("unseen", "mixed")]}),)), root / "prompt")
+            write_folder(Bundle((Entry(source, {"text": INSTRUCTIONS[name]}),)), root / "prompt")
         elif arm != "plain":
             stored = root / "sweep.json"
             if not stored.exists():
