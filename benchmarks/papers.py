@@ -1,14 +1,16 @@
-"""Do papers earn their gain? Whole sweeps with default settings, on tasks that others wrote.
+"""Do papers earn their gain? Whole sweeps, on tasks that others wrote.
 
 The arms are the plain agent, the library alone, modules written from failures alone, modules
-written from papers and failures, and a system prompt. The research and coding model's replies are
-recorded, and one is played only to the very request that it answered. A run resumes with --keep.
+written from papers and failures, and a system prompt. Each has only its own kind of candidate, and
+otherwise the default settings. The research and coding model's replies are recorded, and one is
+played only to the very request that it answered. A run resumes with --keep.
 """
 
 import argparse
 import json
 import shutil
 import sys
+from collections import Counter
 from contextlib import closing
 from pathlib import Path
 
@@ -16,18 +18,23 @@ import tomli_w
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from capable import Capable
+from capable import REPLIES, Capable
 from outside import FILES, percent_solved, set_up
 
 from builtin import LEDGER, folder, papergraft, share_replies
 from papergraft.flows.candidates.folders import write_folder
+from papergraft.flows.stats.gate import compare_trials
+from papergraft.flows.stats.trials import Trial
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, Entry
+from papergraft.project import Project
+from papergraft.sandbox.tasks.loading import load_tasks
 from support.projects import shared_data
 from support.server import ModelServer
 from tasksets import TASK_SETS
 
 ARMS = ("plain", "library", "traces", "papers", "prompt")
+WRITING = ("traces", "papers")  # Without --live, these run only where replies are recorded.
 SETS = ("bfcl-mixed", "textworld", "gsm8k", "assistant", "bfcl-unseen")
 # BFCL's names the failures that the audit found on the evolve split.
 INSTRUCTIONS = {
@@ -66,7 +73,7 @@ def measure(scratch: Path, name: str, arm: str, options: argparse.Namespace) -> 
     capable = Capable(f"{run}-{arm}", tasks.rows, options.live)
     port = PORT + len(ARMS) * SETS.index(name) + ARMS.index(arm)
     with closing(ModelServer(capable, port)) as server:
-        if arm in ("traces", "papers"):
+        if arm in WRITING:
             write_pool(root, with_papers=arm == "papers")
             model = {"name": "capable", "base_url": server.url}
             model["timeout_seconds"] = 1800
@@ -96,6 +103,25 @@ def measure(scratch: Path, name: str, arm: str, options: argparse.Namespace) -> 
     return {"unmatched_replies": 0, **row, "score": percent_solved(root, harness, "confirm", set())}
 
 
+def lead_of_papers(run: Path) -> Json:
+    """Their finalist's over that from failures alone, in points, with its 90% interval."""
+
+    def finalists(arm: str) -> list[Trial]:
+        project = Project.open(run / arm)
+        confirm = {task.id for task in load_tasks(project) if task.split == "confirm"}
+        played = [e for e in project.ledger.recent_episodes(10**6) if e["task"] in confirm]
+        played.sort(key=lambda episode: episode["harness"] != Bundle().id)  # The finalist's last.
+        rewards = {episode["task"]: episode["reward"] for episode in played}
+        return [Trial(task, "", reward) for task, reward in rewards.items()]
+
+    verdict = compare_trials(finalists("traces"), finalists("papers"), alpha=0.05)
+    return {name: round(100 * getattr(verdict, name), 1) for name in ("gain", "low", "high")}
+
+
+def is_recorded(name: str, arm: str, options: argparse.Namespace) -> bool:
+    return (REPLIES / f"{name}-{options.model}-{options.seed}-{arm}.json").exists()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", choices=SETS, action="append")
@@ -111,8 +137,15 @@ def main() -> None:
             measure(scratch.absolute(), name, arm, options)
             for name in options.tasks or SETS
             for arm in options.arm or ARMS
+            if arm not in WRITING or options.live or is_recorded(name, arm, options)
         ]
-    print(json.dumps({"rows": rows}, indent=None if options.json else 2))
+        writing = Counter(row["tasks"] for row in rows if row["arm"] in WRITING)
+        leads = {
+            name: lead_of_papers(scratch / f"{name}-{options.model}-{options.seed}")
+            for name in writing
+            if writing[name] == len(WRITING)
+        }
+    print(json.dumps({"rows": rows, "leads": leads}, indent=None if options.json else 2))
 
 
 if __name__ == "__main__":
