@@ -16,7 +16,7 @@ from papergraft.flows.traces.detectors import MODES
 from papergraft.harness import Abstention, Call, Message, Profile, Tool
 from papergraft.harness.contracts import SLOTS
 from papergraft.sandbox.environments.desk.manual import TOOLS as DESK_TOOLS
-from support.bench import LIBRARY, RENEW, WRITTEN, Agent, says, tried
+from support.bench import LIBRARY, RENEW, WITHHOLDING, WRITTEN, Agent, says, tried
 
 PICTURE = traffic.SCENES["a picture"].messages[1]
 
@@ -338,10 +338,20 @@ def test_the_model_judges_the_purpose_of_a_call_that_shares_a_word(verdict, call
     assert (agent.step("What is the population of the city?").calls, len(agent.sent)) == (calls, 2)
 
 
-@pytest.mark.parametrize("name", WRITTEN)
+@pytest.mark.parametrize("name", WITHHOLDING)
 def test_a_fitting_call_is_sent_with_no_further_model_call(name):
     agent = Agent(name, says(IN_LISBON), tools=(FORECAST,))
     assert (agent.step("What is the weather in Lisbon?").calls, len(agent.sent)) == (
         (IN_LISBON,),
         1,
     )
+
+
+def test_argument_guardrails_asks_again_without_an_optional_value_that_nobody_gave():
+    properties = {"city": {"type": "string"}, "district": {"type": "string"}}
+    tool = replace(FORECAST, parameters={"properties": properties})
+    guess = Call("forecast", {"city": "Lisbon", "district": "Alfama"})
+    agent = Agent("argument_guardrails", says(guess), says(IN_LISBON), tools=(tool,))
+    assert agent.step("What is the weather in Lisbon?").calls == (IN_LISBON,)
+    assert 'The request states: city="Lisbon"' in agent.texts[-1]
+    assert [*agent.offered["forecast"]["parameters"]["properties"]] == ["city"]

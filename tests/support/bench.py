@@ -10,7 +10,8 @@ from papergraft.harness.bundle import Bundle
 from papergraft.harness.chains import import_entry
 
 LIBRARY = library()
-WRITTEN = ("doubt_filter", "fit_queries", "purpose_check")  # By a sweep.
+WITHHOLDING = ("doubt_filter", "fit_queries", "purpose_check")  # They withhold unrelated calls.
+WRITTEN = ("argument_guardrails", *WITHHOLDING)  # By a sweep, so each has a blueprint.
 EPISODES = tuple(Episode.from_json({**e, "task": task}) for task, e in samples.EPISODES.items())
 RENEW = Call("renew_loan", {"book": 5120, "days": 14}, "r")
 
