@@ -68,7 +68,7 @@ def test_each_framework_finishes_a_conversation(python, project, api):
         if api == "chat":
             # Over chat completions, most frameworks drop a signature even with no proxy.
             strict = provider.refusal
-            provider.refusal = lambda api, body: strict(api, body) and forgiven(provider)
+            provider.refusal = lambda *request: strict(*request) and forgiven(provider)
         for names in ((), ("drop_failed_turns",), ("drop_failed_turns", "call_repair")):
             if names:
                 commit_harness(project, *(library()[name].source for name in names))

@@ -78,7 +78,7 @@ def work_through(
     finally:
         stop.set()
         deadline = time.monotonic() + GRACE_SECONDS
-        for thread in threads:
+        for thread in filter(threading.Thread.is_alive, threads):  # Some may not have started.
             thread.join(max(0, deadline - time.monotonic()))
     return [results[number] for number in range(len(jobs))]
 
