@@ -266,7 +266,8 @@ def has_lost_reasoning(api, body):
     """Our own rule. These providers take such a request, but their models then do worse."""
     if api == "chat" or not any(each.startswith("call_") for each in results(api, body)[-1:]):
         return False
-    return SIGNATURE not in json.dumps(body)
+    # With a previous response, the provider has the reasoning itself.
+    return SIGNATURE not in json.dumps(body) and not body.get("previous_response_id")
 
 
 # Bound thinking: Anthropic's pages on preserved thinking and prefix checks, and the SDK's
