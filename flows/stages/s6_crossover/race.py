@@ -30,6 +30,7 @@ DRAWS = 400
 FIXES, BREAKS = (0.5, 2.0), (0.5, 3.0)
 FIXES_BY_REMOVAL = (0.2, 2.0)  # The champion's own genes have passed a gate.
 HOPELESS, NEARLY_SURE = 0.05, 0.9  # Chances of winning.
+LEAST_LEAD = 0.04  # On each task that a change touches. Less is not worth disturbing them all.
 HARMFUL, AMPLE = -2.0, 3.0  # Leads, in standard errors.
 
 
@@ -166,7 +167,8 @@ class Race:
         if not self._takes_back(gene):
             old, new = (self._clarity_of(each) for each in (self._leaders, self._leaders | played))
             # A small gain that reshuffles many tasks would hide a clear one from the gate.
-            if self._is_vetoed(gene, challenger) or new < min(old, AMPLE):
+            is_slight = self._pairs(gene)[1].mean() < LEAST_LEAD or new < min(old, AMPLE)
+            if self._is_vetoed(gene, challenger) or is_slight:
                 return
         for other, theirs in self._played.items():
             self._played[other] = {task: r for task, r in theirs.items() if task not in played}

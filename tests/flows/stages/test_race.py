@@ -101,6 +101,12 @@ def test_a_small_gain_that_reshuffles_many_tasks_does_not_join_a_clear_one():
     assert Agent(clear={"fixes": range(9)}, wide=wide).search().finalist == ("clear",)
 
 
+def test_one_fixed_task_is_enough_only_for_a_change_that_touches_few():
+    assert Agent(narrow={"fixes": [0], "acts": range(30, 40)}).search().finalist == ("narrow",)
+    for task in FAILED:
+        assert Agent(broad={"fixes": [task], "acts": TASKS}).search().finalist is None
+
+
 def test_a_champions_module_that_does_harm_is_taken_out():
     found = Agent(old={"breaks": range(30, 60), "gene": {"in_champion": True}}).search()
     assert found.finalist == () and found.effects["old"].gain == pytest.approx(-30 / 80)
