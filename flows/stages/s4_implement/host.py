@@ -123,7 +123,8 @@ def briefs(context: StageContext, found: Findings, names: Collection[str]) -> li
     for slot, paper, aim in _wanted(context, found):
         failures = evidence(context.research, audit, context.episodes.trace, aim)
         order = order_for(slot, paper, taken)
-        wanted.append(Brief(order, paper, audit.gaps, failures, aim, trials if can_try else None))
+        its_trials, signs = trials if can_try else None, list(audit.modes)
+        wanted.append(Brief(order, paper, audit.gaps, failures, aim, its_trials, signs))
         taken.add(order.name)
     return wanted
 

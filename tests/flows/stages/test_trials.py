@@ -123,6 +123,7 @@ def test_a_writer_sees_its_failures_and_its_trial_and_revises(project, server):
     first, second = (r["messages"] for r in server.requests if job(r) == "code")
     for seen in ("A failure of the kind to mend", "must stay solved", "sendparcel(parcel=1"):
         assert seen in first[1]["content"]
+    assert "# Any of: unknown_tool" in first[1]["content"], "the signs that the audit saw"
     assert "It fixed 0 of 8 failures" in second[-1]["content"]
     assert "This still fails" in second[-1]["content"] and "Quillfeather" not in str(second)
     assert f"Category 1: {MECHANISM}, in 8" in str(
