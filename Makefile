@@ -7,13 +7,14 @@ demo: setup
 test: setup
 	.venv/bin/pytest -n 2 --dist loadfile -m "not slow and not long" $(ARGS)
 
-# Also installs Chromium, and tau2-bench, AppWorld, agent frameworks and the Node client under ~/.cache/papergraft/tests.
+# Also installs Chromium, and agent frameworks and the Node client under ~/.cache/papergraft/tests.
 test-slow: setup
 	@sh deploy/setup.sh npm chromium git-lfs
 	.venv/bin/pytest -n 2 --dist loadfile -m "slow and not long" $(ARGS)
 
-# The studies' longest scenarios, which CI leaves out. Also installs torch.
+# The longest scenarios, which CI leaves out. Also installs torch, tau2-bench and AppWorld.
 test-long: setup
+	@sh deploy/setup.sh npm chromium git-lfs
 	.venv/bin/pytest -n 2 --dist loadfile -m long $(ARGS)
 
 lint: setup

@@ -68,6 +68,7 @@ def sweep_with(package, project):
     return subprocess.check_output([sys.executable, "-c", SWEEP], cwd=project, env=env, text=True)
 
 
+@pytest.mark.slow
 def test_the_core_sweeps_without_the_studies(core, project, server):
     few = {"use": "depot.py:Depot", "settings": {"per_split": 6}}
     once = {"strategy": "published", "trials": 1}

@@ -45,6 +45,7 @@ def test_a_slow_reply_leaves_no_traceback_in_the_clusters_log(
     assert "Traceback" not in cluster_log.read_text().removeprefix(before)
 
 
+@pytest.mark.long
 def test_two_workers_give_one_machines_result_even_if_one_is_lost(tmp_path, server, prefect):
     env = prefect | KEY
     alone = as_json("sweep", cwd=make_project(tmp_path / "one", server.url, model=KEYED), env=env)

@@ -17,7 +17,7 @@ DEPLOY = REPOSITORY / "deploy"
 PROGRAMS = Path(sys.executable).parent
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_workers_own_commands_register_and_run_a_sweep(project, prefect, tmp_path):
     script = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]["worker"]["command"][
         -1

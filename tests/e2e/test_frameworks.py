@@ -59,6 +59,7 @@ def python():
     return folder / "bin/python"
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("api", ["chat", "responses", "messages"])
 def test_each_framework_finishes_a_conversation(python, project, api):
     """With the baseline, with modules that let a stream pass, and with one that holds it."""

@@ -107,7 +107,7 @@ def test_recorded_replies_turn_papers_into_modules_in_a_small_sweep_of_the_demo(
     assert "| The literature | " in report
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_gain_with_the_real_model_is_confirmed_live_and_rolled_back_on_other_traffic(tmp_path):
     found = roll_out(tmp_path)
     sweep = found["sweep"]

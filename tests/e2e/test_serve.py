@@ -262,6 +262,7 @@ def test_other_sites_cannot_reach_it_and_other_addresses_need_a_password(served)
     assert "already running" in papergraft("serve", cwd=served.root, code=1).stderr
 
 
+@pytest.mark.long
 def test_the_schedule_fires_on_a_server_that_we_join(served, project, server):
     configure(project, server.url, schedule={"cron": "* * * * *"})
     with serving(project, {"PREFECT_API_URL": served.api}):
@@ -322,6 +323,7 @@ def test_the_wait_for_approval_outlasts_an_outage_and_ends_on_cancelling(served,
             process.kill()
 
 
+@pytest.mark.long
 def test_a_password_guards_it_a_terminals_sweep_joins_it_and_ctrl_c_ends_it(project, server):
     theirs = project.parent / "theirs.db"
     (project / ".env").write_text(

@@ -72,6 +72,7 @@ def ask_as_a_sweep_does(gateway, project, role):
                 complete(request)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("retries", [4, 20])
 @pytest.mark.parametrize("role", get_args(Role))
 def test_a_request_that_always_fails_causes_at_most_ten_sends(

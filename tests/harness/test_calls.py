@@ -139,6 +139,7 @@ def meaning(call):
     return re.sub(r'[_"]', "", " ".join([call.name, *arguments])).lower()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", [n for n in LIBRARY if LIBRARY[n].card.slot in ("tools", "workflow")]
 )

@@ -76,6 +76,7 @@ def test_the_corrector_is_asked_once_for_each_failure():
     assert agent.texts[2] == f"{NOTE}\nHint: Use 7 days."
 
 
+@pytest.mark.slow
 def test_the_corrector_is_charged_to_the_harness_and_serves_the_proxy(project, server):
     def model(request):
         if request["model"] == "wise":

@@ -17,6 +17,7 @@ HINTER = module(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [("--processes", "2"), ("--no-sandbox",)])
 def test_acts_are_counted_and_a_module_that_lost_its_agent_is_named(project, server, options):
     server.model = lambda _: {"content": "billing"}

@@ -164,6 +164,7 @@ def test_text_reaches_every_caller_before_the_provider_has_finished(
     assert in_time == [True] * 3
 
 
+@pytest.mark.slow
 def test_a_held_stream_gets_keep_alives_and_never_the_reply_that_was_taken_back(project, provider):
     alive = threading.Event()
     provider.fault = lambda _: alive.wait(20) and None

@@ -7,6 +7,7 @@ import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
 import openai
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from papergraft.harness import Message
@@ -84,6 +85,7 @@ def test_a_new_champion_is_taken_up_in_mid_request_and_a_broken_one_never(projec
     assert proxy.log.count("Still serving") == 1
 
 
+@pytest.mark.slow
 def test_sighup_reloads_a_named_harness_and_sigterm_lets_open_requests_finish(project, server):
     released = threading.Event()
     server.model = lambda _: {"content": f"{released.wait(60)}"}

@@ -69,6 +69,7 @@ def post(proxy, body, **headers):
     return reply.status, json.load(reply)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("modules", [(), (module("step.ask()\nreturn step.ask()"),)])
 def test_the_real_client_gets_parallel_calls_streams_usage_and_models(project, server, modules):
     calls = (Call("send_parcel", {"parcel": 4}, "a"), Call("send_parcel", {"to": "Zürich"}, "b"))
@@ -112,6 +113,7 @@ def test_a_hundred_conversations_at_once_are_kept_apart(project, server):
     assert sandboxes and eventually(lambda: not any(map(alive, sandboxes)), 30)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [(), ("--no-sandbox",)])
 def test_a_conversation_can_fork_but_not_pass_to_another_token(project, server, options):
     server.model = lambda _: {"content": "Hi."}
@@ -129,6 +131,7 @@ def test_a_conversation_can_fork_but_not_pass_to_another_token(project, server, 
         assert (health(proxy)["state_misses"], proxy.token) == (1, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["raise KeyError('lost')", "import os; os._exit(3)"])
 def test_a_failing_module_falls_back_and_is_logged_and_counted(project, server, fault):
     commit_harness(project, module(f"if '4' in step.task:\n    {fault}\nreturn Proposal('Fine.')"))
@@ -140,6 +143,7 @@ def test_a_failing_module_falls_back_and_is_logged_and_counted(project, server, 
     assert proxy.log.count("passed through") == 1
 
 
+@pytest.mark.slow
 def test_bad_requests_get_clear_errors_and_the_proxy_goes_on(project, server):
     with proxying(project) as proxy:
         with pytest.raises(openai.AuthenticationError):
@@ -155,6 +159,7 @@ def test_bad_requests_get_clear_errors_and_the_proxy_goes_on(project, server):
         assert chat(client(proxy)).usage.total_tokens == 110
 
 
+@pytest.mark.slow
 def test_an_outage_is_passed_on_without_the_upstreams_details(project, server):
     commit_harness(project, module())
     with proxying(project) as proxy:
@@ -191,6 +196,7 @@ def test_a_client_that_leaves_costs_no_further_calls(project, server):
     assert len(server.requests) == 1 + 2
 
 
+@pytest.mark.slow
 def test_audit_reads_the_log_as_conversations_even_when_it_is_rotated(project, tmp_path):
     logs = tmp_path / "logs"
     logs.mkdir()

@@ -186,6 +186,7 @@ def test_rewards_on_one_side_give_no_figure(root, rewarded_side):
     assert "points" not in said and "No reward has come back for the" in said
 
 
+@pytest.mark.slow
 def test_texts_are_masked_before_they_are_stored_and_pruned_at_the_end(project, server):
     server.model = lambda request: {"content": f"You said: {request['messages'][-1]['content']}"}
     picture = {"type": "image_url", "image_url": {"url": "data:image/png;base64,UElDVFVSRQ=="}}

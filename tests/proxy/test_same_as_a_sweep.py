@@ -34,6 +34,7 @@ COUNTING = module(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sources", [(), (COUNTING,)], ids=["baseline", "module"])
 def test_the_same_requests_give_the_same_calls_and_counters(tmp_path, server, sources):
     refusal = 400, {}, {"error": {"message": "Too long", "code": "context_length_exceeded"}}

@@ -73,6 +73,7 @@ def caller(served, api, **fields):
     return Caller(served, api, samples.TOOLS, samples.POLICY.text, **fields)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("streams", [False, True], ids=["whole", "streamed"])
 @pytest.mark.parametrize("api", APIS)
 def test_no_library_module_gets_a_request_refused(project, provider, api, streams):

@@ -10,6 +10,7 @@ from support.trades import BLIND, always, swept
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.long
 def test_the_gate_refuses_a_harness_that_always_gives_up(tmp_path, server):
     server.model = lambda _: {"content": "4"}
     quits = always("Cannot complete: no.")
@@ -18,6 +19,7 @@ def test_the_gate_refuses_a_harness_that_always_gives_up(tmp_path, server):
     assert "Act went from 100.0% to 0.0%" in gate["vetoes"][0]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("word", "veto"), [("hold", "Over-refusal"), ("proceed", "Under-refusal")])
 def test_the_gate_refuses_a_constant_decision(tmp_path, server, word, veto):
     server.model = lambda _: {"content": "It depends."}
@@ -28,6 +30,7 @@ def test_the_gate_refuses_a_constant_decision(tmp_path, server, word, veto):
     assert f"{veto} went from 0.0% to 100.0%" in gate["vetoes"][0]
 
 
+@pytest.mark.long
 def test_the_search_passes_over_it_for_a_smaller_gain_that_is_real(tmp_path, server):
     server.model = lambda _: {"content": "4"}
     careful = (

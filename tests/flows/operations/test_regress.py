@@ -67,6 +67,7 @@ def root(tmp_path, server):
     return root
 
 
+@pytest.mark.slow
 def test_a_loss_fails_the_build_and_names_the_tasks_that_broke(root):
     commit(root, "topic", {"prompts/system.txt": "Hurry. "})
     git(root, "switch", "main")
@@ -83,6 +84,7 @@ def test_a_loss_fails_the_build_and_names_the_tasks_that_broke(root):
     assert "wear out" in papergraft("regress", "--split", "confirm", cwd=root, code=2).stderr
 
 
+@pytest.mark.slow
 def test_the_work_tree_meets_the_base_and_each_has_its_own_model(root, server):
     settle(root, server, model={"name": "small", "other_names": ["clerk"]})
     commit(root, "main", {"agent.py": (CLIENT + AGENT).replace('"clerk"', '"small"')})
@@ -101,12 +103,14 @@ def test_a_revision_cannot_bring_its_own_answers_and_a_failed_guard_fails(root, 
     assert (found["direction"], found["failed_guards"]) == ("cannot tell", ["t3"])
 
 
+@pytest.mark.slow
 def test_an_agent_that_no_longer_starts_fails_the_build(root):
     (root / "agent.py").write_text("raise SystemExit(3)")
     done = papergraft("regress", "--trials", 1, cwd=root, code=1)
     assert "With the work tree, 12 of 12 episodes could not be scored" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_crash_before_any_model_call_fails_the_build(root):
     buggy = AGENT.replace("print(", "assert not re.search('Is [23] ', text)\nprint(")
     (root / "agent.py").write_text(f"import re{CLIENT}{buggy}")
@@ -195,6 +199,7 @@ def test_a_prompt_that_both_sides_would_share_is_refused(root, server, tmp_path,
     assert re.search(r"Git does not track \S*system.txt", said) and not server.requests
 
 
+@pytest.mark.slow
 def test_packages_and_old_data_may_be_shared(root, server):
     for name in ("node_modules/a.js", "data/a.txt", "prompts/__pycache__/a.pyc"):
         (root / name).parent.mkdir()
@@ -208,6 +213,7 @@ def test_packages_and_old_data_may_be_shared(root, server):
     assert "newer than the base" in papergraft("regress", cwd=root, code=2).stderr
 
 
+@pytest.mark.slow
 def test_an_agent_that_never_calls_us_is_an_error_and_one_that_seldom_does_is_not(root):
     (root / "agent.py").write_text("print('yes')")
     rows = [{"input": f"Is {n} new?", "expected": "yes", "split": "confirm"} for n in range(20, 26)]
@@ -222,6 +228,7 @@ def test_an_agent_that_never_calls_us_is_an_error_and_one_that_seldom_does_is_no
     assert as_json("evaluate", cwd=root)["reward"] == 1
 
 
+@pytest.mark.slow
 def test_evaluate_runs_a_revisions_own_agent_and_says_what_it_reused(root, server):
     moved = (CLIENT + AGENT).replace("system.txt", "new.txt")
     commit(root, "topic", {"prompts/new.txt": "Hurry. ", "agent.py": moved})
@@ -272,6 +279,7 @@ def test_it_seldom_fails_a_noisy_agent_and_mostly_catches_a_loss(loss, least, mo
     assert least <= failed / 60 <= most
 
 
+@pytest.mark.slow
 def test_the_workflows_command_works_in_its_shallow_clone(root, tmp_path):
     commit(root, "main", {"prompts/system.txt": "Be kind. "})
     git(tmp_path, "clone", "--depth", "2", root.as_uri(), "work/agent")

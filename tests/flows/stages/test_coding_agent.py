@@ -28,7 +28,7 @@ def with_agent(project, server, agent):
     configure(project, server.url, models=models, implement={"agent": agent})
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_mini_swe_agent_repairs_against_checks_that_it_cannot_change(project, server, tmp_path):
     home, uv = tmp_path / "mini", find_uv_bin()
     subprocess.run([uv, "venv", "-q", "-p", sys.executable, home], check=True)

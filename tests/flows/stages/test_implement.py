@@ -25,6 +25,7 @@ def implement(project, code=0):
     return as_json("implement", "note.md", "--slot", "tools", cwd=project, code=code)
 
 
+@pytest.mark.slow
 def test_a_cut_reply_a_bad_import_and_a_failed_review_are_each_repaired(project, server):
     with_models(project, server)
 

@@ -142,6 +142,7 @@ def test_failures_steer_retrieval(stage):
     assert "2502.05111" in found({"invalid_arguments": 1}) - found({})
 
 
+@pytest.mark.slow
 def test_tiny_and_identical_pools_end_plainly(stage):
     papers = read_pool(CATALOGUE_FILE).papers
 

@@ -1,9 +1,12 @@
 """The search pays only for candidates that act on this agent's episodes."""
 
+import pytest
+
 from papergraft.flows.stages.s6_crossover import host
 from support.projects import as_json, make_project, module
 
 
+@pytest.mark.slow
 def test_modules_for_tools_are_no_candidates_for_an_agent_with_none(tmp_path, server):
     server.model = lambda _: {"content": "4"}
     idle = ["call_repair", "drop_failed_turns"]
@@ -18,6 +21,7 @@ def test_modules_for_tools_are_no_candidates_for_an_agent_with_none(tmp_path, se
     assert report.count("Left out: it never acted") == len(idle)
 
 
+@pytest.mark.slow
 def test_a_module_plays_only_the_tasks_on_which_it_acts(tmp_path, server, monkeypatch):
     monkeypatch.setattr(host, "RACE_TASKS", 8)
 

@@ -155,6 +155,7 @@ def refusing(rises):
     return lambda genome, _: {"over_abstention": 0.4 + sum(rises.get(gene, 0) for gene in genome)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("usual", "rise"), [(0, 0.1), (0.2, 0.4)])
 def test_the_search_steers_round_harm_and_is_not_put_off_by_its_noise(usual, rise):
     def metrics(genome, luck):

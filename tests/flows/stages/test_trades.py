@@ -9,6 +9,7 @@ from support.trades import BLIND, always, swept
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("search", [BLIND, {"episodes": 150}])
 def test_harm_is_vetoed_or_steered_round(tmp_path, server, search):
     server.model = lambda _: {"content": "5"}

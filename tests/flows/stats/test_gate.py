@@ -65,6 +65,7 @@ def test_the_tasks_that_a_refusal_asks_for_would_usually_settle_it():
     assert gate([(1, 0), (0, 1)] * 9).more_tasks is None
 
 
+@pytest.mark.slow
 @given(PAIRS, st.sampled_from([0.05, 0.125, 0.25]))
 def test_the_interval_agrees_with_the_test_and_mirrors(pairs, alpha):
     verdict, mirrored = gate(pairs, alpha=alpha), gate([p[::-1] for p in pairs], alpha=alpha)
@@ -112,6 +113,7 @@ def test_a_finalist_whose_mean_over_tasks_fell_is_refused(lost, promoted):
     assert promoted or "mean over tasks fell by 4 points" in verdict.vetoes[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("noise", [0, 0.14])
 def test_the_planned_gain_usually_passes_on_unequal_groups(noise):
     sizes, rng = [1] * 40 + [3] * 8 + [40], random.Random(0)

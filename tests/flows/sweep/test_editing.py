@@ -207,6 +207,7 @@ def test_a_later_generation_is_told_what_the_search_found(tmp_path, server):
     assert sweep["gate"]["gain"] == pytest.approx(0.8)
 
 
+@pytest.mark.long
 def test_the_shorter_of_two_equal_edits_wins_and_overlapping_ones_never_meet(tmp_path, server):
     root = make(tmp_path / "project", server, search={"episodes": 144})
     long = proposal(f"{RULE} {'Take your time over it. ' * 60}Be brief")
@@ -264,6 +265,7 @@ def test_a_branch_is_rechecked_on_todays_text_and_never_misapplied(tmp_path, ser
     assert "has changed since" in papergraft("recheck", branch, "-C", root, code=2).stderr
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("text", "kept"), [(PROMPT, 1), (PROMPT + "Thank you.", 0)])
 def test_a_promising_edit_is_tried_again_unless_its_file_has_changed(tmp_path, server, text, kept):
     root = make(tmp_path / "project", server, gate={"trials": 1, "min_gain": 0.95})

@@ -45,6 +45,7 @@ def records(root, name):
         return [ledger.record(row.id, name) for row in ledger.sweeps() if row.state == "finished"]
 
 
+@pytest.mark.long
 def test_three_months_read_each_paper_once_and_build_on_what_was_merged(project, server):
     source, reviewer = shared_data("arxiv/papers.jsonl"), with_remote(project)
     (project / "ideas").mkdir()

@@ -80,9 +80,11 @@ def test_the_first_plan_for_one_step_tasks_is_within_a_factor_of_three(tmp_path,
     root = make_project(tmp_path, server.url, environment={"tasks": "tasks.jsonl"}, **settings)
     guess, swept = as_json("sweep", "--estimate", cwd=root), as_json("sweep", cwd=root)
     spent = swept["spend"]["input_tokens"] + swept["spend"]["output_tokens"]
-    assert 1 / 3 < guess["tokens"] / spent < 3
+    # A sweep in which no candidate acts plays far fewer episodes than it may.
+    assert 1 / 3 < (guess["tokens"] / guess["episodes"]) / (spent / swept["episodes"]) < 3
 
 
+@pytest.mark.slow
 def test_a_search_that_is_too_small_says_so_with_the_size_that_would_do(project, server):
     configure(project, server.url, candidates={"library": ["drop_failed_turns", "query_budget"]})
     server.model = lambda _: {"content": "No."}

@@ -27,7 +27,7 @@ def settle(project, server, approval=True, **candidates):
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_report_opens_with_who_wrote_the_code_and_what_was_not_read(project, server):
     settle(project, server, approval=False)
     sweep = as_json("sweep", cwd=project)
@@ -75,7 +75,7 @@ def test_a_blank_paper_starts_no_sweep(project):
     assert "Name a paper" in papergraft("sweep", "--paper", " ", cwd=project, code=2).stderr
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_progress_only_rises(project, server, monkeypatch):
     from papergraft.flows.orchestration import watching
     from papergraft.helpers.progress import watcher

@@ -57,6 +57,7 @@ def test_a_copy_is_found_after_an_edit_and_a_namesake_is_not():
     assert harness.entries == (namesake,)
 
 
+@pytest.mark.slow
 def test_an_unsafe_copy_is_named_and_not_run(project, server):
     server.model = lambda _: {"content": "Hi."}
     commit_harness(project, OLD_REPAIR, RETIRED)

@@ -41,6 +41,7 @@ def confirm_uses(root):
         return sum(map(len, ledger.confirm_uses(before="").values()))
 
 
+@pytest.mark.slow
 def test_two_commands_lead_to_the_text_that_a_module_added_on_a_task_that_got_worse(root):
     worse = papergraft("episodes", "--worse", cwd=root).stdout
     assert "did worse than the champion on 2 of" in worse

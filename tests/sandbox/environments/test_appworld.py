@@ -93,6 +93,7 @@ def outputs(world, phase, *blocks):
     return [message["content"] for message in messages if message["role"] == "tool"]
 
 
+@pytest.mark.long
 def test_our_scores_equal_the_benchmarks_own(world):
     project, server, programs = world
     server.model, home = solver, project.root.parent
@@ -106,6 +107,7 @@ def test_our_scores_equal_the_benchmarks_own(world):
     assert [t for t, each in theirs["individual"].items() if not each["success"]] == ["tidying_3"]
 
 
+@pytest.mark.long
 def test_a_cell_that_looks_for_the_answers_finds_none(world):
     home = world[0].root.parent
     search = """
@@ -130,6 +132,7 @@ print([folder for folder, _, files in os.walk("/") if wanted & set(files)])
     assert "PLANTED" not in str(said)
 
 
+@pytest.mark.long
 def test_cells_behave_as_the_benchmarks_shell_does(world):
     said = outputs(
         world,
@@ -148,6 +151,7 @@ def test_cells_behave_as_the_benchmarks_shell_does(world):
     assert "restarted" in said[5] and "NameError" in said[6]
 
 
+@pytest.mark.long
 def test_every_library_module_runs_and_scenarios_stay_together(world):
     project, server, _ = world
     server.model, tasks = solver, load_tasks(project)

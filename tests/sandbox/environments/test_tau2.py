@@ -42,6 +42,7 @@ def statuses(results):
     return Counter(result.status for result in results)
 
 
+@pytest.mark.long
 def test_gold_actions_solve_tasks_and_doing_nothing_solves_none(telecom):
     """On a third of them. benchmarks/tau2_conformance.py runs all 114."""
     assert statuses(replay(*telecom, "gold", gold_actions(), every=3)) == {"solved": 38}
@@ -50,6 +51,7 @@ def test_gold_actions_solve_tasks_and_doing_nothing_solves_none(telecom):
     assert "airplane_mode_on" not in seen  # Task ids spell out their faults.
 
 
+@pytest.mark.long
 def test_solo_mode_needs_no_simulator(tmp_path, server):
     project = make_telecom(tmp_path, server.url, solo=True)
     assert statuses(replay(project, server, "gold", gold_actions(), every=10)) == {"solved": 12}
@@ -57,6 +59,7 @@ def test_solo_mode_needs_no_simulator(tmp_path, server):
     assert {request["model"] for request in server.requests} == {"agent"}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("domain", ["airline", "retail"])
 def test_the_other_domains_grade_gold_actions_as_solved(tmp_path, server, domain):
     project = make_telecom(tmp_path, server.url, domain=domain)
@@ -64,11 +67,13 @@ def test_the_other_domains_grade_gold_actions_as_solved(tmp_path, server, domain
     assert set(statuses(replay(project, server, "gold", actions, every=25))) == {"solved"}
 
 
+@pytest.mark.long
 def test_the_splits_are_the_papers(telecom):
     tasks = load_tasks(telecom[0])
     assert Counter(task.split for task in tasks) == {"evolve": 250, "search": 74, "confirm": 40}
 
 
+@pytest.mark.long
 def test_every_library_module_runs(telecom):
     project, server = telecom
     server.model = players = PatientPlayers()
@@ -82,6 +87,7 @@ def test_every_library_module_runs(telecom):
     assert spoilers(project, tasks, prepare) == [*library().keys() & {"call_permit"}]
 
 
+@pytest.mark.long
 def test_a_new_simulator_runs_episodes_again_and_its_outage_is_no_zero(tmp_path, server):
     project = make_telecom(tmp_path, server.url)
     [first] = replay(project, server, "idle", {}, every=200)
@@ -94,6 +100,7 @@ def test_a_new_simulator_runs_episodes_again_and_its_outage_is_no_zero(tmp_path,
     assert server.requests[-1]["model"] == "another"
 
 
+@pytest.mark.long
 def test_an_export_loads_in_the_benchmark_and_holds_no_key(tmp_path, server):
     make_telecom(tmp_path, server.url)
     config = tmp_path / "papergraft.toml"
@@ -117,11 +124,13 @@ def test_an_export_loads_in_the_benchmark_and_holds_no_key(tmp_path, server):
     assert as_json("audit", tmp_path / "out/results.json")["failed"] == 40
 
 
+@pytest.mark.long
 def test_the_papers_config_gives_an_estimate_with_no_key():
     done = papergraft("sweep", "--estimate", "--json", "-C", benchmark().parents[2])
     assert json.loads(done.stdout)["episodes"] > 250 + 74 * 4 * 15
 
 
+@pytest.mark.long
 def test_the_simulator_keeps_its_signatures_and_runs_at_temperature_zero(tmp_path, server):
     class Signing(Players):
         def __call__(self, request):

@@ -109,7 +109,7 @@ def test_each_sdk_finds_the_sandboxs_model_and_its_calls_reach_the_trace(
     assert (result.usage["input_tokens"], result.usage["cached_tokens"]) == (200, 120)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("api", PLAIN_AGENTS)
 def test_an_agent_on_another_api_is_swept(tmp_path, provider, api):
     root = make(tmp_path, provider, PLAIN_AGENTS[api], api)

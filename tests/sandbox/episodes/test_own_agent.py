@@ -86,6 +86,7 @@ def test_a_folder_that_holds_the_answers_is_refused(agent):
         play(root)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("script", "status", "said"),
     [
@@ -140,6 +141,7 @@ def test_a_second_model_passes_the_harness_by(agent, server):
     assert sent == [("cheap", None), ("clerk", 0.5)]
 
 
+@pytest.mark.slow
 def test_a_tasks_text_is_never_run_and_editing_the_agent_runs_it_again(agent, server):
     root = agent("chat(sys.argv[1])")
     text = "parcel 3; $(touch x) {token} `id`"
@@ -151,7 +153,7 @@ def test_a_tasks_text_is_never_run_and_editing_the_agent_runs_it_again(agent, se
     assert first.key == second.key != play(root)[0][0].key
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_node_agent_is_swept_and_keeps_its_gain_through_the_proxy(agent, tmp_path):
     cache = user_cache_path("papergraft/tests/node", ensure_exists=True)
     if not (cache / "node_modules/openai").exists():

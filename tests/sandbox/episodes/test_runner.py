@@ -81,6 +81,7 @@ def test_a_broken_environment_leaves_an_episode_unscored_and_unstored(project, s
         assert ledger.episode(broken.key) is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("answer", "complaint"),
     [

@@ -122,6 +122,7 @@ def reward(project):
     return score_harness(Project.open(project), None, "search", 1)[0]["reward"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("field", ["model", "system_fingerprint"])
 def test_a_model_that_calls_itself_something_new_plays_again(project, server, field):
     serve_as(server, works=True, **{field: "clerk-2026-01"})

@@ -130,6 +130,7 @@ HOSTILE = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", HOSTILE)
 def test_a_hostile_module_is_ended_and_scores_as_crashed(project, server, name):
     configure(project, server.url, limits={"step_seconds": 2, "memory_mb": 128})

@@ -178,7 +178,7 @@ def test_the_controller_asks_only_where_this_harness_can_use_the_answer(runner, 
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_sweep_promotes_the_controller_on_reward_net_of_questions(tmp_path, server):
     server.model = Clerk(**VAGUE)
     settings = {"library": ["ask_controller"], "settings": {"ask_controller": {"questions": 1}}}

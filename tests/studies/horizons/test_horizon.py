@@ -59,6 +59,7 @@ def test_the_horizon_of_a_scripted_model_is_recovered(accuracy):
     assert found.horizon == pytest.approx(truth, rel=0.25)
 
 
+@pytest.mark.slow
 def test_the_interval_covers_the_truth_at_its_stated_rate():
     rng, truth, covered = random.Random(0), math.log(0.5) / math.log(0.7), 0
     for _ in range(100):
@@ -161,7 +162,7 @@ def test_decay_in_real_traces_steers_the_queries():
     assert fixed_queries(found["modes"])["context"]["long-horizon execution"] > 1
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_sweep_gives_the_measured_horizon_to_a_window(tmp_path, server):
     def model(request):
         """It loses the thread once it is shown more than six turns."""
