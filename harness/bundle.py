@@ -15,8 +15,10 @@ from papergraft.harness.contracts import SLOTS, HarnessError, Slot
 from papergraft.harness.messages import Json
 
 FORMAT = 1
+ROLES_FORMAT = 2  # Of a manifest in which an entry names a role.
 MANIFEST = "harness.toml"
 MAX_CHAIN = 3
+MAIN_ROLE = "task"  # An agent may call several models. Each is a role.
 
 
 def digest(value: Any) -> str:
@@ -26,6 +28,11 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
+def in_role(module: str, role: str) -> str:
+    """What a module is called in one role, as `call_repair@router`."""
+    return module if role == MAIN_ROLE else f"{module}@{role}"
+
+
 @dataclass(frozen=True)
 class Entry:
     """A module with its settings, and its artifact: `format`, `source_tasks` and `data`."""
@@ -33,14 +40,20 @@ class Entry:
     source: str
     settings: Json = field(default_factory=dict)
     artifact: Json | None = None
+    role: str = MAIN_ROLE  # It acts only on the requests to this role's model.
 
     @cached_property
     def card(self) -> Card:
         return read_card(self.source)
 
+    @property
+    def name(self) -> str:
+        return in_role(self.card.name, self.role)
+
     @cached_property
     def id(self) -> str:
-        return digest([self.source, self.full_settings, self.artifact])
+        role = [] if self.role == MAIN_ROLE else [self.role]
+        return digest([self.source, self.full_settings, self.artifact, *role])
 
     @property
     def full_settings(self) -> Json:
@@ -89,9 +102,22 @@ class Bundle:
 
     def __post_init__(self) -> None:
         for slot in SLOTS:
-            chain = [(e.source, e.full_settings, e.artifact) for e in self.chain(slot)]
-            if len(chain) > MAX_CHAIN or any(chain.count(entry) > 1 for entry in chain):
+            chain = [(e.source, e.full_settings, e.artifact, e.role) for e in self.chain(slot)]
+            roles = [entry.role for entry in self.chain(slot)]
+            is_full = any(roles.count(role) > MAX_CHAIN for role in roles)
+            if is_full or any(chain.count(entry) > 1 for entry in chain):
                 raise HarnessError(f"The {slot} slot may hold {MAX_CHAIN} entries, all different.")
+
+    def of_role(self, role: str) -> "Bundle":
+        """The part that answers one role's requests."""
+        return self._roles.get(role, _NO_MODULES)
+
+    @cached_property
+    def _roles(self) -> dict[str, "Bundle"]:
+        roles = {entry.role for entry in self.entries}
+        if len(roles) == 1:
+            return dict.fromkeys(roles, self)
+        return {role: Bundle(tuple(e for e in self.entries if e.role == role)) for role in roles}
 
     def chain(self, slot: Slot) -> tuple[Entry, ...]:
         return tuple(entry for entry in self.entries if entry.card.slot == slot)
@@ -127,6 +153,9 @@ class Bundle:
         return " ".join([*faults, remedy]) if faults else ""
 
 
+_NO_MODULES = Bundle()
+
+
 def read_folder(folder: str | PathLike[str]) -> Bundle:
     def read(name: str) -> bytes:
         with open(os.path.join(folder, name), "rb") as file:
@@ -155,7 +184,7 @@ def read_bundle(read: Callable[[str], bytes], where: str) -> Bundle:
 
     try:
         manifest = tomllib.loads(text(MANIFEST))
-        _check_format(manifest, MANIFEST)
+        _check_format(manifest, MANIFEST, ROLES_FORMAT)
         if unknown := sorted(manifest.keys() - {"format", *SLOTS}):
             raise HarnessError(f"{unknown[0]!r} is not a slot. Use: {', '.join(SLOTS)}.")
         return Bundle(
@@ -167,23 +196,26 @@ def read_bundle(read: Callable[[str], bytes], where: str) -> Bundle:
 
 def _entry(slot: Slot, table: Any, text: Callable[[str], str]) -> Entry:
     keys = set(table) if isinstance(table, dict) else set()
-    if not {"module"} <= keys <= {"module", "settings", "artifact"}:
-        raise HarnessError(f"Each [[{slot}]] needs `module`, and may have `settings`, `artifact`.")
+    if not {"module"} <= keys <= {"module", "settings", "artifact", "role"}:
+        raise HarnessError(
+            f"Each [[{slot}]] needs `module`, and may have `settings`, `artifact` and `role`."
+        )
     artifact = None
     if "artifact" in table:
         artifact = json.loads(text(table["artifact"]))
         _check_format(artifact, table["artifact"])
         if not {"source_tasks", "data"} <= artifact.keys():
             raise HarnessError(f"{table['artifact']} needs `source_tasks` and `data`.")
-    entry = Entry(text(table["module"]), dict(table.get("settings", {})), artifact)
+    role = str(table.get("role", MAIN_ROLE))
+    entry = Entry(text(table["module"]), dict(table.get("settings", {})), artifact, role)
     if entry.card.slot != slot:
         raise HarnessError(f"{table['module']} belongs under [[{entry.card.slot}]].")
     return entry
 
 
-def _check_format(document: Any, name: str) -> None:
+def _check_format(document: Any, name: str, newest: int = FORMAT) -> None:
     found = document.get("format") if isinstance(document, dict) else None
-    if isinstance(found, int) and found > FORMAT:
+    if isinstance(found, int) and found > newest:
         raise HarnessError(f"{name} has format {found}. Upgrade Papergraft to read it.")
-    if found != FORMAT:
+    if found not in (FORMAT, newest):
         raise HarnessError(f"{name} must say that its format is {FORMAT}.")

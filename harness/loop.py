@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from os import PathLike
 
 from papergraft.harness.acting import Acting
-from papergraft.harness.bundle import Bundle, read_folder
+from papergraft.harness.bundle import MAIN_ROLE, Bundle, read_folder
 from papergraft.harness.chains import build_chain
 from papergraft.harness.changes import Changes
 from papergraft.harness.continuity import Continuity, keeps_state
@@ -235,11 +235,11 @@ def _copied(state: Json) -> Json:
         raise HarnessError(f"Keep only JSON values in `step.state`: {error}") from None
 
 
-def load_harness(folder: str | PathLike[str]) -> Harness:
+def load_harness(folder: str | PathLike[str], role: str = MAIN_ROLE) -> Harness:
     """Load a harness folder. Its modules run in this process: load only what you have merged."""
     import logging  # Slow to load, and no episode's sandbox needs it.
 
     bundle = read_folder(folder)
     if bundle.advice:
         logging.getLogger(__name__).warning("%s", bundle.advice)
-    return Harness(bundle)
+    return Harness(bundle.of_role(role))

@@ -147,6 +147,7 @@ class _Rules:
         self._root, self._config = project.root, project.config.environment
         agent = project.config.agent
         self._for_agent = AgentProcess(project, agent).mounts if agent else {}
+        self._has_runner = project.config.runner is not None
         self._for_environment = environment_files(project)
         self._ours = [CONFIG, project.config.git.harness, *project.config.candidates.files]
         self.read_by_episodes = {*self._for_agent.values(), *self._for_environment.values()}
@@ -162,7 +163,13 @@ class _Rules:
         if not real.is_relative_to(self._root):
             raise InputError("It is a link that leads out of the project. Name the file itself.")
         name = str(real.relative_to(self._root))
-        if self._is_among(real, config.tasks, config.recorded, config.labels, *self._ours):
+        if self._is_among(
+            real,
+            (config.tasks or "").partition("@")[0],
+            config.recorded,
+            config.labels,
+            *self._ours,
+        ):
             raise InputError("An edit may not change the tasks, the settings or a module.")
         if passages.kind_of(name) not in passages.KINDS:
             raise InputError(
@@ -186,7 +193,7 @@ class _Rules:
         graders = config.grader if isinstance(config.grader, list) else [config.grader]
         code = [name.partition(":")[0] for name in (*graders, config.use or "")]
         is_prompt = self._is_among(real, config.system_file, config.tools) or (
-            config.use and passages.kind_of(real.name) in passages.TEXT_KINDS
+            (config.use or self._has_runner) and passages.kind_of(real.name) in passages.TEXT_KINDS
         )
         for_environment = places(real, self._for_environment)
         is_graders = for_environment or self._is_among(real, *config.mounts)

@@ -6,7 +6,7 @@ from pathlib import Path
 import tomli_w
 
 from papergraft.harness import Json
-from papergraft.harness.bundle import FORMAT, MANIFEST, Bundle
+from papergraft.harness.bundle import FORMAT, MAIN_ROLE, MANIFEST, ROLES_FORMAT, Bundle
 from papergraft.harness.contracts import SLOTS
 
 HEADER = "# In each slot, an entry wraps the one before it. An empty slot is the baseline.\n"
@@ -15,7 +15,8 @@ HEADER = "# In each slot, an entry wraps the one before it. An empty slot is the
 def folder_files(bundle: Bundle) -> dict[str, str]:
     """Each file's text, by its path in the folder."""
     files: dict[str, str] = {}
-    manifest = f"{HEADER}format = {FORMAT}\n"
+    has_roles = any(entry.role != MAIN_ROLE for entry in bundle.entries)
+    manifest = f"{HEADER}format = {ROLES_FORMAT if has_roles else FORMAT}\n"
     for slot in SLOTS:
         for position, entry in enumerate(bundle.chain(slot), 1):
             stem = f"{slot}/{entry.card.name}"
@@ -23,6 +24,8 @@ def folder_files(bundle: Bundle) -> dict[str, str]:
                 stem += f"-{position}"
             table: Json = {"module": f"{stem}.py"}
             files[table["module"]] = entry.source
+            if entry.role != MAIN_ROLE:
+                table["role"] = entry.role
             if entry.artifact is not None:
                 table["artifact"] = f"{stem}.json"
                 files[table["artifact"]] = json.dumps(entry.artifact, indent=1) + "\n"

@@ -19,7 +19,8 @@ from papergraft.harness.bundle import digest
 from papergraft.project import Project, parsed_config, validated
 from papergraft.sandbox.hosts.environment import grader_files
 
-_GRADING = ("tasks", "data", "grader", "rubric", "recorded", "labels")  # In [environment].
+# In [environment].
+_GRADING = ("tasks", "data", "grader", "test", "test_files", "rubric", "recorded", "labels")
 _LENDING = ("base_url", "api_key_env", "headers", "mounts", "pass_env", "network", "python", "mcp")
 _FILE_MODES = {"100644": 0o644, "100755": 0o755}
 
@@ -50,6 +51,11 @@ def at_revision(project: Project, commit: str, keep_uncommitted: bool = False) -
             )
     if not changed:
         return project
+    if project.config.runner:
+        raise InputError(
+            "A runner has no sandbox, so another revision's files are not run from here. Run "
+            "`papergraft evaluate --output FILE` on each, and then `papergraft compare`."
+        )
     files = _Files(repository, commit, changed)
     return replace(project, config=config, source=files.source, revision=digest([commit, since]))
 
@@ -68,6 +74,7 @@ def _with_our_yardstick(theirs: Config, ours: Config) -> Config:
     config["environment"] = rest | grading
     config["models"] |= {role: old["models"].get(role) for role in ("task", "corrector")}
     config |= {"agent": old.get("agent"), "limits": old.get("limits", {})}
+    config["roles"] = old.get("roles", {})
     return validated(config, "the revision's settings, which must suit today's tasks")
 
 
@@ -75,6 +82,7 @@ def _access(config: Config) -> set[tuple[str, str]]:
     """Each setting that lends keys, files or the network, with its value."""
     sections: Json = {"agent": config.agent, "environment": config.environment}
     sections |= {f"models.{role}": getattr(config.models, role) for role in ("task", "corrector")}
+    sections |= {f"roles.{role}": model for role, model in config.roles.items()}
     found = set()
     for section, settings in sections.items():
         sent_out = ("files", "command") if getattr(settings, "network", False) else ()

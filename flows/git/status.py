@@ -85,7 +85,7 @@ def _status_of_modules(
     repository: Repository, start: str, end: str, proposal: ProposedBranch
 ) -> ProposalStatus | None:
     def has_it(harness: Bundle) -> bool:
-        names = {entry.card.name for entry in harness.entries}
+        names = {entry.name for entry in harness.entries}
         gone = names.isdisjoint(set(proposal.removed) - proposal.added.keys())
         return harness.id != proposal.champion and proposal.added.keys() <= names and gone
 

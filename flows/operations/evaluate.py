@@ -74,7 +74,7 @@ def score_harness(
             rewards.setdefault(result.task, []).append(result.reward)
     summary = {
         "harness": bundle.id,
-        "modules": [entry.card.name for entry in bundle.entries],
+        "modules": [entry.name for entry in bundle.entries],
         "split": split,
         "tasks": len(tasks),
         "scored_tasks": len(rewards),
@@ -104,7 +104,7 @@ def _export(
             f"Nothing was exported, as {len(missing)} episodes are unscored, such as one of "
             f"{missing[0]}. Run the command again to retry them."
         )
-    models = {role: model.name for role, model in project.config.models if model}
+    models = {role: model.name for role, model in project.config.all_models.items()}
     with borrowed_environment(project) as environment:
         files = environment.call("export", {"episodes": episodes, "models": models})
     for name, text in files.items():

@@ -103,7 +103,7 @@ def _findings(inputs: SweepInputs, harness: Bundle) -> dict[str, list[Finding]]:
             found = check_module(subject, inputs.project, private, held)
             # A module made for this project's tools may rest on the samples. The gate judges it.
             if found := [finding for finding in found if finding.check != "effect"]:
-                findings[entry.card.name] = found
+                findings[entry.name] = found
     if edits := {edit.file: EditSubject(edit=edit, removes=None) for edit in harness.edits}:
         leaks = Leaks(inputs.tasks, (), inputs.editable)
         with batch_runner(inputs.project) as runner:

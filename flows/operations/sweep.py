@@ -65,8 +65,6 @@ def _resume(inputs: SweepInputs, row: SweepRow, run_stages: RunStages) -> None:
     project, config = inputs.project, inputs.project.config
     ledger, store = project.ledger, Store(project.ledger, row.id)
     inputs.repository.require_signing(inputs.base)
-    if not store.has(PLAN.name):
-        log.info("%s", first_plan(inputs))
     verb = "Resuming" if store.has(stored.ORIGIN.name) else "Starting"
     log.info("%s sweep %d from %s", verb, row.id, row.base[:8])
     inputs = inputs.remembering(store.remember(*stored.MEMORY, partial(recall, inputs)))
@@ -77,6 +75,9 @@ def _resume(inputs: SweepInputs, row: SweepRow, run_stages: RunStages) -> None:
         with batch_runner(project, row.id) as runner:
             writers: tuple[Role, ...] = ("research", "coding")
             runner.gateway.connect(*(role for role in writers if getattr(config.models, role)))
+            if not store.has(PLAN.name):
+                runner.gateway.stage = stored.AUDIT.name
+                log.info("%s", first_plan(inputs, runner))
             trusted_judge(project, runner.gateway, inputs.tasks)
             run_stages(Sweep(inputs, row, runner))
     except BudgetReached as reached:

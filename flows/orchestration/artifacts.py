@@ -53,7 +53,7 @@ def topic_map(topics: Topics) -> None:
 
 def candidates(shortlist: Shortlist, checked: Checks, search: Search) -> None:
     rows = []
-    tried = [(c.card.name, c.card.slot, c.origin, c.card.paper_title) for c in shortlist.candidates]
+    tried = [(c.name, c.card.slot, c.origin, c.card.paper_title) for c in shortlist.candidates]
     edits = [(each.name, "edits", "research model", each.paper_title) for each in shortlist.edits]
     for name, slot, origin, paper in (*tried, *edits):
         effect, findings = search.effects.get(name), checked.findings[name]

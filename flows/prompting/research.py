@@ -22,7 +22,7 @@ from papergraft.flows.traces.trace import Trace
 from papergraft.gateway.gateway import Gateway
 from papergraft.gateway.writer import Writer
 from papergraft.harness import Json
-from papergraft.harness.bundle import Bundle
+from papergraft.harness.bundle import MAIN_ROLE, Bundle
 from papergraft.harness.stand_ins import Personal
 from papergraft.helpers.people import People
 from papergraft.project import Project
@@ -89,10 +89,9 @@ class Research:
             )
         return lists
 
-    @property
-    def task_model(self) -> str:
-        """The task model, in words for a writer. A private model's name is left out."""
-        model = self.project.config.models.task
+    def in_words(self, role: Role = MAIN_ROLE) -> str:
+        """A model of the agent's, for a writer. A private model's name is left out."""
+        model = self.project.config.agent_models[role]
         profile, named = model.profile(1), model.published
         parts = [
             f"a very small one, of {named.size} parameters" if named else "a frozen chat model",

@@ -28,7 +28,7 @@ class Command(NamedTuple):
 
 def changes(result: SweepResult) -> str:
     """The finalist's difference from the champion, such as "adds a, b; removes c"."""
-    added = [each.candidate.card.name for each in result.added]
+    added = [each.candidate.name for each in result.added]
     refitted = [name for name in added if name in result.removed]
     kinds = {
         "adds": [name for name in added if name not in refitted],
@@ -88,7 +88,7 @@ def weakened_rules(result: SweepResult) -> list[str]:
 def _written(result: SweepResult) -> Iterator[Attempt]:
     for candidate, generation in result.added:
         attempts = generation.implement.attempts
-        yield from (each for each in attempts if each.order.name == candidate.card.name)
+        yield from (each for each in attempts if each.name == candidate.name)
 
 
 def _authors(result: SweepResult) -> Iterator[str]:
@@ -103,7 +103,7 @@ def _authors(result: SweepResult) -> Iterator[str]:
     if result.edits:
         yield "The edits were written by a model. They passed the checks for code and for leaks."
     for origin, source in (("library", "Papergraft's library"), ("files", "your files")):
-        if names := [c.card.name for c, _ in result.added if c.origin == origin]:
+        if names := [c.name for c, _ in result.added if c.origin == origin]:
             yield f"From {source}: {', '.join(names)}."
 
 

@@ -114,7 +114,7 @@ def headline(result: SweepResult) -> str:
 def _by_origin(generation: GenerationResult) -> Iterator[Json]:
     effects, finalist = generation.crossover.effects, generation.crossover.finalist or ()
     for origin in ORIGINS:
-        names = [c.card.name for c in generation.implement.candidates if c.origin == origin]
+        names = [c.name for c in generation.implement.candidates if c.origin == origin]
         attempts = [a for a in generation.implement.attempts if a.order.origin == origin]
         run = [name for name in names if name in effects and effects[name].episodes]
         if names or attempts:

@@ -24,14 +24,14 @@ def propose(sweep: Sweep, lineage: Lineage, decision: Decision) -> None:
 
     name = store.remember(*stored.BRANCH, branch)
     held = {entry.source for entry in champion.entries}
-    before, after = ({entry.card.name for entry in each.entries} for each in (champion, finalist))
+    before, after = ({entry.name for entry in each.entries} for each in (champion, finalist))
     proposal = ProposedBranch(
         branch=name,
         harness=repository.version(f"refs/heads/{name}", {edit.file for edit in finalist.edits}),
         edits={written.name: written.edit for written, _ in result.edits},
         champion=champion.id,
         design=design(finalist),
-        added={e.card.name: digest(e.source) for e in finalist.entries if e.source not in held},
+        added={e.name: digest(e.source) for e in finalist.entries if e.source not in held},
         removed=sorted(before - after),
     )
     store.remember(*stored.PROPOSAL, lambda: proposal)

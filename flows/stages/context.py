@@ -22,6 +22,8 @@ from papergraft.sandbox.environments import Split, Task
 from papergraft.sandbox.episodes.batches import BatchRunner
 from papergraft.sandbox.episodes.jobs import Job
 from papergraft.sandbox.episodes.results import Result
+from papergraft.sandbox.episodes.transcripts import by_role
+from papergraft.sandbox.hosts.agent import NO_NETWORK
 from papergraft.sandbox.hosts.embedder import embed
 from papergraft.sandbox.hosts.fitting import Hide, agent_of, fit_entry
 
@@ -54,9 +56,11 @@ class Episodes:
         if not any(result.status in ("solved", "failed") for result in results):
             # The cause is the set-up, so these must run again once it is fixed.
             self._ledger.forget_episodes(result.key for result in results)
+            error = results[0].error
+            advice = "\nCheck your agent, [limits], [models.task] and the base branch's harness."
             raise PapergraftError(
-                f"The champion crashed on every evolve task: {results[0].error}\n"
-                "Check [models.task], [limits] and the harness on the base branch."
+                f"The champion crashed on every evolve task: {error}"
+                + ("" if NO_NETWORK in error else advice)
             )
         Objective.of(self._project.config).require_in(results)
         return results
@@ -110,7 +114,8 @@ class Episodes:
     @cached_property
     def _agents(self) -> dict[str, Json]:
         """A transcript of each agent, by its key."""
-        return {agent_of(transcript): transcript for transcript in self.transcripts()}
+        parts = (part for whole in self.transcripts() for part in by_role(whole).values())
+        return {agent_of(part): part for part in parts}
 
     def fit(
         self,

@@ -8,11 +8,12 @@ from typing import Any
 from papergraft.config import Config
 from papergraft.errors import OutageError
 from papergraft.harness import Json
-from papergraft.harness.bundle import MAX_CHAIN, Bundle, Entry
+from papergraft.harness.bundle import MAIN_ROLE, MAX_CHAIN, Bundle, Entry
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.episodes.batches import BatchRunner
 from papergraft.sandbox.episodes.jobs import Job
 from papergraft.sandbox.episodes.results import Result
+from papergraft.sandbox.episodes.transcripts import of_role
 from papergraft.sandbox.hosts.fitting import Experience
 
 
@@ -39,8 +40,10 @@ class Trainer:
         if result.reward is None:
             raise OutageError(f"The environment failed: {result.error}\nFix it and run again.")
         outcome = result.model_dump(include={"reward", "metrics"})
-        transcript = self.runner.ledger.transcript(result.key)
-        expected = expected_answer(self.tasks[result.task], self.runner.project.config)
+        role, expected = self.entry.role, None
+        transcript = of_role(self.runner.ledger.transcript(result.key), role)
+        if role == MAIN_ROLE:  # A task's answer is not what its router, say, should have replied.
+            expected = expected_answer(self.tasks[result.task], self.runner.project.config)
         return {**transcript, **outcome, "expected": expected, "result": result, "trial": trial}
 
 
@@ -59,7 +62,7 @@ def expected_answer(task: Task, config: Config) -> Any:
 
 def with_entry(harness: Bundle, entry: Entry) -> Bundle:
     """The harness with the entry, in place of its earlier version or outermost in its slot."""
-    chain = harness.chain(entry.card.slot)
+    chain = harness.of_role(entry.role).chain(entry.card.slot)
     same = [each for each in chain if each.card.name == entry.card.name]
     if not same and len(chain) < MAX_CHAIN:
         return Bundle((*harness.entries, entry), harness.edits)

@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path, PurePosixPath
 
 from papergraft import plugins
-from papergraft.config import HELPER_ROLES, Gate, ModelConfig, Models
+from papergraft.config import Gate, ModelConfig, Models
 from papergraft.errors import InputError
 from papergraft.flows.canary.memory import lost_trials
 from papergraft.flows.candidates.editable import EditableFile, editable_files
@@ -20,7 +20,7 @@ from papergraft.flows.sweep.generations import Generations
 from papergraft.flows.sweep.stored import Origin, SweepMemory
 from papergraft.gateway.gateway import model_identity
 from papergraft.gateway.versions import last_change
-from papergraft.harness.bundle import Bundle, Entry, digest
+from papergraft.harness.bundle import MAIN_ROLE, Bundle, Entry, digest
 from papergraft.harness.loop import BEHAVIOUR
 from papergraft.helpers.private_files import KEEP_OUT, is_private
 from papergraft.project import Project
@@ -74,7 +74,9 @@ class SweepInputs:
         tasks = _without_learned_copies(generations.tasks, champion)
         generations, candidates = replace(generations, tasks=tasks), {}
         if not config.papers.only:
-            candidates = candidate_entries(config.candidates, project.root, unsuited(config, tasks))
+            modules = candidate_entries(config.candidates, project.root, unsuited(config, tasks))
+            placed = (replace(e, role=r) for r in config.agent_models for e in modules.values())
+            candidates = {entry.name: entry for entry in placed}
         check_splits(tasks, config.gate)
         papers = PaperSource(project)
         _ = papers.pool  # A bad source must fail now.
@@ -113,6 +115,7 @@ class SweepInputs:
                 "papers": {"source"},
                 "arxiv": {"interval_seconds", "timeout_seconds", "retries"},
                 "models": dict.fromkeys(Models.model_fields, operational),
+                "roles": dict.fromkeys(self.project.config.roles, operational),
             },
         )
         pool = self.papers.pool
@@ -122,7 +125,7 @@ class SweepInputs:
                 self.champion.id,
                 BEHAVIOUR,
                 setup_identity(self.project),
-                [model_identity(self.project, m) for _, m in self.project.config.models if m],
+                [model_identity(self.project, m) for m in self.project.config.all_models.values()],
                 [asdict(task) for task in self.tasks],
                 {name: entry.id for name, entry in self.candidates.items()},
                 digest(pool and pool.model_dump(mode="json", include={"papers", "withdrawn"})),
@@ -135,7 +138,7 @@ class SweepInputs:
     def origin(self) -> Origin:
         config = self.project.config
         splits: tuple[Split, ...] = ("evolve", "search", "confirm")
-        modules = [entry.card.name for entry in self.champion.entries]
+        modules = [entry.name for entry in self.champion.entries]
         return Origin(
             base_branch=config.git.base,
             folder=str(self.repository.folder),
@@ -155,8 +158,8 @@ class SweepInputs:
                 "tasks": digest([asdict(task) for task in self.tasks]),
                 **{
                     role: self._model_version(model)
-                    for role in HELPER_ROLES
-                    if (model := getattr(config.models, role))
+                    for role, model in config.episode_models.items()
+                    if role != MAIN_ROLE
                 },
             },
         )

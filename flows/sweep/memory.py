@@ -161,8 +161,9 @@ def _still_applies(change: Change, inputs: SweepInputs) -> bool:
     if isinstance(change, WrittenEdit):
         file = inputs.editable.get(change.edit.file)
         return file is not None and digest(file.text) == change.edit.written_for
-    taken = {*inputs.candidates, *(entry.card.name for entry in inputs.champion.entries)}
-    return change.name not in taken and not inputs.project.config.papers.only
+    taken = {*inputs.candidates, *(entry.name for entry in inputs.champion.entries)}
+    has_role = change.order.role in inputs.project.config.agent_models
+    return has_role and change.name not in taken and not inputs.project.config.papers.only
 
 
 def _changes(inputs: SweepInputs, past: list[_Past]) -> Iterator[str]:

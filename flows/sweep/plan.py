@@ -8,8 +8,9 @@ from statistics import fmean
 from urllib.parse import urlsplit
 
 from papergraft import plugins
-from papergraft.config import EPISODE_ROLES, Config, ModelConfig, Record
+from papergraft.config import Config, ModelConfig, Record, Role
 from papergraft.errors import InputError
+from papergraft.flows.stages.context import usable
 from papergraft.flows.stages.s1_audit.stage import MAIN_GAPS
 from papergraft.flows.stages.s3_topics.stage import PAPERS_FOR_A_GAP
 from papergraft.flows.stages.s4_implement.edits import EDITS
@@ -31,19 +32,20 @@ from papergraft.flows.stats.power import (
 from papergraft.flows.sweep.inputs import SweepInputs
 from papergraft.flows.sweep.stored import Key
 from papergraft.gateway.meter import Amount
+from papergraft.harness.bundle import digest
 from papergraft.harness.contracts import SLOTS
-from papergraft.sandbox.episodes.rehearsal import rehearse
+from papergraft.sandbox.episodes.batches import BatchRunner
 from papergraft.sandbox.episodes.results import Result
 
 OVERHEAD = 1.5  # Of a candidate's episode, over the champion's.
-GUESSED_STEPS, GUESSED_REPLY, GUESSED_RESULT = 8, 100, 200  # Before any episode is measured.
+SAMPLED = 5  # Episodes, from which the first plan is made.
 # Tokens read and written.
 PER_FAILURE, PER_PAPER, PER_MODULE = (3000, 100), (900, 70), (32_000, 8000)
 PER_REVISION = (25_000, 3000)
 PER_EDITING = (20_000, 4000)  # For each draft, apart from the files themselves.
 LISTED_TOKENS = 6000  # Of a long episode, without its policy and tools.
 USEFUL_GAIN = 0.1
-TOKEN_EPISODES, NOISE_EPISODES = 200, 2000  # The latest, from which each is estimated.
+NOISE_EPISODES = 2000  # The latest, from which the noise is estimated.
 
 Tokens = tuple[float, float]
 
@@ -64,9 +66,6 @@ class Plan(Record):
 
     def __str__(self) -> str:
         cost = f", costing about {self.cost:,.2f}" if self.cost else ""
-        basis = (
-            "earlier episodes" if self.measured else "the tasks' openings, so only a rough guess"
-        )
         tokens = float(f"{self.tokens:.2g}")
         advice = (
             f" To confirm {100 * USEFUL_GAIN:.0f} points, the confirm split needs about "
@@ -75,8 +74,8 @@ class Plan(Record):
         noise = "" if self.noise is None else ", given how much this agent's trials vary"
         readers = f"\nTraces will be sent to {' and to '.join(self.readers)}."
         return (
-            f"Plan: up to {self.episodes:,} episodes and about {tokens:,.0f} tokens{cost} (from "
-            f"{basis}).\nThe gate should confirm a true gain of "
+            f"Plan: up to {self.episodes:,} episodes and about {tokens:,.0f} tokens{cost}.\n"
+            f"The gate should confirm a true gain of "
             f"{100 * self.detectable_gain:.0f} points or more in the average group, four times in "
             f"five{noise}.{advice if self.more_tasks else ''}{readers if self.readers else ''}"
         )
@@ -105,13 +104,15 @@ def plan(inputs: SweepInputs, measured: Sequence[Result]) -> Plan:
         harnesses = 1 + len(inputs.candidates) + written + COMBINATIONS
         harnesses += EDITS if inputs.editable else 0
         least = search = harnesses * len(inputs.split("search")) * config.search.trials
-    task, *helpers = _episode_tokens(inputs, measured)
+    used, models = _episode_tokens(config, measured), config.episode_models
+    own = [(models[role], used[role]) for role in config.agent_models]
+    helpers = [(models[role], used[role]) for role in used if role not in config.agent_models]
     seconds = fmean([result.seconds for result in measured] or [0]) / inputs.project.workers
-    episode = _priced(helpers).plus(_priced([task])._replace(seconds=seconds), OVERHEAD)
+    episode = _priced(helpers).plus(_priced(own)._replace(seconds=seconds), OVERHEAD)
     asked = _research_tokens(config, len(inputs.split("evolve")), written)
     if config.models.research:
         # To find the people, it reads each episode once. An episode's input counts every step's.
-        _, (read, wrote) = task
+        read, wrote = (sum(tokens[n] for _, tokens in own) for n in (0, 1))
         whole = min(read, LISTED_TOKENS) + wrote
         asked += [(config.models.research, (whole, whole / 20))] * len(inputs.split("evolve"))
     if config.models.research and inputs.editable:
@@ -156,25 +157,35 @@ def plan(inputs: SweepInputs, measured: Sequence[Result]) -> Plan:
             readers=_readers(config),
         )
 
-    limits = config.budget.model_dump(exclude_none=True)
+    limits = config.budget.model_dump(exclude_none=True, include=None if measured else {"episodes"})
     for percent in range(100, -1, -1):
         fewer = config.gate.trials or max(1, math.ceil(trials * percent / 100))
         option = sized(max(least, search * percent // 100), fewer)
         if not (over := [name for name, most in limits.items() if getattr(option, name) > most]):
             return option
     needed = {**option.model_dump(), "cost": math.ceil(option.cost * 100) / 100}
-    guessed = not measured and over != ["episodes"]
-    hint = " Tokens are guessed until `papergraft evaluate` has measured some." if guessed else ""
     raise InputError(
         "[budget] cannot reach the gate. The smallest sweep with these settings needs "
         f"{' and '.join(f'{name} = {needed[name]}' for name in over)}, and could confirm a gain "
         f"of {100 * option.detectable_gain:.0f} points. Raise the budget, or lower [search] "
-        f"episodes, [gate] trials or [papers] choose.{hint}"
+        "episodes, [gate] trials or [papers] choose."
     )
 
 
-def first_plan(inputs: SweepInputs) -> Plan:
-    return plan(inputs, _recent(inputs, TOKEN_EPISODES))
+def first_plan(inputs: SweepInputs, runner: BatchRunner) -> Plan:
+    plan(inputs, [])  # What no measurement could mend is refused before any is paid for.
+    return plan(inputs, usable(sample_episodes(inputs, runner)))
+
+
+def sample_episodes(inputs: SweepInputs, runner: BatchRunner) -> list[Result]:
+    """A few of the champion's episodes. They are stored, so the audit does not pay again."""
+    tasks = sorted(inputs.split("evolve"), key=lambda task: digest(task.id))[:SAMPLED]
+    results = inputs.episodes(runner, inputs.champion, inputs.tasks).on_evolve(
+        inputs.champion, tasks
+    )
+    # The cause may be the set-up, and then they must run again once that is fixed.
+    runner.ledger.forget_episodes(result.key for result in results if result.status == "crashed")
+    return results
 
 
 def _recent(inputs: SweepInputs, count: int) -> list[Result]:
@@ -203,37 +214,19 @@ def _priced(uses: Sequence[tuple[ModelConfig, Tokens]]) -> Amount:
     return Amount(sum(sum(tokens) for _, tokens in uses), cost)
 
 
-def _episode_tokens(
-    inputs: SweepInputs, measured: Sequence[Result]
-) -> list[tuple[ModelConfig, Tokens]]:
+def _episode_tokens(config: Config, measured: Sequence[Result]) -> dict[Role, Tokens]:
     """What one episode takes from each model."""
-    config = inputs.project.config
-    roles = [role for role in EPISODE_ROLES if getattr(config.models, role)]
-    if scored := [result.usage for result in measured if result.reward is not None]:
+    scored = [result.usage for result in measured if result.reward is not None]
+    roles = config.agent_models
 
-        def mean(role: str, name: str) -> float:
-            return fmean(u.get(name if role == "task" else f"{role}_{name}", 0) for u in scored)
+    def mean(role: Role, name: str) -> float:
+        if role not in roles:
+            name = f"{role}_{name}"
+        elif len(roles) > 1:
+            name = f"{role}/{name}"
+        return fmean([usage.get(name, 0) for usage in scored] or [0])
 
-        tokens = {role: (mean(role, "input_tokens"), mean(role, "output_tokens")) for role in roles}
-    else:
-        tasks, most = inputs.split("evolve")[:3], min((1 + config.limits.steps) / 2, GUESSED_STEPS)
-        rehearsals = rehearse(inputs.project, tasks, math.ceil(most), keeps_trying=True)
-        opening = fmean(each.first_request_chars for each in rehearsals) / 4
-        # The stand-in for a simulated user leaves early, so its episodes show nothing of length.
-        steps = fmean(
-            most if each.error or config.models.simulator else min(most, each.requests)
-            for each in rehearsals
-        )
-        reply = min(config.models.task.request.get("max_tokens", GUESSED_REPLY), GUESSED_REPLY)
-        history = (reply + GUESSED_RESULT) * (steps - 1) / 2
-        read, written = steps * (opening + history), steps * reply
-        tokens = {
-            "task": (read, written),
-            "simulator": (read / 2, written / 2),
-            "judge": (opening + 2 * history, GUESSED_REPLY),
-            "corrector": (read / 4, written / 4),
-        }
-    return [(getattr(config.models, role), tokens[role]) for role in roles]
+    return {r: (mean(r, "input_tokens"), mean(r, "output_tokens")) for r in config.episode_models}
 
 
 def _modules_written(config: Config) -> int:

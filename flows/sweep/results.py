@@ -24,7 +24,7 @@ from papergraft.flows.sweep import stored
 from papergraft.flows.sweep.reviews import Review, read_reviews
 from papergraft.flows.sweep.stored import Origin, SweepMemory
 from papergraft.harness import Json
-from papergraft.harness.bundle import Bundle, digest
+from papergraft.harness.bundle import MAIN_ROLE, Bundle, digest
 from papergraft.ledger import DamagedFile, Ledger, Spend, Store, SweepRow
 
 log = logging.getLogger(__name__)
@@ -32,7 +32,10 @@ log = logging.getLogger(__name__)
 
 def design(bundle: Bundle) -> str:
     """A hash of a harness that leaves out its fitted artifacts."""
-    modules = [digest([entry.source, entry.full_settings]) for entry in bundle.entries]
+    modules = [
+        digest([entry.source, entry.full_settings, *({entry.role} - {MAIN_ROLE})])
+        for entry in bundle.entries
+    ]
     return digest(sorted(modules + [edit.id for edit in bundle.edits]))
 
 
@@ -150,7 +153,7 @@ class SweepResult:
     @property
     def new_genes(self) -> list[tuple[str, GenerationResult]]:
         """The name of each new module and edit, with the generation that chose it."""
-        modules = [(candidate.card.name, generation) for candidate, generation in self.added]
+        modules = [(candidate.name, generation) for candidate, generation in self.added]
         return modules + [(written.name, generation) for written, generation in self.edits]
 
     @cached_property
@@ -159,7 +162,7 @@ class SweepResult:
             gene: gene for gene in self.origin.champion_modules
         }
         for generation in self.generations:
-            held |= {c.card.name: Added(c, generation) for c in generation.implement.candidates}
+            held |= {c.name: Added(c, generation) for c in generation.implement.candidates}
             held |= {each.name: Edited(each, generation) for each in generation.implement.edits}
             held = {new: held[old] for new, old in generation.kept().items()}
         return list(held.values())
@@ -232,7 +235,7 @@ def summary(ledger: Ledger, sweep: SweepRow) -> Json:
         "papers": sum(generation.literature.pool for generation in result.generations)
         if result
         else None,
-        "added": [each.candidate.card.name for each in changed.added] if changed else [],
+        "added": [each.candidate.name for each in changed.added] if changed else [],
         "edits": [each.written.model_dump() for each in changed.edits] if changed else [],
         "removed": changed.removed if changed else [],
         "written": [

@@ -55,7 +55,7 @@ class Approvals:
         ]
         if self._must_ask:
             names = self._store.remember("approved", list[str], names.copy)
-        return {each.name: Entry(each.source) for each in self._passed if each.name in names}
+        return {each.name: each.entry for each in self._passed if each.name in names}
 
     @contextmanager
     def waiting(self) -> Iterator[None]:

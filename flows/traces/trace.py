@@ -6,8 +6,10 @@ from typing import Any, Literal
 
 from papergraft.config import Record
 from papergraft.harness import Episode, Json, Message, expected_reply
+from papergraft.harness.bundle import MAIN_ROLE
 from papergraft.harness.people import as_text
 from papergraft.sandbox.episodes.results import Result
+from papergraft.sandbox.episodes.transcripts import ROLE_KEY, role_of
 
 Status = Literal["solved", "failed", "crashed", "unscored"]
 
@@ -39,6 +41,13 @@ class Trace(Record):
             return "unscored"
         return "crashed" if self.crashed else "solved" if self.reward >= 1 else "failed"
 
+    @property
+    def has_roles(self) -> bool:
+        return any(ROLE_KEY in message for message in self.messages)
+
+    def role_at(self, step: int) -> str:
+        return role_of(self.messages[step]) if self.messages else MAIN_ROLE
+
     def episode(self) -> Episode:
         data = {"messages": self.messages, "tools": self.tools or [], "reward": self.reward or 0}
         return Episode.from_json({"task": "", **data})
@@ -67,11 +76,13 @@ def excerpt(trace: Trace, telling: Sequence[int], chars: int) -> str:
     around = [n + shift for n in telling for shift in (0, 1, -1)]
     order = [*asked[:1], *steps[:-4:-1], *around, *asked, *reversed(steps)]
     kept: dict[int, str] = {}
+    has_roles = trace.has_roles
     left, all_fit = chars, sum(len(_spoken(messages[n])) + 8 for n in steps) <= chars
     for n in (n for n in dict.fromkeys(order) if n in messages and n in steps):
         room = chars // (5 if n in asked[:1] else 16 if messages[n].role == "tool" else 12)
         room = chars if all_fit else max(room, chars // (len(steps) + 1))
-        if len(line := f"[{n}] {shortened(_spoken(messages[n]), room)}") <= left:
+        role = f"({trace.role_at(n)}) " if has_roles else ""
+        if len(line := f"[{n}] {role}{shortened(_spoken(messages[n]), room)}") <= left:
             kept[n], left = line, left - len(line)
     lines: list[str] = []
     for place, n in enumerate(steps):

@@ -7,10 +7,11 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 
 from papergraft.apis.inner import RequestRefused, new_id
-from papergraft.errors import BudgetReached, Interrupted, OutageError
+from papergraft.config import Config
+from papergraft.errors import BudgetReached, InputError, Interrupted, OutageError
 from papergraft.gateway.faults import TOO_SLOW
 from papergraft.harness import Harness, Json, Profile
-from papergraft.harness.bundle import Bundle
+from papergraft.harness.bundle import MAIN_ROLE, Bundle
 from papergraft.harness.contracts import CORRECTOR
 from papergraft.harness.messages import EXAMPLES_KEY
 from papergraft.project import Project
@@ -24,18 +25,20 @@ class InProcess:
 
     def __init__(self, bundle: Bundle, profile: Profile) -> None:
         self._harness, self._profile = Harness(bundle), profile
+        self._names = {entry.card.name: entry.name for entry in bundle.entries}
         self.state: Json = {}
         self.acted: tuple[str, ...] = ()
 
     def step(self, request: Json, model: Model) -> Json:
         result = self._harness.step(request, model, self.state, self._profile)
-        self.state, self.acted = result.state, result.acted
+        self.state, self.acted = result.state, tuple(self._names[name] for name in result.acted)
         return result.message
 
     def final_request(self, request: Json, model: Model) -> Json | None:
-        final, self.state, self.acted = self._harness.final_request(
+        final, self.state, acted = self._harness.final_request(
             request, model, self.state, self._profile
         )
+        self.acted = tuple(self._names[name] for name in acted)
         return final
 
 
@@ -43,11 +46,15 @@ class Loader:
     """Gives each step newly built modules, so that none can carry anything to another request."""
 
     def __init__(
-        self, project: Project, isolates: bool = True, stop: threading.Event | None = None
+        self,
+        project: Project,
+        isolates: bool = True,
+        stop: threading.Event | None = None,
+        role: str = MAIN_ROLE,
     ) -> None:
         self._project, self._isolates, self._stop = project, isolates, stop
         self._stack, self._bundle, self._is_used = ExitStack(), Bundle(), False
-        self.profile = project.config.profile
+        self.profile = project.config.profile_of(role)
         self.sandboxed: SandboxedHarness | None = None
         self.notes_changes = False
 
@@ -80,7 +87,7 @@ class Answering:
     """One request while it is answered. Afterwards, `acted` and `fault` say what happened."""
 
     asked: AgentRequest
-    bundle: Bundle
+    bundle: Bundle  # The modules of the request's role.
     model: Model
     count: Callable[[str], None]  # Adds one to the counter of that name.
     # For a caller who wants a stream: the model, with its reply passed on as it arrives.
@@ -160,6 +167,16 @@ class Answering:
     def _pass_on(self, sent: Json) -> Json:
         self._last_sent = sent
         return (self.live_model or self.model)(self.asked.outgoing(sent))
+
+
+def require_roles(bundle: Bundle, config: Config) -> None:
+    """A module whose role is not set would never run, and nothing would show it."""
+    for entry in bundle.entries:
+        if entry.role not in config.agent_models:
+            raise InputError(
+                f"The harness has {entry.card.name} for the role {entry.role}, which is not set. "
+                f"Add [roles.{entry.role}] to papergraft.toml, or change the role in harness.toml."
+            )
 
 
 def can_stream(bundle: Bundle, profile: Profile, request: Json) -> bool:

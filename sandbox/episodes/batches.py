@@ -12,6 +12,7 @@ from papergraft.gateway.gateway import Conversation, Gateway
 from papergraft.harness import Json, Message
 from papergraft.harness.bundle import digest
 from papergraft.project import Project
+from papergraft.sandbox.episodes.answering import require_roles
 from papergraft.sandbox.episodes.episode import SLOW_MODEL, EpisodeRunner
 from papergraft.sandbox.episodes.jobs import Assignment, Begin, Job, play_jobs
 from papergraft.sandbox.episodes.keys import Keys
@@ -45,7 +46,8 @@ class BatchRunner:
         self.project, self.records = project, records
         self._episodes, self._play = EpisodeRunner(project), play
         self.helpers = [role for role in HELPER_ROLES if getattr(project.config.models, role)]
-        gateway.connect("task", *self.helpers)
+        self.roles = list(project.config.agent_models)
+        gateway.connect(*self.roles, *self.helpers)
         self.profile = self._episodes.profile
         self.keys = Keys(project, gateway, self.helpers)
         self.reused = 0  # Episodes that were read from the ledger.
@@ -56,6 +58,7 @@ class BatchRunner:
         self.reused += len(results)
         if pending := {key: job for key, job in zip(keys, jobs, strict=True) if key not in results}:
             for harness in {job.harness.id: job.harness for job in pending.values()}.values():
+                require_roles(harness, self.project.config)
                 self.ledger.add_harness(harness)
             tally = _Tally(self, pending)
             self._play(label, self._episodes, pending, tally.begin)
@@ -96,8 +99,7 @@ class _Tally:
         if key in self.results:
             return None
         job, runner = self._jobs[key], self._runner
-        roles: list[Role] = ["task", *runner.helpers]
-        trials = dict.fromkeys(roles, job.trial)
+        trials = dict.fromkeys([*runner.roles, *runner.helpers], job.trial)
         if job.resume_from and "simulator" in trials:  # So that a replay meets the same user.
             trials["simulator"] = job.resume_from["trial"]
         talks = {
@@ -144,13 +146,13 @@ class _Tally:
         )
 
     def _result(self, key: str, talks: dict[Role, Conversation], report: Json) -> Result:
-        usage = {**talks["task"].usage(), "module_seconds": report["module_seconds"]}
+        usage = {**self._agents_usage(talks), "module_seconds": report["module_seconds"]}
         usage |= {name: n for name, n in report["counts"].items() if name != "requests"}
         consulted = [role for role in self._runner.helpers if talks[role].keys]
         for role in consulted:
             usage |= {f"{role}_{name}": amount for name, amount in talks[role].usage().items()}
         # What a caller of the proxy would wait for, before the first token of each step could pass.
-        held = usage["seconds"] - talks["task"].seconds(report["live_calls"])
+        held = usage["seconds"] - sum(talks[r].seconds([n]) for r, n in report["live_calls"])
         usage["held_seconds"] = max(0, held) + usage.get("corrector_seconds", 0)
         usage |= {"steps": report["steps_taken"], "live_steps": len(report["live_calls"])}
         job, key = self._jobs[key], self._runner.keys.with_helpers(key, consulted)
@@ -161,3 +163,13 @@ class _Tally:
             turns = map(Message.from_json, report["transcript"]["messages"])
             names["actions"] = digest([[c.name, c.arguments] for t in turns for c in t.calls])[:16]
         return Result(key=key, usage=usage, **names, **report["outcome"])
+
+    def _agents_usage(self, talks: Mapping[Role, Conversation]) -> dict[str, float]:
+        """The sum over the agent's roles and, if it has several, each one's own as `role/name`."""
+        usage: dict[str, float] = {}
+        for role in self._runner.roles:
+            for name, amount in talks[role].usage().items():
+                usage[name] = usage.get(name, 0) + amount
+                if len(self._runner.roles) > 1:
+                    usage[f"{role}/{name}"] = amount
+        return usage

@@ -1,4 +1,4 @@
-"""Following an agent's conversations across its requests, for modules' state and transcripts."""
+"""Following an agent's conversations across its requests, to keep its modules' state."""
 
 import copy
 import hashlib
@@ -141,37 +141,3 @@ class States:
     def _find(self, key: str) -> str | None:
         row = self._db.execute("SELECT state FROM states WHERE key = ?", (key,)).fetchone()
         return row and str(row[0])
-
-
-class Timeline:
-    """Joins an agent's requests and their replies into one transcript."""
-
-    def __init__(self, task: str) -> None:
-        self._task = task.strip()
-        self._messages: list[Json] = []
-        self._tools: dict[str, Json] = {}
-        self._replies: set[str] = set()
-        self._policies: set[str] = set()
-
-    @property
-    def transcript(self) -> Json:
-        return {"messages": self._messages, "tools": list(self._tools.values())}
-
-    def add(self, request: Json, response: Json) -> None:
-        messages = request["messages"]
-        start = answered(messages)
-        continued = bool(start) and fingerprint(messages[start - 1]) in self._replies
-        # Turns before the task are the agent's own worked examples, and not what it did.
-        examples = any(self._task in Message.from_json(m).text for m in messages[start:])
-        for position, message in enumerate(messages):
-            if message["role"] in POLICY_ROLES:
-                if not continued and fingerprint(message) not in self._policies:
-                    self._policies.add(fingerprint(message))
-                    self._messages.append(message)
-            elif position >= start or not (continued or examples or self._replies):
-                self._messages.append(message)
-        self._tools |= {tool["function"]["name"]: tool for tool in request.get("tools") or ()}
-        reply = response["choices"][0]["message"]
-        if is_readable(reply):
-            self._replies.add(fingerprint(reply))
-            self._messages.append(reply)

@@ -10,7 +10,8 @@ from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle
 from papergraft.helpers.workers import work_through
 from papergraft.sandbox.environments import Task
-from papergraft.sandbox.episodes.episode import EpisodeRunner, EpisodeState
+from papergraft.sandbox.episodes.episode import EpisodeRunner
+from papergraft.sandbox.episodes.state import EpisodeState
 from papergraft.sandbox.hosts.environment import EnvironmentProcess, borrowed_environment
 from papergraft.sandbox.hosts.harness import Model
 

@@ -24,7 +24,9 @@ ENVIRONMENT_BEHAVIOUR = 3
 
 class Keys:
     def __init__(self, project: Project, gateway: "Gateway", helpers: Sequence[Role]) -> None:
-        self.setting = digest([LOOP_BEHAVIOUR, setup_identity(project), gateway.identity("task")])
+        task, *roles = project.config.agent_models
+        models = [gateway.identity(task), *([role, gateway.identity(role)] for role in roles)]
+        self.setting = digest([LOOP_BEHAVIOUR, setup_identity(project), *models])
         self._helpers = {role: gateway.identity(role) for role in helpers}
 
     def of(self, job: Job) -> str:
@@ -62,8 +64,10 @@ def portable_identity(project: Project) -> str:
     left_out = {"tasks", "data"}
     settings = config.environment.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
     settings |= config.study_sections("episodes")
+    settings |= config.model_dump(mode="json", include={"runner"}, exclude_defaults=True)
     files = access.content_hashes(environment_files(project))
     packages = python and access.installed(python.packages)
     environment = digest([ENVIRONMENT_BEHAVIOUR, settings, files, packages])
     agent = config.agent and AgentProcess(project, config.agent).identity()
-    return digest([environment, agent, asdict(config.profile), config.limits.model_dump()])
+    profiles = [asdict(config.profile_of(role)) for role in config.agent_models]
+    return digest([environment, agent, *profiles, config.limits.model_dump()])

@@ -1,6 +1,5 @@
 """Episodes against a model that does nothing. They try the set-up, and are never stored."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +11,8 @@ from papergraft.harness.bundle import Bundle, Edit
 from papergraft.helpers.workers import work_through
 from papergraft.project import Project
 from papergraft.sandbox.environments import Task
-from papergraft.sandbox.episodes.episode import EpisodeRunner, EpisodeState
+from papergraft.sandbox.episodes.episode import EpisodeRunner
+from papergraft.sandbox.episodes.state import EpisodeState
 from papergraft.sandbox.hosts.environment import EnvironmentProcess, borrowed_environment
 from papergraft.sandbox.hosts.harness import Model
 
@@ -24,8 +24,7 @@ class Rehearsal:
     task: str
     reward: float | None
     error: str
-    first_request_chars: int  # 0 if the task model was never called.
-    requests: int  # To the task model.
+    requests: int  # To the agent's models.
     transcript: Json
 
 
@@ -34,40 +33,29 @@ def rehearse(
     tasks: Sequence[Task],
     steps: int,
     judge: Model | None = None,
-    keeps_trying: bool = False,
     edits: tuple[Edit, ...] = (),
 ) -> list[Rehearsal]:
-    """Nothing is spent, unless the real judge is given.
-
-    A model that `keeps_trying` calls a tool that does not exist, which shows how long an episode
-    can last and does nothing.
-    """
+    """Nothing is spent, unless the real judge is given."""
     runner = EpisodeRunner(project)
 
     def play(environment: EnvironmentProcess, task: Task) -> Rehearsal:
-        sizes: list[int] = []
         turns = iter(["Hello."])
 
         def idle(request: Json) -> Json:
             if LOOKUP in request:
                 return {"input_tokens": 0}
-            sizes.append(len(json.dumps(request)))
-            if keeps_trying and (request.get("tools") or episode.transcript["tools"]):
-                call = Call("no_such_tool", {}, f"idle-{len(sizes)}")
-                return _saying(Message("assistant", calls=(call,)))
             return _saying(_giving_up(request))
 
         models: dict[Role, Model] = {
-            "task": idle,
+            **dict.fromkeys(project.config.agent_models, idle),
             "simulator": lambda _: _saying(Message("assistant", next(turns, "###STOP###"))),
             "judge": judge or (lambda _: _saying(Message("assistant", "Verdict: fail"))),
         }
-        roles = {role: m for role, m in models.items() if getattr(project.config.models, role)}
+        roles = {role: m for role, m in models.items() if role in project.config.episode_models}
         episode = EpisodeState(Bundle(edits=edits), task, environment, roles, steps)
         outcome = runner.play(episode).outcome
-        size = sizes[0] if sizes else 0
         ending = outcome["reward"], outcome.get("error", "")
-        return Rehearsal(task.id, *ending, size, len(sizes), episode.transcript)
+        return Rehearsal(task.id, *ending, episode.calls.total(), episode.transcript)
 
     hold, count = partial(borrowed_environment, project), min(WORKERS, len(tasks) // 4 + 1)
     return work_through("Trying an agent that does nothing", tasks, hold, play, count)

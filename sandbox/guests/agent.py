@@ -1,22 +1,19 @@
 """Runs the user's agent on one task, beside a bridge to the harness."""
 
-import base64
 import json
-import os
 import subprocess
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Any
 
 from papergraft import apis
 from papergraft.harness import Json
 from papergraft.sandbox.guests import Ask, bridge, mcp_route
+from papergraft.sandbox.guests.program import WorkingFolder, command_and_variables, end_of
 
 ANSWER_BYTES = 2**20
-FILE_BYTES = 32 * 2**20
 
 
 class Guest:
@@ -32,22 +29,16 @@ class Guest:
         mcp_path = f"/{job['token']}/mcp"
         routes[mcp_path] = lambda body, _: mcp_route.answer(job, use_tool, body)
         address = bridge.serve(routes, job["token"])
-        filled = {"{base_url}": f"{address}/v1", "{token}": job["token"]}
-        env = {
-            "HOME": "/tmp",
-            "LANG": "C.UTF-8",
-            "no_proxy": "127.0.0.1",
-            # Its traces would go to OpenAI, with a key that is good only here.
-            "OPENAI_AGENTS_DISABLE_TRACING": "1",
-            **{name: filled.get(value, value) for name, value in job["env"].items()},
-            **apis.client_variables(address, job["token"]),
-        }
-        filled["{input}"] = job["input"]
-        command = [filled.get(word, word) for word in job["command"]]
+        folder = WorkingFolder(job)
+        values = {**job["values"], "base_url": f"{address}/v1", "token": job["token"]}
+        command, env = command_and_variables(job, values)
+        # Its traces would go to OpenAI, with a key that is good only here.
+        env.setdefault("OPENAI_AGENTS_DISABLE_TRACING", "1")
+        env |= apis.client_variables(address, job["token"])
         if job["tools"]:
             env["PAPERGRAFT_MCP_URL"] = address + mcp_path
         with TemporaryFile() as errors:
-            start = partial(self._start, command, cwd=job["folder"], env=env, stderr=errors)
+            start = partial(self._start, command, cwd=folder.path, env=env, stderr=errors)
             answer = (self._converse if job["conversation"] else self._ask_once)(
                 start, job["input"]
             )
@@ -56,8 +47,8 @@ class Guest:
             return {
                 "status": status,
                 "answer": answer,
-                "errors": _end_of(errors, 500).strip(),
-                "files": _written(Path(job["folder"])),
+                "errors": end_of(errors, 500).strip(),
+                **folder.changes(),
             }
 
     def _start(self, command: list[str], **options: Any) -> None:
@@ -70,7 +61,7 @@ class Guest:
             given.seek(0)
             start(stdin=given, stdout=printed)
             self._process.wait()
-            return _end_of(printed, ANSWER_BYTES)
+            return end_of(printed, ANSWER_BYTES)
 
     def _converse(self, start: Callable[..., None], said: str | None) -> str:
         """A line of JSON goes each way for a turn. Returns the agent's last reply."""
@@ -108,25 +99,3 @@ def _replies(printed: IO[bytes]) -> Iterator[str]:
             match json.loads(line):
                 case {"content": str() | None as content}:
                     yield content or ""
-
-
-def _end_of(file: IO[bytes], size: int) -> str:
-    file.seek(max(0, file.seek(0, os.SEEK_END) - size))
-    return file.read(size).decode(errors="replace")
-
-
-def _written(folder: Path) -> dict[str, str]:
-    paths = list(_own_files(folder))
-    if sum(path.stat().st_size for path in paths) > FILE_BYTES:
-        raise ValueError(f"it left over {FILE_BYTES >> 20} MB of files. Use /tmp for large ones")
-    return {str(p.relative_to(folder)): base64.b64encode(p.read_bytes()).decode() for p in paths}
-
-
-def _own_files(folder: Path) -> Iterator[Path]:
-    """Not links, nor what is mounted here."""
-    for path in folder.iterdir():
-        if not path.is_symlink() and path.stat().st_dev == folder.stat().st_dev:
-            if path.is_dir():
-                yield from _own_files(path)
-            elif path.is_file():
-                yield path

@@ -1,4 +1,4 @@
-"""A loopback HTTP server inside a sandbox, for programs that cannot speak to the host."""
+"""A loopback HTTP server for one episode's program, which cannot speak to us in another way."""
 
 import hmac
 import json
@@ -24,10 +24,18 @@ Route = Callable[[Any, Json], tuple[int, Any]]
 turn = threading.Lock()  # Requests take turns, as the host has one channel.
 
 
-class _Server(ThreadingMixIn, HTTPServer):
+class Server(ThreadingMixIn, HTTPServer):
     daemon_threads = True
     request_queue_size = 128
     server_bind = TCPServer.server_bind  # HTTPServer's own would look our name up.
+
+    @property
+    def address(self) -> str:
+        return f"http://127.0.0.1:{self.server_address[1]}"
+
+    def close(self) -> None:
+        self.shutdown()
+        self.server_close()
 
 
 def model_routes(
@@ -41,7 +49,12 @@ def model_routes(
 
 
 def serve(routes: Mapping[str, Route], token: str | None = None) -> str:
-    """Start serving, and return the address. The token may be a key, or open a path."""
+    """Serve for as long as the sandbox lasts, and return the address."""
+    return started(routes, token, turn).address
+
+
+def started(routes: Mapping[str, Route], token: str | None, turns: threading.Lock) -> Server:
+    """The token may be a key, or open a path."""
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:
@@ -63,7 +76,7 @@ def serve(routes: Mapping[str, Route], token: str | None = None) -> str:
                     status, body = 404, apis.unknown_route(path)
                 else:
                     versions = {n: ",".join(self.headers.get_all(n, ())) for n in VERSION_HEADERS}
-                    with turn:
+                    with turns:
                         status, body = routes[path](request, versions)
             self._reply(status, *encoded(api, request, status, body))
 
@@ -88,6 +101,6 @@ def serve(routes: Mapping[str, Route], token: str | None = None) -> str:
         def log_message(self, *_: Any) -> None:
             pass
 
-    server = _Server(("127.0.0.1", 0), Handler)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    return f"http://127.0.0.1:{server.server_address[1]}"
+    server = Server(("127.0.0.1", 0), Handler)
+    threading.Thread(target=server.serve_forever, args=(0.1,), daemon=True).start()
+    return server

@@ -1,135 +1,178 @@
-"""The user's own agent in its sandbox, seen from outside."""
+"""The user's own agent in its sandbox, with the commands that come before it and after it."""
 
 import os
+import re
 import secrets
 import threading
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from itertools import takewhile
-from pathlib import Path, PurePosixPath
-from typing import Any
-
-from pydantic import Base64Bytes, ValidationError
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
 
 from papergraft.apis import APIS, Api
-from papergraft.config import AgentCommand, Record
+from papergraft.config import AgentCommand
 from papergraft.errors import InputError
 from papergraft.harness import Json
 from papergraft.harness.bundle import digest
 from papergraft.project import Project
-from papergraft.sandbox.hosts.environment import environment_files
+from papergraft.sandbox.environments import Task
+from papergraft.sandbox.guests import placeholders
+from papergraft.sandbox.guests.program import SOURCE, TEST_FILES
+from papergraft.sandbox.hosts.environment import EnvironmentFault, environment_files
+from papergraft.sandbox.hosts.program import Program, changes_of, values_of
 from papergraft.sandbox.isolation import access
-from papergraft.sandbox.isolation.process import GuestFault, Sandbox, Services
-from papergraft.sandbox.isolation.spec import SandboxSpec
+from papergraft.sandbox.isolation.process import GuestFault, Services
 
 MAX_ARGUMENT = 128 * 1024 - 1  # Bytes, on Linux.
+SAMPLE = "__sample"  # In a task from Inspect: its `files`, in base64, and its `setup` script.
+NO_NETWORK = (
+    "The agent seems to call a service, and its sandbox has no network. Set network = true under "
+    "[agent], and point it at a test system."
+)
+_UNREACHED = re.compile(
+    r"connection refused|connect(ion)? ?error|ECONNREFUSED|ENOTFOUND|EAI_AGAIN|fetch failed"
+    r"|network is unreachable|name resolution|name or service not known|could(n't| not) resolve"
+    r"|failed to (connect|establish a new connection)|all connection attempts failed",
+    re.I,
+)
 
-# A request's API, body and headers, to a status and a body. None ends the agent.
-Serve = Callable[[Api, Any, Json], tuple[int, Json] | None]
+
+class Served(Protocol):
+    """The models, as one episode's agent may call them. A reply is a status and a body."""
+
+    def step(self, api: Api, body: Any, headers: Json) -> tuple[int, Json] | None:
+        """None ends the agent."""
+
+    def look_up(self, path: str, body: Any, headers: Json) -> tuple[int, Json]: ...
 
 
-class _Run(Record):
-    status: int
-    answer: str
-    errors: str
-    files: dict[str, Base64Bytes]
+@dataclass
+class Work:
+    """One episode's task, and what its commands have changed in the working folder so far."""
+
+    task: Task
+    episode: str
+    stop: threading.Event
+    changes: list[Json] = field(default_factory=list)
+
+
+def task_folder(root: Path, template: str, task: Task) -> Path:
+    values = values_of(task, placeholders.names_in([template]))
+    return Path(os.path.normpath(root / placeholders.filled(template, values)))
+
+
+def lacks_network(config: AgentCommand | None, text: str) -> bool:
+    return bool(config and not config.network and _UNREACHED.search(text))
 
 
 class AgentProcess:
     def __init__(self, project: Project, config: AgentCommand) -> None:
-        root, self._config = project.root, config
-        self._root = root
-        self._runtime = runtime = access.find_runtime(root, "agent", config.command[0])
-        named = access.named_files(project, config.command[bool(runtime.packages) :])
-        self.files = access.project_files(project, "agent", [*named, *config.files])
-        mounts = {
-            **runtime.mounts,
-            **access.declared_mounts(root, "agent", config.mounts),
-            **{str(root / name): root / name for name in self.files},
-        }
-        _refuse_answers(project, mounts)
-        self.mounts = {inside: project.source(path) for inside, path in mounts.items()}
-        self._spec = SandboxSpec(
-            "agent",
-            config.memory_mb,
-            programs=True,
-            own=True,
-            network=config.network,
-            message_bytes=64 * 2**20,
-            mounts=self.mounts,
-            links=runtime.links,
-            hidden=(root,),
-            emptied=(root,),
+        self._root, self._config = project.root, config
+        self._environment = environment = project.config.environment
+        self._agent = Program(project, "agent", config, config.command)
+        self._setup = config.setup and Program(project, "agent", config, config.setup)
+        self._test = environment.test and Program(
+            project, "environment", environment, environment.test
         )
-        path = f"{runtime.program.parent}:{os.environ.get('PATH', os.defpath)}"
-        self._job = {
-            "command": [str(runtime.program), *config.command[1:]],
-            "env": {"PATH": path, **access.variables(config, "agent")},
-            "folder": str(root),
-            "conversation": config.conversation,
-        }
+        self.mounts = self._agent.mounts
+        self.files = self._agent.files | (self._setup.files if self._setup else {})
+        _refuse_answers(project, self._agent.paths)
 
     def identity(self) -> str:
         settings = self._config.model_dump(mode="json", exclude_defaults=True)
         return digest([settings, access.content_hashes(self.files)])
 
     def surroundings(self) -> str:
-        return access.surroundings(self._root, "agent", self._config, [self._runtime])
+        runtimes = [each.runtime for each in (self._agent, self._setup, self._test) if each]
+        return access.surroundings(self._root, "agent", self._config, runtimes)
 
-    def advice(self, task: str) -> str:
+    def advice(self, task: Task, error: str) -> str:
         """For an agent that failed before it called its model."""
-        is_unfit = len(task.encode(errors="replace")) > MAX_ARGUMENT or "\0" in task
-        if "{input}" in self._config.command and is_unfit:
-            return "This input cannot be an argument. Remove {input}, and read standard input."
-        if self._is_option(task):
-            return 'Put "--" before {input}, or read standard input.'
+        for name, value in values_of(task, self._agent.names).items():
+            if len(value.encode(errors="replace")) > MAX_ARGUMENT or "\0" in value:
+                return (
+                    f"This {name} cannot be an argument. Remove {{{name}}}, and read it otherwise."
+                )
+        if word := self._agent.taken_for_option(task):
+            return f'Put "--" before {word}, or read standard input.'
+        if lacks_network(self._config, error):
+            return NO_NETWORK
         return "It sees only the files in its command, and those in [agent] files and mounts."
 
-    def _is_option(self, task: str) -> bool:
-        unguarded = takewhile(lambda word: word != "--", self._config.command)
-        return task.startswith("-") and "{input}" in unguarded
+    def set_up(self, work: Work) -> None:
+        """Raises EnvironmentFault, since no harness has had a say yet."""
+        sample = work.task.data.get(SAMPLE, {})
+        work.changes.append({"files": sample.get("files", {})})
+        steps = [(self._agent, sample["setup"])] if sample.get("setup") else []
+        steps += [(self._setup, "")] if self._setup else []
+        for program, script in steps:
+            ran = self._run_apart(program, work, {"script": script, "keep": True}, {})
+            if ran["status"] != 0:
+                hint = f"\n{NO_NETWORK}" if lacks_network(self._config, ran["output"]) else ""
+                raise EnvironmentFault(f"the set-up failed: {ran['output'][-500:]}{hint}")
+            work.changes.append(changes_of(ran))
 
     def run(
         self,
+        work: Work,
         given: Json,
-        serve: Serve,
-        look_up: Callable[[str, Any, Json], tuple[int, Json]],
+        served: Served,
         services: Services,
-        stop: threading.Event,
         edited: Mapping[str, Path],
     ) -> Json:
-        """Given the `input`, the `models` and the environment's `tools`. Raises GuestFault.
+        """Given the `models` and the environment's `tools`. Raises GuestFault.
 
         The `edited` files are mounted over its own.
         Returns its exit `status`, `answer`, `errors` and `files`.
         """
-        if self._is_option(given["input"]):
-            raise GuestFault("the agent would have taken this input for an option")
-        job = {**self._job, **given, "token": secrets.token_urlsafe()}
+        if word := self._agent.taken_for_option(work.task):
+            raise GuestFault(f"the agent would have taken this task's {word} for an option")
 
         def step(sent: Any) -> tuple[int, Json] | None:
             match sent:
                 case [str(name), body, dict(headers)] if name in APIS:
-                    return serve(APIS[name], body, _printable(headers))
+                    return served.step(APIS[name], body, _printable(headers))
             raise GuestFault("it sent a malformed request")
 
-        def lookup(sent: Any) -> tuple[int, Json]:
+        def look_up(sent: Any) -> tuple[int, Json]:
             match sent:
                 case [str(path), body, dict(headers)]:
-                    return look_up(path, body, _printable(headers))
+                    return served.look_up(path, body, _printable(headers))
             raise GuestFault("it sent a malformed request")
 
-        with Sandbox(replace(self._spec, mounts={**self.mounts, **edited}), stop) as box:
-            run = box.call(
-                "run", job, self._config.seconds, {**services, "step": step, "look_up": lookup}
-            )
+        job = {**given, **_job(self._agent, work), "input": work.task.data["input"]}
+        job |= {"token": secrets.token_urlsafe(), "conversation": self._config.conversation}
+        services = {**services, "step": step, "look_up": look_up}
+        ran = self._agent.run(job, {**self._workspace(work), **edited}, work.stop, services)
+        work.changes.append(changes_of(ran))
+        return ran
+
+    def tested(self, work: Work) -> Json:
+        """The outcome by [environment] test. Raises EnvironmentFault if that could not be run."""
+        assert self._test
+        named = self._environment.test_files
+        hidden = {TEST_FILES: task_folder(self._root, named, work.task)} if named else {}
+        ran = self._run_apart(self._test, work, {"keep": False}, hidden)
+        if ran["status"] in (126, 127):  # A shell's, for a program that it cannot start.
+            raise EnvironmentFault(f"the test did not start: {ran['output'][-500:]}")
+        return {"reward": float(ran["status"] == 0), "reason": ran["output"]}
+
+    def _run_apart(self, program: Program, work: Work, job: Json, mounts: dict[str, Path]) -> Json:
         try:
-            paths = list(map(PurePosixPath, _Run.model_validate(run).files))
-        except ValidationError:
-            raise GuestFault("it returned a malformed result") from None
-        if any(path.is_absolute() or ".." in path.parts or not path.parts for path in paths):
-            raise GuestFault("it named a file outside its folder")
-        return dict(run)
+            if word := program.taken_for_option(work.task):
+                raise GuestFault(f'it would have taken {word} for an option. Put "--" before that')
+            return program.run(job | _job(program, work), self._workspace(work) | mounts, work.stop)
+        except GuestFault as fault:
+            name = "test" if program is self._test else "set-up"
+            raise EnvironmentFault(f"the {name} could not be run: {fault}") from None
+
+    def _workspace(self, work: Work) -> dict[str, Path]:
+        named = self._config.workspace
+        return {SOURCE: task_folder(self._root, named, work.task)} if named else {}
+
+
+def _job(program: Program, work: Work) -> Json:
+    return {"values": values_of(work.task, program.names, work.episode), "changes": work.changes}
 
 
 def _printable(headers: Json) -> Json:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from papergraft.apis.inner import limit_of
-from papergraft.config import ModelConfig
+from papergraft.config import ModelConfig, RunnerConfig
 from papergraft.errors import InputError
 from papergraft.harness import Json
 from papergraft.project import Project
@@ -58,7 +58,7 @@ class EnvironmentSpec:
             long_lived=True,
         )
         settings |= project.config.study_sections("episodes")
-        settings["env"] = access.variables(config, "environment")
+        settings["env"] = access.passed_variables(config, "environment") | config.env
         if judge := project.config.models.judge:
             settings["judge_tokens"] = judge_tokens(judge)
         return cls(spec, settings, runtime)
@@ -83,12 +83,14 @@ def environment_files(project: Project) -> dict[str, Path]:
     names = [*_file_of(config.use), *grader_files(project), *config.files]
     recorded = config.recorded if config.replays else None
     names += filter(None, [config.tools, config.system_file, recorded])
+    if project.config.runner:  # Its file also holds the agent and the scorer.
+        names += access.named_files(project, [str(config.tasks).partition("@")[0]])
     names += access.named_files(project, _commands(project).get("mcp", ()))
     return access.project_files(project, "environment", names)
 
 
 def grader_files(project: Project) -> list[str]:
-    grader = project.config.environment.grader
+    grader = project.config.environment.test or project.config.environment.grader
     return access.named_files(project, grader) if isinstance(grader, list) else _file_of(grader)
 
 
@@ -100,7 +102,13 @@ def _file_of(code: str | None) -> list[str]:
 def runtimes(project: Project) -> list[Runtime]:
     python, commands = own_python(project), _commands(project).values()
     programs = [access.find_runtime(project.root, "environment", each[0]) for each in commands]
+    if runner := project.config.runner:
+        programs.append(runner_runtime(project.root, runner))
     return [python, *programs] if python else programs
+
+
+def runner_runtime(root: Path, config: RunnerConfig) -> Runtime:
+    return access.find_runtime(root, "runner", config.command[0] if config.command else config.name)
 
 
 def own_python(project: Project) -> Runtime | None:

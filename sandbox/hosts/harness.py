@@ -54,12 +54,12 @@ class SandboxedHarness:
         self.notes_changes = False
         self.changes: list[Change] = []  # In the last step.
         self.acted: tuple[str, ...] = ()  # The modules that acted on the last step.
-        self._names: list[str] = []
+        self._names: dict[str, str] = {}  # Each module's in its role, by that on its card.
 
     def load(self, bundle: Bundle) -> None:
         """Build the modules afresh."""
         entries = [entry.for_sandbox() for entry in bundle.entries]
-        self._names = sorted({entry.card.name for entry in bundle.entries})
+        self._names = dict(sorted((entry.card.name, entry.name) for entry in bundle.entries))
         body = {"entries": entries, "profile": asdict(self._profile)}
         self._box.call("load", body, self._limits.step_seconds)
 
@@ -78,7 +78,7 @@ class SandboxedHarness:
                 "acted": [*acted],
             }:
                 self.state, self.changes = state, _changes(notes or [])
-                self.acted = tuple(name for name in self._names if name in acted)
+                self.acted = tuple(name for own, name in self._names.items() if own in acted)
                 reply = readable(message)
                 guard.known.remove_others({"messages": [reply]})
                 return reply
@@ -94,7 +94,7 @@ class SandboxedHarness:
                 "model"
             ) != CORRECTOR:
                 self.state = state
-                self.acted = tuple(name for name in self._names if name in acted)
+                self.acted = tuple(name for own, name in self._names.items() if own in acted)
                 return final
         raise GuestFault("it did not return a request for the task model")
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 from collections.abc import Iterable, Iterator
@@ -18,6 +19,7 @@ from papergraft.project import Project
 from papergraft.sandbox.isolation.spec import Interpreter, system_folders
 
 _UNREAD = ("__pycache__", ".git")  # These change when a folder is merely used.
+_KEYS_FILE = re.compile(r".*\.env|\.env\.(?!example|sample|template|dist).+|\.envrc")
 _PROBE = (
     "import json, sys as s; "
     "print(json.dumps([s.executable, s.version_info[:2], s.prefix, s.base_prefix, s.path]))"
@@ -48,6 +50,7 @@ def project_files(project: Project, section: str, names: Iterable[str]) -> dict[
         files[name] = project.source(root / name)
         if not files[name].exists():
             raise InputError(f"[{section}] names {name}, which is not in {root}.")
+        _refuse_keys(section, [files[name], *files[name].rglob("*.env*")])
     return files
 
 
@@ -69,13 +72,25 @@ def declared_mounts(root: Path, section: str, names: Iterable[str]) -> dict[str,
                 f"[{section}] mounts names {path}, which holds your project or home folder. "
                 "Name only the folders that are needed."
             )
+        _refuse_keys(section, [path, *path.glob("*.env*")])
     return {str(path): path for path in paths}
 
 
-def variables(config: Access, section: str) -> dict[str, str]:
+def _refuse_keys(section: str, paths: Iterable[Path]) -> None:
+    """A module can steer what an agent reads, so a file of keys must stay outside."""
+    for path in paths:
+        if _KEYS_FILE.fullmatch(path.name) and path.is_file():
+            raise InputError(
+                f"[{section}] would put {path} in the sandbox, with any keys in it. Leave it out. "
+                "Export each variable that is needed, and name it in pass_env. The model's own key "
+                "is never needed there."
+            )
+
+
+def passed_variables(config: Access, section: str) -> dict[str, str]:
     if missing := [name for name in config.pass_env if name not in os.environ]:
         raise InputError(f"[{section}] pass_env names {missing[0]}, which is not set. Export it.")
-    return {**{name: os.environ[name] for name in config.pass_env}, **config.env}
+    return {name: os.environ[name] for name in config.pass_env}
 
 
 def content_hashes(files: dict[str, Path]) -> dict[str, str]:
@@ -107,7 +122,7 @@ def surroundings(root: Path, section: str, config: Access, runtimes: Iterable[Ru
         if paths.isdisjoint(top.parents):
             for stamp in _stamps(str(top)):
                 stamps.update(os.fsencode(stamp))
-    passed = [variables(config, section)[name] for name in config.pass_env]
+    passed = [(passed_variables(config, section) | config.env)[name] for name in config.pass_env]
     # A slow hash, so that a stored key is no quick way to try out guesses at a secret.
     secret = hashlib.scrypt(digest(passed).encode(), salt=b"", n=2**14, r=8, p=1) if passed else b""
     return digest([stamps.hexdigest(), secret.hex()])

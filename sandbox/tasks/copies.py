@@ -11,6 +11,7 @@ from papergraft.harness.language import COMMON_WORDS
 from papergraft.helpers.text import group_name
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.tasks.requests import request_in, without_numbers
+from papergraft.sandbox.tasks.workspaces import GIVEN
 
 NEAR = 0.8  # The share of their telling words that near-copies have in common.
 ALIKE = 0.6  # The same for all their words.
@@ -35,7 +36,7 @@ class _Wording(NamedTuple):
 def substance(task: Task) -> str:
     """The same for tasks that ask the same, whatever their ids."""
     if (text := _input(task)) is not None:
-        earlier = [task.data["earlier_turns"]] if "earlier_turns" in task.data else []
+        earlier = [task.data[name] for name in ("earlier_turns", GIVEN) if name in task.data]
         return digest([text, task.data.get("system"), *earlier])
     return digest(task.data or task.id)
 

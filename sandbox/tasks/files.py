@@ -13,8 +13,10 @@ from papergraft.helpers.rows import group_of, has_decimal_commas, read_rows, ref
 from papergraft.helpers.text import trimmed, yes_or_no
 from papergraft.sandbox.environments import Split, Task
 from papergraft.sandbox.environments.plain.graders import ASSERTIONS
+from papergraft.sandbox.hosts.agent import SAMPLE
 from papergraft.sandbox.tasks.copies import LATER
 from papergraft.sandbox.tasks.promptfoo import translated
+from papergraft.sandbox.tasks.workspaces import sample_of
 
 MAX_BYTES = 200 * 2**20
 NAMES = {
@@ -26,6 +28,12 @@ _DECIMAL_COMMA = re.compile(r"[-+]?(0|[1-9]\d*|[1-9]\d{0,2}([. \xa0\u202f']\d{3}
 
 
 def read_tasks(path: Path, grader: object = "exact", own_agent: bool = False) -> list[Task]:
+    if path.is_dir() or path.suffix.lower() in (".yaml", ".yml", ".py"):
+        runner = "harbor" if path.is_dir() else "inspect" if path.suffix == ".py" else "promptfoo"
+        raise InputError(
+            f"{path} is not a table of tasks. If it is for {runner}, add [runner] with name = "
+            f'"{runner}" to papergraft.toml, or start with `papergraft init {runner}`.'
+        )
     tasks, lines = [], defaultdict(list)
     commas = grader == "exact" and has_decimal_commas(path, MAX_BYTES, [NAMES["input"]])
     for line, row in read_rows(path, MAX_BYTES, [NAMES["input"]]):
@@ -33,6 +41,8 @@ def read_tasks(path: Path, grader: object = "exact", own_agent: bool = False) ->
         row = translated(row, grader, where)
         needs_expected = grader in ("exact", "text") and ASSERTIONS not in row
         task = _task(row, where, needs_expected, own_agent)
+        if own_agent and (sample := sample_of(row, path.parent, where)):
+            task.data[SAMPLE] = sample
         if commas and _DECIMAL_COMMA.fullmatch(task.data.get("expected", "")):
             task.data["expected"] = _both_spellings(task.data["expected"], where)
         tasks.append(task)

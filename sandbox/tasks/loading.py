@@ -21,8 +21,10 @@ from papergraft.sandbox.hosts.environment import (
     EnvironmentProcess,
     borrowed_environment,
 )
+from papergraft.sandbox.runners.process import RunnerProcess
 from papergraft.sandbox.tasks.copies import LATER, Pair, copies
 from papergraft.sandbox.tasks.files import read_tasks
+from papergraft.sandbox.tasks.workspaces import with_workspaces
 
 
 def load_tasks(project: Project) -> list[Task]:
@@ -32,6 +34,9 @@ def load_tasks(project: Project) -> list[Task]:
 
 def own_tasks(project: Project) -> list[Task]:
     config = project.config.environment
+    shares: Any = project.config.splits.model_dump()
+    if runner := project.config.runner:
+        return assign_splits(RunnerProcess(project, runner).tasks(), shares)
     try:
         with borrowed_environment(project) as environment:
             tasks = TypeAdapter(list[Task]).validate_python(environment.call("tasks"))
@@ -46,17 +51,24 @@ def own_tasks(project: Project) -> list[Task]:
         number, field = problem["loc"][:2]
         raise InputError(f"Fix the {field} of task {int(number) + 1}: {problem['msg']}.") from None
     if config.tasks:
-        tasks = read_tasks(project.root / config.tasks, config.grader, bool(project.config.agent))
+        agent = project.config.agent
+        tasks = read_tasks(project.root / config.tasks, config.test or config.grader, bool(agent))
         _require_a_user(project.config, tasks)
+        tasks = with_workspaces(project, agent, tasks) if agent else tasks
     if config.about and config.about.read_data:
         tasks = config.about.read_data([project.root / name for name in config.data])
-    shares: Any = project.config.splits.model_dump()
     return assign_splits(tasks, shares, openings)
 
 
 def _require_a_user(config: Config, tasks: list[Task]) -> None:
     """A conversation that could not be held must not be scored on its first turn."""
     for task in tasks:
+        has_program = config.agent or config.environment.tools or config.environment.mcp
+        if isinstance(task.data.get("files"), dict) and not has_program:
+            raise InputError(
+                f"The task {task.id} has files, which nothing here could read. Set [agent] "
+                "command, or run the task in Inspect: see `papergraft init inspect`."
+            )
         if "user_brief" in task.data and not config.models.simulator:
             raise InputError(
                 f"The task {task.id} has a user_brief. Add [models.simulator] to play it."

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_valida
 
 from papergraft import plugins
 from papergraft.harness import Profile
-from papergraft.harness.bundle import MAX_CHAIN
+from papergraft.harness.bundle import MAIN_ROLE, MAX_CHAIN
 from papergraft.harness.contracts import Slot
 from papergraft.sandbox.environments import registry
 
@@ -42,10 +42,9 @@ ARXIV = "arxiv"
 
 GRADERS = '"exact", "text", "judge", a function such as "grade.py:grade", or a command as a list'
 
-Role = Literal["task", "research", "coding", "simulator", "judge", "corrector"]
+Role = str  # A section of [models] or of [roles].
 ENVIRONMENT_ROLES: tuple[Role, ...] = ("simulator", "judge")
 HELPER_ROLES: tuple[Role, ...] = (*ENVIRONMENT_ROLES, "corrector")  # An episode may call these.
-EPISODE_ROLES: tuple[Role, ...] = ("task", *HELPER_ROLES)
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
@@ -80,7 +79,7 @@ class ModelConfig(Record):
     grammar: bool | None = None
     context_tokens: Annotated[int, Field(ge=256)] | None = None
     request: dict[str, Any] = {}  # Fields added to every request, such as temperature.
-    other_names: list[str] = []  # Models at this endpoint that an agent calls past the harness.
+    other_names: list[str] = []  # Each is a role of the agent's, at this endpoint and prices.
     input_price: Annotated[float, Field(ge=0)] = 0  # For a million tokens.
     output_price: Annotated[float, Field(ge=0)] = 0
     # For input that is read from the provider's cache, and for input that is written to it.
@@ -175,6 +174,8 @@ class EnvironmentConfig(Access):
         | Annotated[list[str], Field(min_length=1)]
     ) = "exact"
     rubric: str = ""
+    test: Command | None = None  # It grades by its exit status, in a copy of the workspace.
+    test_files: str | None = None  # A folder of files that only `test` sees.
     tools: Annotated[str, Field(pattern=r"\.(py|json)$")] | None = None
     mcp: Annotated[Address | Command, Field(union_mode="left_to_right")] | None = None
     recorded: str | None = None  # Logged episodes, for replaying tools and for labels.
@@ -206,12 +207,25 @@ class EnvironmentConfig(Access):
     def _check(self) -> Self:
         if (self.use is None) == (self.tasks is None):
             raise ValueError('set either tasks, such as "tasks.csv", or use, but not both')
-        for_tasks = ("rubric", "tools", "mcp", "recorded", "labels", "system", "system_file")
+        for_tasks = (
+            "rubric",
+            "test",
+            "tools",
+            "mcp",
+            "recorded",
+            "labels",
+            "system",
+            "system_file",
+        )
         given = ["grader"] * (self.grader != "exact") + [n for n in for_tasks if getattr(self, n)]
         if self.use and given:
             raise ValueError(f"{given[0]} goes with tasks, not with use")
         if (self.tools and self.mcp) or (self.system and self.system_file):
             raise ValueError("set only one of tools and mcp, and one of system and system_file")
+        if self.test and self.grader != "exact":
+            raise ValueError("set only one of grader and test")
+        if self.test_files and not self.test:
+            raise ValueError("test_files goes with test, the command that runs them")
         if self.replays and not self.recorded:
             raise ValueError("tools in a .json file are replayed, so set recorded")
         if isinstance(self.mcp, str) and not self.network:
@@ -232,6 +246,8 @@ class AgentCommand(Access):
     """The user's own agent, which is run once for each episode."""
 
     command: Command
+    setup: Command | None = None  # It runs before each episode, in a sandbox of its own.
+    workspace: str | None = None  # A folder, of which each episode gets a private copy.
     conversation: bool = False  # It reads each turn as a line of JSON, and answers with one.
     seconds: Seconds = 300
     memory_mb: Annotated[int, Field(ge=64)] = 4096
@@ -241,6 +257,14 @@ class AgentCommand(Access):
         if any("{input}" in word and word != "{input}" for word in self.command):
             raise ValueError("{input} must be a whole argument, so that no task can run as code")
         return self
+
+
+class RunnerConfig(Record):
+    """Another program that runs and scores the tasks."""
+
+    name: Literal["inspect", "promptfoo", "harbor"]
+    command: Command | None = None  # The program, and any options of yours for every run.
+    seconds: Seconds = 3600  # For one task, without waits for the model.
 
 
 class Splits(Record):
@@ -453,8 +477,10 @@ class Config(Record):
     seed: int = 0
     workers: Annotated[int, Field(ge=1, le=256)] | None = None
     models: Models
+    roles: dict[Annotated[str, Field(pattern=r"^[a-z][a-z0-9_-]{0,39}$")], ModelConfig] = {}
     environment: EnvironmentConfig
     agent: AgentCommand | None = None
+    runner: RunnerConfig | None = None
     splits: Splits = Splits()
     prompts: str | None = None
     audit: AuditConfig = AuditConfig()
@@ -474,15 +500,47 @@ class Config(Record):
     cluster: Cluster | None = None
 
     @property
+    def has_own_loop(self) -> bool:
+        """Whether a program of the user's asks for each step, as it would of the proxy."""
+        return bool(self.agent or self.runner)
+
+    @property
+    def agent_models(self) -> dict[Role, ModelConfig]:
+        """The models that the agent itself calls, with the task model first."""
+        task, found = self.models.task, {MAIN_ROLE: self.models.task}
+        for name in (name for name in task.other_names if name != task.name):
+            own = {"request": {}, "dialect": "native", "name": task.name if task.local else name}
+            role = f"{name} model" if name in Models.model_fields else name
+            found[role] = task.model_copy(update=own)
+        return found | self.roles
+
+    @property
+    def episode_models(self) -> dict[Role, ModelConfig]:
+        helpers = {role: model for role, model in self.models if model and role in HELPER_ROLES}
+        return self.agent_models | helpers
+
+    @property
+    def all_models(self) -> dict[Role, ModelConfig]:
+        return {role: model for role, model in self.models if model} | self.agent_models
+
+    def section_of(self, role: Role) -> str:
+        """Where a role's model is set."""
+        if role in self.roles:
+            return f"roles.{role}"
+        return f"models.{role if role in Models.model_fields else MAIN_ROLE}"
+
+    @property
     def profile(self) -> Profile:
-        profile = self.models.task.profile(self.limits.calls_per_step)
+        return self.profile_of(MAIN_ROLE)
+
+    def profile_of(self, role: Role) -> Profile:
+        profile = self.agent_models[role].profile(self.limits.calls_per_step)
         return replace(profile, corrector=self.models.corrector is not None)
 
     @property
     def deterministic(self) -> bool:
         """Whether every model in an episode always gives the same reply."""
-        models = (getattr(self.models, role) for role in EPISODE_ROLES)
-        return all(model.deterministic for model in models if model)
+        return all(model.deterministic for model in self.episode_models.values())
 
     def study_sections(self, affecting: str) -> dict[str, Any]:
         """Those of the studies' sections that are set and affect this, as JSON."""
@@ -496,12 +554,16 @@ class Config(Record):
         if (self.budget.cost or self.gate.max_cost) and not (task.input_price or task.output_price):
             raise ValueError("a limit on cost needs input_price and output_price in [models.task]")
         unpriced = [
-            role
-            for role, model in self.models
-            if model and not (model.local or "input_price" in model.model_fields_set)
+            self.section_of(role)
+            for role, model in self.all_models.items()
+            if not (model.local or "input_price" in model.model_fields_set)
         ]
         if self.budget.cost and unpriced:
-            raise ValueError(f"a cap on cost needs prices in [models.{unpriced[0]}], even if 0")
+            raise ValueError(f"a cap on cost needs prices in [{unpriced[0]}], even if 0")
+        if taken := sorted(self.roles.keys() & Models.model_fields.keys()):
+            raise ValueError(f"[roles.{taken[0]}] has the name of one of [models]; rename it")
+        if any(model.other_names for model in self.roles.values()):
+            raise ValueError("other_names goes in [models.task]; add a role for each such model")
         if self.papers.only and not self.models.coding:
             raise ValueError("trying a paper needs [models.coding]")
         if self.canary.judged and not (self.models.judge and self.canary.keep):
@@ -514,6 +576,18 @@ class Config(Record):
                 "[agent] has its own loop and prompt, so [environment] must have tasks, and no "
                 "use or system"
             )
+        given = environment.model_dump(exclude_defaults=True).keys() - {"tasks", "files", "env"}
+        if self.runner and (self.agent or given):
+            raise ValueError(
+                "[runner] has its own agent and scorer, so remove [agent], and give [environment] "
+                "only tasks, files and env"
+            )
+        if self.cluster and (self.runner or (self.agent and self.agent.workspace)):
+            raise ValueError(
+                "a runner's tasks and workspaces stay on this machine; remove [cluster]"
+            )
+        if environment.test and not self.agent:
+            raise ValueError("[environment] test grades what [agent] command leaves, so set that")
         setting = environment.about.steps_setting if environment.about else ""
         if (
             isinstance(steps := environment.settings.get(setting), int)

@@ -96,7 +96,7 @@ JSON = st.recursive(
 
 def read(caller, body, provider, **settings):
     model = ModelConfig(name="m", base_url="http://127.0.0.1", api=provider, **settings)
-    return Traffic(model).read(APIS[caller], body, {})
+    return Traffic({"task": model}).read(APIS[caller], body, {})
 
 
 def translated(caller, body, provider):

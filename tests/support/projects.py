@@ -24,7 +24,7 @@ from papergraft import cli
 from papergraft.flows.candidates.folders import write_folder
 from papergraft.flows.orchestration import startup
 from papergraft.gateway.gateway import Gateway
-from papergraft.harness.bundle import Bundle, Entry
+from papergraft.harness.bundle import Bundle, Edit, Entry, digest
 from papergraft.helpers.workers import in_parallel
 from papergraft.project import Project
 from papergraft.sandbox.episodes.batches import BatchRunner
@@ -202,10 +202,11 @@ def module(
     )
 
 
-def play(root, *sources, tasks=1, phase="test", trial=0):
+def play(root, *sources, tasks=1, phase="test", trial=0, edits=()):
     """Real sandboxed episodes of a harness, as (result, transcript) pairs."""
     project = Project.open(root)
-    bundle = Bundle(tuple(map(Entry, sources)))
+    made = (Edit(file, digest((root / file).read_text()), old, new) for file, old, new in edits)
+    bundle = Bundle(tuple(map(Entry, sources)), tuple(made))
     with closing(project.ledger), closing(Gateway(project, 0)) as gateway:
         jobs = [Job(bundle, task, phase, trial) for task in load_tasks(project)[:tasks]]
         results = BatchRunner(project, gateway, 0).run("Testing", jobs)

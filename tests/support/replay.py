@@ -33,12 +33,12 @@ def prompt_digest(job):
     return digest([prompts[name] for name in names])[:12]
 
 
-def recorded(request):
+def recorded(request, folder=""):
     """A reply is played only to the prompt that drew it."""
-    name = reply_name(request)
-    job, sent = name.partition("-")[0], request["messages"][1]["content"]
+    name = Path(folder, reply_name(request))
+    job, sent = name.name.partition("-")[0], request["messages"][1]["content"]
     if (live := os.environ.get("PAPERGRAFT_RECORD")) and not (REPLIES / name).exists():
-        _record(request, live)
+        _record(request, name, live)
     drew_it = json.loads((REPLIES / "prompts.json").read_bytes())[job]
     assert prompt_digest(job) == drew_it, f"The {job} prompt has changed. Record its replies again."
     # A line that is neither filled in nor inside a condition must reach the model as it stands.
@@ -47,12 +47,16 @@ def recorded(request):
     return {"content": (REPLIES / name).read_text("utf-8")}
 
 
-def _record(request, live):
-    name, body = reply_name(request), json.dumps({"messages": request["messages"]}).encode()
+def _record(request, name, live):
+    body = json.dumps({"messages": request["messages"]}).encode()
+    (REPLIES / name).parent.mkdir(exist_ok=True)
     with urllib.request.urlopen(f"{live}/chat/completions", body) as reply:
         (REPLIES / name).write_text(json.load(reply)["choices"][0]["message"]["content"], "utf-8")
     with _RECORDING:
-        job, digests = name.partition("-")[0], json.loads((REPLIES / "prompts.json").read_bytes())
+        job, digests = (
+            name.name.partition("-")[0],
+            json.loads((REPLIES / "prompts.json").read_bytes()),
+        )
         digests[job] = prompt_digest(job)
         (REPLIES / "prompts.json").write_text(json.dumps(digests, indent=1, sort_keys=True) + "\n")
 

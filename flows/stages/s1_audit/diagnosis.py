@@ -7,6 +7,7 @@ user's business, so they stay local. The brief is published.
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from statistics import mode
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field
@@ -17,6 +18,7 @@ from papergraft.flows.prompting.templates import SlotNote
 from papergraft.flows.traces.detectors import detect
 from papergraft.flows.traces.trace import Trace, excerpt, shortened
 from papergraft.harness import Tool
+from papergraft.harness.bundle import MAIN_ROLE
 from papergraft.harness.contracts import Slot
 from papergraft.harness.people import as_text
 
@@ -47,6 +49,7 @@ class Diagnosis(BaseModel):
     fixable: bool
     step: int  # A position in the trace's messages.
     cause: Prose
+    role: str = MAIN_ROLE  # The one that took that step.
 
 
 class Category(Record):
@@ -55,6 +58,7 @@ class Category(Record):
     name: str
     definition: str
     kind: str = OTHER  # The nearest of CATEGORIES. Unlike the model's words, it may be published.
+    role: str = MAIN_ROLE  # The one that is most often to blame.
     failures: int
     fixable: int  # Those that are the agent's fault, and need no training.
     solved_alike: list[int] = []  # Solved episodes whose requests are most like theirs.
@@ -66,6 +70,7 @@ class Gap(BaseModel):
     problem: Prose
     slots: list[Slot] = []  # Where a remedy could live, the likeliest first.
     failures: int = 0
+    role: str = MAIN_ROLE
 
 
 def first_gap(gaps: Sequence[Gap], slot: Slot) -> int | None:
@@ -127,6 +132,7 @@ def diagnose(asker: Asker, failures: Mapping[int, Trace]) -> list[Diagnosis]:
         for each in found:
             if not 0 <= each.step < max(1, len(failures[each.episode].messages)):
                 raise Invalid(f"episode {each.episode} has no step {each.step}")
+            each.role = failures[each.episode].role_at(each.step)
         return found
 
     questions = []
@@ -139,6 +145,7 @@ def diagnose(asker: Asker, failures: Mapping[int, Trace]) -> list[Diagnosis]:
                 {"number": n, "reward": failures[n].reward, "text": texts[n]} for n in batch
             ],
             "categories": CATEGORIES,
+            "has_roles": any(failures[n].has_roles for n in batch),
         }
         subject = f"episodes {batch[0]} to {batch[-1]}"
         questions.append(Question("diagnose", subject, values, partial(parse, batch)))
@@ -152,7 +159,11 @@ def _batches(
     groups: dict[tuple[str, str], list[list[int]]] = {}
     for number, trace in failures.items():
         episode = trace.episode()
-        policy = "\n".join(m.text for m in episode.messages if m.is_policy)
+        policy = "\n".join(
+            f"({trace.role_at(n)}) {message.text}" if trace.has_roles else message.text
+            for n, message in enumerate(episode.messages)
+            if message.is_policy
+        )
         tools = _listing(episode.tools, min(BATCH_CHARS, chars // 6))
         batches = groups.setdefault((policy, tools), [[]])
         size = sum(len(texts[n]) for n in [*batches[-1], number])
@@ -188,6 +199,9 @@ def classify(asker: Asker, diagnoses: list[Diagnosis]) -> list[Category]:
         given = Counter(kinds[each.episode] for each in diagnoses if each.category == name)
         return next((each for each, _ in given.most_common() if each in CATEGORIES), OTHER)
 
+    def role(name: str) -> str:
+        return mode(each.role for each in diagnoses if each.category == name)
+
     failures = Counter(each.category for each in diagnoses)
     fixable = Counter(each.category for each in _ours(diagnoses))
     definitions = {merge.name: merge.definition for merge in merges}
@@ -196,6 +210,7 @@ def classify(asker: Asker, diagnoses: list[Diagnosis]) -> list[Category]:
             name=name,
             definition=definitions[name],
             kind=kind(name),
+            role=role(name),
             failures=count,
             fixable=fixable[name],
         )
@@ -227,6 +242,7 @@ def brief(
                 problem=redact(each.problem),
                 slots=each.slots,
                 failures=category.fixable,
+                role=category.role,
             )
             for category, each in zip(top, gaps, strict=True)
         ]

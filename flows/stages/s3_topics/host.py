@@ -21,6 +21,6 @@ def run_topics(
         known=sorted({*known, *(entry.card.paper_id for entry in research.champion.entries)}),
         voice=research.researcher,
         gaps=audit.main_gaps if audit and not as_published else [],
-        model=research.task_model,
+        model=research.in_words(),
     )
     return research.run(STAGE, inputs)

@@ -26,7 +26,7 @@ from papergraft.flows.stages.s4_implement import stage as writing
 from papergraft.flows.stages.s5_checks.host import check_module
 from papergraft.flows.stages.s5_checks.stage import Finding, Subject
 from papergraft.harness import Json
-from papergraft.harness.bundle import Entry
+from papergraft.harness.bundle import MAIN_ROLE, Entry
 from papergraft.harness.contracts import SLOTS, Slot
 from papergraft.helpers.text import plain
 from papergraft.sandbox.hosts.coder import CodingAgent
@@ -77,13 +77,16 @@ def run_shortlist(
 
     `declined` holds the hashes of sources that a person has turned down.
     """
-    held = {entry.card.name for entry in context.champion.entries}
+    held = {entry.name for entry in context.champion.entries}
     attempts = [each for each in carried if each.name not in held]
     known = {*declined, *(each.id for each in attempts)}
     attempts += [each for each in written if each.id not in known]
-    cards = [Offered(card=entry.card, origin=origin(entry)) for entry in offered.values()]
+    cards = [
+        Offered(card=entry.card, origin=origin(entry), role=entry.role)
+        for entry in offered.values()
+    ]
     cards += [
-        Offered(card=Entry(attempt.source).card, origin=attempt.order.origin)
+        Offered(card=attempt.entry.card, origin=attempt.order.origin, role=attempt.order.role)
         for attempt in attempts
         if attempt.status == "passed"
     ]
@@ -116,13 +119,15 @@ class Brief(NamedTuple):
 def briefs(context: StageContext, found: Findings, names: Collection[str]) -> list[Brief]:
     """A brief for each module to write, named unlike any of `names` or the champion's modules."""
     audit, wanted = found.audit, []
-    taken = {*names, *(entry.card.name for entry in context.champion.entries)}
+    taken = {name.partition("@")[0] for name in names}
+    taken |= {entry.card.name for entry in context.champion.entries}
     trials = DraftTrials(context, audit)
     # With approval, no code runs before a person has agreed.
     can_try = trials.can_run and not context.project.config.implement.approval
     for slot, paper, aim in _wanted(context, found):
         failures = evidence(context.research, audit, context.episodes.trace, aim)
-        order = order_for(slot, paper, taken)
+        role = MAIN_ROLE if aim is None else audit.gaps[aim].role
+        order = order_for(slot, paper, taken).model_copy(update={"role": role})
         its_trials, signs = trials if can_try else None, list(audit.modes)
         wanted.append(Brief(order, paper, audit.gaps, failures, aim, its_trials, signs))
         taken.add(order.name)
@@ -177,7 +182,7 @@ def write_module(research: Research, brief: Brief) -> Attempt:
     writers = research.writer(designer), research.writer("coding")
     addresses = {getattr(config.models, role).base_url for role in (designer, "coding")}
     shows_coder = len(addresses) == 1  # Traces go to no further address.
-    subject: Json = {"card": order.model_dump(), "private": True}
+    subject: Json = {"card": order.model_dump(exclude={"role"}), "private": True}
     subject["run"] = not config.implement.approval
 
     def used(*names: str) -> float:
@@ -194,7 +199,7 @@ def write_module(research: Research, brief: Brief) -> Attempt:
 
     def try_module(source: str) -> DraftTrial:
         assert brief.trials
-        return brief.trials.of_module(Entry(source), brief.aim)
+        return brief.trials.of_module(Entry(source, role=order.role), brief.aim)
 
     asked_trials = count(1)
 
@@ -219,9 +224,11 @@ def write_module(research: Research, brief: Brief) -> Attempt:
         materials = Materials(
             order=order,
             slot=research.slots[order.slot],
-            model=research.task_model,
+            model=_model_for(research, order.role),
             gaps=list(brief.gaps),
-            current=[entry.source for entry in research.champion.chain(order.slot)],
+            current=[
+                entry.source for entry in research.champion.of_role(order.role).chain(order.slot)
+            ],
             paper=document,
             repository=code.about if code else None,
             failures=list(brief.failures),
@@ -256,6 +263,15 @@ def write_module(research: Research, brief: Brief) -> Attempt:
         "cost": used("cost"),
     }
     return attempt.model_copy(update=known)
+
+
+def _model_for(research: Research, role: Role) -> str:
+    if len(research.project.config.agent_models) == 1:
+        return research.in_words()
+    return (
+        f"{research.in_words(role)}. It plays the role ({role}) in the episodes, and the module "
+        "will see only that role's requests and replies"
+    )
 
 
 def save(attempt: Attempt, folder: Path) -> dict[str, Path]:

@@ -14,6 +14,7 @@ from papergraft.flows.stages.s5_checks.edits import FIND_LEAKS
 from papergraft.flows.stages.s5_checks.host import EditChecks
 from papergraft.flows.stages.s6_crossover.records import Search
 from papergraft.flows.stats.gate import points
+from papergraft.harness.bundle import in_role
 
 from . import edits as writing
 from .host import Findings
@@ -45,7 +46,7 @@ def write_edits(
         inputs = writing.Inputs(
             generation=context.store.generation,
             files=files,
-            model=research.task_model,
+            model=research.in_words(),
             solved=audit.solved_share,
             causes=_causes(audit),
             episodes=list(_episodes(context, research.researcher.chars // 5)),
@@ -80,7 +81,8 @@ def _worth_editing(files: dict[str, EditableFile]) -> dict[str, EditableFile]:
 
 def _causes(audit: Audit) -> list[str]:
     ours = (each for each in audit.diagnoses if each.blame == "agent")
-    return list(dict.fromkeys(f"{each.category}: {each.cause}" for each in ours))[:CAUSES]
+    causes = (f"{in_role(each.category, each.role)}: {each.cause}" for each in ours)
+    return list(dict.fromkeys(causes))[:CAUSES]
 
 
 def _papers(found: Findings) -> list[Paper]:

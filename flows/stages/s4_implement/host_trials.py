@@ -64,7 +64,7 @@ class DraftTrials:
     def _left_alone(self, entry: Entry) -> set[str]:
         """The tasks that need no episode, as a replay shows that the draft changes nothing."""
         context = self._context
-        if context.champion.chain(entry.card.slot):  # It may take another module's place.
+        if context.champion.of_role(entry.role).chain(entry.card.slot):  # It may replace one.
             return set()
         scored = [result for result in self._episodes.champion_results if result.reward is not None]
         return left_alone(context.fit(entry, context.champion), scored, context.project)

@@ -9,7 +9,7 @@ from papergraft.flows.prompting.templates import SlotNote
 from papergraft.flows.stages.s1_audit.diagnosis import Gap
 from papergraft.flows.stages.s5_checks.edits import EditSubject, Removal
 from papergraft.flows.stages.s5_checks.stage import Finding
-from papergraft.harness.bundle import Edit, digest
+from papergraft.harness.bundle import MAIN_ROLE, Edit, Entry, digest, in_role
 from papergraft.harness.contracts import Slot
 from papergraft.helpers.text import counted
 from papergraft.sandbox.hosts.stage import Service
@@ -18,13 +18,14 @@ from .trials import DraftTrial, Outcome
 
 
 class Order(Record):
-    """The fields of a module's card that its coder may not choose."""
+    """What a module's coder may not choose."""
 
     name: str
     slot: Slot
     origin: Literal["paper", "traces"]
     paper_id: str = ""
     paper_title: str = ""
+    role: str = MAIN_ROLE  # This one is its entry's, and is not on the card.
 
 
 class Materials(Record):
@@ -70,7 +71,11 @@ class Attempt(Record):
 
     @property
     def name(self) -> str:
-        return self.order.name
+        return in_role(self.order.name, self.order.role)
+
+    @property
+    def entry(self) -> Entry:
+        return Entry(self.source, role=self.order.role)
 
     @property
     def id(self) -> str:

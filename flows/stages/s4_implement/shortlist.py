@@ -5,6 +5,7 @@ import numpy as np
 from papergraft.config import Record
 from papergraft.flows.stages.s3_topics.stage import Topic
 from papergraft.harness import Card
+from papergraft.harness.bundle import MAIN_ROLE, in_role
 from papergraft.harness.contracts import Slot
 from papergraft.sandbox.guests import Ask
 from papergraft.sandbox.hosts.stage import EMBED, Stage
@@ -17,6 +18,11 @@ MIN_COSINE = 0.5
 class Offered(Record):
     card: Card
     origin: str
+    role: str = MAIN_ROLE
+
+    @property
+    def name(self) -> str:
+        return in_role(self.card.name, self.role)
 
 
 class Inputs(Record):
@@ -47,12 +53,12 @@ class Shortlist(Record):
 
     @property
     def names(self) -> list[str]:
-        return [candidate.card.name for candidate in self.candidates]
+        return [candidate.name for candidate in self.candidates]
 
     @property
     def exposed(self) -> list[str]:
         """Modules whose writer may have seen tasks: a person's, and those of earlier sweeps."""
-        by_people = [each.card.name for each in self.candidates if each.origin == "files"]
+        by_people = [each.name for each in self.candidates if each.origin == "files"]
         return by_people + [each.name for each in self.attempts if each.carried_from]
 
     def __str__(self) -> str:
@@ -69,6 +75,7 @@ def run(inputs: Inputs, ask: Ask) -> Shortlist:
         Candidate(
             card=offered.card,
             origin=offered.origin,
+            role=offered.role,
             topic=_topic(offered.card, vectors.get(offered.card.name, []), inputs.topics),
             modes=[mode for mode in inputs.modes if mode in offered.card.addresses],
         )

@@ -98,9 +98,11 @@ class CandidatePool:
                 return prober.probe(asked)
             entry = self._fitted_entry(str(asked.name))
             # The recorded episodes already show what one of the champion's modules does.
-            if entry.source in others:
+            if any(
+                entry.source == e.source for e in self._context.champion.of_role(entry.role).entries
+            ):
                 return Observed(changed=True)
-            setting = config.profile, config.limits, project.root
+            setting = config.profile_of(entry.role), config.limits, project.root
             return replayed(entry, episodes.transcripts(), *setting, asked.seeks_change)
 
         modules = {
@@ -163,7 +165,7 @@ def check_edits(
 
     for name, subject in edits.items():
         # The user's own agent may read a file only later, as it does a skill.
-        is_checkable = not findings[name] and not project.config.agent
+        is_checkable = not findings[name] and not project.config.has_own_loop
         if is_checkable and openings(subject.edit) == openings():
             message = "It changes neither the instructions nor the tools that the model is given."
             findings[name] = [Finding(check="effect", message=message)]

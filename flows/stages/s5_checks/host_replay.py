@@ -10,6 +10,7 @@ from papergraft.harness import HarnessError, Json, Message, Profile, Tool, conve
 from papergraft.harness.bundle import Bundle, Entry
 from papergraft.project import Project
 from papergraft.sandbox.episodes.results import Result
+from papergraft.sandbox.episodes.transcripts import of_role
 from papergraft.sandbox.hosts.harness import running
 from papergraft.sandbox.isolation.process import GuestFault
 
@@ -29,7 +30,8 @@ def replays(
 ) -> Iterator[tuple[Result, bool]]:
     """Each stored episode, and whether the module may act in it. In doubt, it may."""
     config, waiting = project.config, deque(results)
-    setting = config.profile, config.limits, (project.root,)
+    profile = config.profile_of(entry.role)
+    setting = profile, config.limits, (project.root,)
     # If the module crashes, real episodes will show that.
     with (
         suppress(GuestFault),
@@ -38,7 +40,7 @@ def replays(
     ):
         while waiting:
             candidate.forget()
-            steps = _recorded_steps(project.ledger.transcript(waiting[0].key), config.profile)
+            steps = _recorded_steps(project.ledger.transcript(waiting[0].key), entry.role, profile)
             # An episode that crashed lacks its last step.
             acts = waiting[0].status == "crashed" or any(
                 step(candidate, *each) != step(baseline, *each) for each in steps
@@ -67,7 +69,7 @@ def replayed(
         ):
             for episode in episodes:
                 candidate.forget()
-                for request, reply in _recorded_steps(episode, profile):
+                for request, reply in _recorded_steps(episode, entry.role, profile):
                     if changed and count >= REPLAYED_STEPS:
                         return Observed(changed=True)
                     ours, plain = step(candidate, request, reply), step(baseline, request, reply)
@@ -84,7 +86,8 @@ def replayed(
     return Observed(changed=changed)
 
 
-def _recorded_steps(episode: Json, profile: Profile) -> Iterator[tuple[Json, Json]]:
+def _recorded_steps(transcript: Json, role: str, profile: Profile) -> Iterator[tuple[Json, Json]]:
+    episode = of_role(transcript, role)
     for n, message in enumerate(episode["messages"]):
         if message["role"] == "assistant":
             request = {"messages": episode["messages"][:n], "tools": episode["tools"]}

@@ -85,12 +85,12 @@ def _never_acted(context: StageContext, genes: dict[str, Part]) -> list[str]:
     if is_partial or config.search.strategy == "published":
         return []
     # In a slot that the champion fills, the episodes no longer show what there was to mend.
-    filled = {entry.card.slot for entry in context.champion.entries}
+    filled = {(entry.role, entry.card.slot) for entry in context.champion.entries}
     scored = [result for result in episodes.champion_results if result.reward is not None]
     return [
         name
         for name, part in genes.items()
-        if isinstance(part, Entry) and part.card.slot not in filled
+        if isinstance(part, Entry) and (part.role, part.card.slot) not in filled
         if not any(acts for _, acts in replays(part, scored, context.project))
     ]
 
@@ -100,7 +100,7 @@ def _gene(context: StageContext, name: str, genes: dict[str, Part], audit: Audit
     if isinstance(part, Entry):
         card, relevance = part.card, audit.share_showing(part.card.addresses)
         return Gene(
-            id=name, module=card.name, slot=card.slot, in_champion=held, relevance=relevance
+            id=name, module=part.name, slot=card.slot, in_champion=held, relevance=relevance
         )
     text = context.editable[part.file].text
     others = {other: edit for other, edit in genes.items() if isinstance(edit, Edit)}
@@ -173,7 +173,7 @@ def fitted_finalist(context: StageContext, chosen: Bundle) -> Bundle:
         try:
             return asdict(context.fit(entry, chosen) if entry.card.refit else entry)
         except GuestFault as fault:
-            log.warning("%s keeps its artifact, as refitting failed: %s", entry.card.name, fault)
+            log.warning("%s keeps its artifact, as refitting failed: %s", entry.name, fault)
             return asdict(entry)
 
     stored = context.store.remember(

@@ -21,13 +21,12 @@ from papergraft.flows.traces.records import Records
 from papergraft.flows.traces.trace import Trace
 from papergraft.harness import Json
 from papergraft.helpers.row_limits import CROWDED, is_crowded
+from papergraft.sandbox.runners.inspect import GRADES
 
 SUFFIX = ".eval"
 MAX_SAMPLE_BYTES = 100 * 2**20
 _ZSTANDARD = 93  # The zip method, which Python reads only from 3.14.
 _ATTACHMENT = "attachment://"
-# As Inspect's own metrics count them: correct, incorrect, partial and no answer.
-_GRADES = {"c": 1.0, "i": 0.0, "p": 0.5, "n": 0.0, "yes": 1.0, "no": 0.0}
 
 
 def archive_records(file: Path, notes: list[str]) -> Records:
@@ -116,7 +115,7 @@ def _reward(value: Any, source: Source) -> float | None:
     if isinstance(value, dict | list):
         lose("has a score with several values. Name one of them reward.")
         return None
-    grade = _GRADES.get(str(value).lower())
+    grade = GRADES.get(str(value).lower())
     return source.reward(value) if grade is None else grade
 
 

@@ -119,6 +119,7 @@ class PlainSession:
         self._given = len(self._messages)  # Calls among these are not the agent's.
         self._messages.append(Message("user", task["input"]))
         self._answer = ""
+        self._of_own_agent: Json = {}  # Its episode's id, and the messages of its other roles.
 
     def opening(self) -> Opening:
         return Opening(tuple(self._messages), self._tools.tools, self._instructions)
@@ -141,6 +142,7 @@ class PlainSession:
         """Take what the user's own agent did, in place of playing the episode here."""
         self._messages, self._given = list(map(Message.from_json, run["messages"])), 0
         self._answer = run["answer"]
+        self._of_own_agent = {name: run[name] for name in ("episode", "roles")}
         for name, content in run["files"].items():
             # The folder may hold links to the project's files, which must not be written through.
             if (top := Path(self._folder.name, Path(name).parts[0])).is_symlink():
@@ -158,6 +160,7 @@ class PlainSession:
                 for call in calls
             ],
             "messages": [message.to_json() for message in self._messages],
+            **self._of_own_agent,
             "folder": self._folder.name,
         }
         return graders.outcome(self._grader(self._task, run))

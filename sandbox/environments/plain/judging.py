@@ -55,12 +55,17 @@ class Judge:
         """The case, with its longest texts cut as far as they must be. Every call stays."""
         key = {"expected": task.get("expected"), "rubric": task.get("rubric", self._rubric)}
         steps = [Message.from_json(message) for message in run["messages"]]
+        roles = {name: list(map(Message.from_json, m)) for name, m in run.get("roles", {}).items()}
 
         def case(most: int) -> str:
+            others = {
+                name: [_step(message, most) for message in its] for name, its in roles.items()
+            }
             shown = {
                 "request": _cut(task["input"], most),
                 **key,
                 "steps": [_step(message, most) for message in steps],
+                **({"steps_of_the_agents_other_models": others} if others else {}),
                 "answer": _cut(run["answer"], most),
             }
             # A chat template's own marks, such as <|im_end|>, would start a new turn.

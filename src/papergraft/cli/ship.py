@@ -200,7 +200,7 @@ def proxy(
         raise InputError(f"The harness did not load: {fault}\nFix it, or revert.") from None
 
     def ready() -> None:
-        address, modules = url_of(host, port), [entry.card.name for entry in bundle.entries]
+        address, modules = url_of(host, port), [entry.name for entry in bundle.entries]
         variables = client_variables(address, made_up or f"${TOKEN}")
         lines = [
             f"Serving harness {bundle.id[:12]}: {', '.join(modules) or 'the baseline'}",

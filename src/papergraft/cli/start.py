@@ -24,9 +24,13 @@ if TYPE_CHECKING:
 
     Route = str
 else:
-    Route = Literal["agent", "logs", "tools", "environment", "tau2", "appworld", *_OF_STUDIES]
+    Route = Literal[
+        *("agent", "logs", "inspect", "promptfoo", "harbor", "tools", "environment"),
+        *("tau2", "appworld", *_OF_STUDIES),
+    ]
 _ROUTES = (
     "agent: a command that runs yours. logs: tasks drafted from --logs. "
+    "inspect, promptfoo, harbor: your evals for that runner. With no route, any are found. "
     "tools: Python functions. environment: a class. "
     "tau2, appworld: that benchmark, which is installed too. Others: a study's --data."
 )
@@ -49,7 +53,7 @@ def demo(
 
 
 def init(
-    route: Annotated[Route, Argument(help=_ROUTES, case_sensitive=False)] = "agent",
+    route: Annotated[Route | None, Argument(help=_ROUTES, case_sensitive=False)] = None,
     root: Annotated[Path, Argument(metavar="[DIR]")] = Path(),
     model_name: Annotated[
         str | None, Option("--model", metavar="NAME", help="Default: the built-in one.")
@@ -61,7 +65,7 @@ def init(
     logs: Annotated[
         list[Path] | None, Option("--logs", metavar="PATH", help="For logs: a file or a folder.")
     ] = None,
-    command: Annotated[str | None, Option(help="For agent and logs: what runs your agent.")] = None,
+    command: Annotated[str | None, Option(help="What runs your agent, or the runner.")] = None,
     judge: Annotated[
         str | None, Option(metavar="NAME", help="For logs: a judge at the same endpoint.")
     ] = None,
@@ -77,10 +81,12 @@ def init(
     """Start a working project."""
     from papergraft.flows.candidates.editable import suggestion
     from papergraft.onboarding.projects import Options, start_project
+    from papergraft.onboarding.runners import runner_in
 
     endpoint = {"name": model_name, "base_url": base_url, "api_key_env": key_env}
     model = {name: value for name, value in endpoint.items() if value}
     given = Options(model, source, data, paper, logs or [], command, judge)
+    route = route or (None if command else runner_in(root)) or "agent"
     files, notes = start_project(root, route, given)
     with suppress(PapergraftError):  # The project is not complete yet, as `doctor` will say.
         notes += filter(None, [suggestion(open_project(root))])
@@ -150,10 +156,15 @@ def sweep(
 
 
 def show_estimate(root: Path, as_json: bool, **settings: Any) -> None:
+    from papergraft.flows.orchestration.startup import batch_runner
     from papergraft.flows.sweep.inputs import SweepInputs
     from papergraft.flows.sweep.plan import first_plan
+    from papergraft.ledger import NO_SWEEP
 
-    plan = first_plan(SweepInputs.read(open_project(root, **settings)))
+    project = open_project(root, **settings)
+    inputs = SweepInputs.read(project)
+    with batch_runner(project, NO_SWEEP) as runner:
+        plan = first_plan(inputs, runner)
     show(plan.model_dump(exclude={"gate_share"}), [str(plan)], as_json)
 
 

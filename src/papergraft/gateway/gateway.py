@@ -14,7 +14,7 @@ from weakref import WeakValueDictionary
 
 from papergraft.apis import messages
 from papergraft.apis.inner import LIMITS, LOOKUP, Notes, RequestRefused, without
-from papergraft.config import EPISODE_ROLES, ModelConfig, Role
+from papergraft.config import ModelConfig, Role
 from papergraft.errors import InputError, OutageError
 from papergraft.gateway.connection import Delivery
 from papergraft.gateway.hosted import HostedModel, Tries, probes
@@ -45,6 +45,8 @@ class Reply:
 class Gateway:
     def __init__(self, project: Project, sweep: int) -> None:
         self._project, self._sweep, self._ledger = project, sweep, project.ledger
+        self._models, self._of_episodes = project.config.all_models, project.config.episode_models
+        self._of_agent = project.config.agent_models
         self._lock = threading.Lock()
         self._in_flight: WeakValueDictionary[str, Any] = WeakValueDictionary()
         self._endpoints: dict[Role, HostedModel | LocalModel] = {}
@@ -63,7 +65,7 @@ class Gateway:
 
     def conversation(self, role: Role, scope: Any) -> "Conversation":
         """Conversations share replies only within one `scope`: a phase, task and trial."""
-        if role in EPISODE_ROLES and role not in self._controls:
+        if role in self._of_episodes and role not in self._controls:
             self._controls[role] = f"control/{model_identity(self._project, self.config(role))}"
         return Conversation(self, role, scope)
 
@@ -74,13 +76,12 @@ class Gateway:
 
     def newest_since(self) -> str:
         """The time before which no sweep ran on today's models."""
-        models = self._project.config.models
-        return max(self._since(role) for role in EPISODE_ROLES if getattr(models, role))
+        return max(map(self._since, self._of_episodes))
 
     def _since(self, role: Role) -> str:
         """For a hosted model of episodes, the time from which stored results are trusted."""
         model = self.config(role)
-        if model.local or role not in EPISODE_ROLES:
+        if model.local or role not in self._of_episodes:
             return ""
         with self._probing:
             if role not in self._trusted_since:
@@ -108,7 +109,7 @@ class Gateway:
                 return Reply(**cached)
             # An episode may be played again, and our own code asks again with no limit or schema.
             # All of that counts against the same most.
-            varied = () if role == "task" else (*LIMITS, "response_format")
+            varied = () if role in self._of_agent else (*LIMITS, "response_format")
             subject = digest([role, scope, without(request, *varied)])
             tries = self._refused.pop(subject, None) or Tries()
             if self.config(role).base_url is None:
@@ -153,8 +154,7 @@ class Gateway:
         self.meter.close()
 
     def config(self, role: Role) -> ModelConfig:
-        config: ModelConfig | None = getattr(self._project.config.models, role)
-        if config is None:
+        if (config := self._models.get(role)) is None:
             raise InputError(f"No {role} model is set. Add [models.{role}] to papergraft.toml.")
         return config
 
@@ -190,15 +190,14 @@ def open_endpoint(project: Project, role: Role, config: ModelConfig) -> HostedMo
     if config.base_url is None:
         return LocalModel(config, project)
     key = os.environ.get(config.api_key_env or "", "").strip()
+    section = project.config.section_of(role)
     if config.api_key_env and not key:
         raise InputError(
-            f"The variable that models.{role}.api_key_env names is not set. "
+            f"The variable that {section}.api_key_env names is not set. "
             "Export it. The setting holds the variable's name, never the key."
         )
     if not (key.isascii() and key.isprintable()):
-        raise InputError(
-            f"The key for models.{role} has a character that no key has. Set it again."
-        )
+        raise InputError(f"The key for {section} has a character that no key has. Set it again.")
     return HostedModel(config, config.base_url, key or None)
 
 

@@ -223,8 +223,7 @@ class HostedModel:
         # Sandboxed code writes some requests, and the key must go to no other path.
         if LOOKUP in request and not _LOOKUPS.fullmatch(str(request[LOOKUP])):
             raise RequestRefused(f"A request may not have the field {LOOKUP}.", UNSUPPORTED)
-        if request.get("model") not in config.other_names:
-            request = {**request, "model": config.name}
+        request = {**request, "model": config.name}
         try:
             body: Json = request.get(VERBATIM) or APIS[config.api].write_request(request)
         except MALFORMED:

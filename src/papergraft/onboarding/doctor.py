@@ -18,7 +18,7 @@ from papergraft.flows.operations.evaluate import find_harness
 from papergraft.flows.prompting.judge import rate_labelled
 from papergraft.flows.stats.agreement import Agreement
 from papergraft.flows.sweep.inputs import SweepInputs, check_splits, unedited_notices
-from papergraft.flows.sweep.plan import Plan, first_plan
+from papergraft.flows.sweep.plan import Plan, first_plan, sample_episodes
 from papergraft.gateway.gateway import Gateway
 from papergraft.harness import HarnessError, Json, Message, Profile, Tool
 from papergraft.harness.bundle import Bundle
@@ -26,15 +26,18 @@ from papergraft.ledger import NO_SWEEP
 from papergraft.onboarding.trying_provider import ProviderTry
 from papergraft.project import Project
 from papergraft.sandbox.environments import Split, Task
-from papergraft.sandbox.episodes.batches import NEVER_CALLED
+from papergraft.sandbox.episodes.answering import require_roles
+from papergraft.sandbox.episodes.batches import NEVER_CALLED, BatchRunner
 from papergraft.sandbox.episodes.rehearsal import rehearse
+from papergraft.sandbox.episodes.results import Result
+from papergraft.sandbox.hosts.agent import NO_NETWORK, lacks_network
 from papergraft.sandbox.hosts.harness import running
 from papergraft.sandbox.tasks.loading import load_tasks
 
 Level = Literal["ok", "warning", "failed"]
 Verdict = tuple[Level, str]
 
-JUDGED = 10  # Tasks to try when each costs a call to the judge.
+JUDGED = 10  # Tasks to try when each costs a call to the judge, or the start of a runner.
 IDLE_STEPS = 4
 WEAK_GAIN = 0.2
 _FOR_A_CONVERSATION = {"sandbox", "git", "task model", "corrector model"}
@@ -60,8 +63,10 @@ class Doctor:
         failed: set[str] = set()
         with closing(Gateway(self._project, NO_SWEEP)) as gateway:
             models = self._project.config.models
-            roles: list[Role] = [role for role in get_args(Role) if getattr(models, role)]
+            roles = self._project.config.all_models
             is_judged = self._project.config.environment.grader == "judge"
+            for_episodes = {"git", "splits", "idle agent"}
+            for_episodes |= {f"{role} model" for role in self._project.config.episode_models}
             steps: list[tuple[str, Callable[[], Verdict], set[str]]] = [
                 ("config", lambda: ("ok", "papergraft.toml is valid."), set()),
                 ("sandbox", self._sandbox, set()),
@@ -83,7 +88,8 @@ class Doctor:
                     if is_judged
                     else []
                 ),
-                ("plan", self._plan, {"git", "splits", "idle agent"}),
+                ("real episodes", partial(self._real_episodes, gateway), for_episodes),
+                ("plan", partial(self._plan, gateway), {"real episodes"}),
             ]
             for name, check, needs in steps:
                 if needs & failed:
@@ -105,13 +111,14 @@ class Doctor:
         repository = Repository(self._project)
         base = repository.base()
         repository.require_signing(base)
-        modules = ", ".join(entry.card.name for entry in repository.harness(base).entries)
+        modules = ", ".join(entry.name for entry in repository.harness(base).entries)
         branch = self._project.config.git.base
         return "ok", f"The champion, on {branch} at {base[:8]}, is {modules or 'the baseline'}."
 
     def _modules(self) -> Verdict:
         if advice := find_harness(self._project, None).advice:
             return "warning", advice
+        require_roles(find_harness(self._project, None), self._project.config)
         return "ok", "The champion has none that is known to be unsafe."
 
     def _edits(self) -> Verdict:
@@ -149,7 +156,7 @@ class Doctor:
             remedy = f" It needs a model that takes tools{other_way}." if tools else ""
             return "failed", (
                 f"{config.name} refused a simple request: {refusal}\n"
-                f"Check request in [models.{role}].{remedy}"
+                f"Check request in [{self._project.config.section_of(role)}].{remedy}"
             )
         said = f"{config.name} answered in {reply.seconds:.1f} s"
         if tools and not reply.response["choices"][0]["message"].get("tool_calls"):
@@ -210,7 +217,8 @@ class Doctor:
 
     def _idle(self, gateway: Gateway) -> Verdict:
         judged = self._project.config.environment.grader == "judge"
-        count = min(len(self._tasks), self._most, JUDGED if judged else self._most)
+        is_dear = judged or self._project.config.runner
+        count = min(len(self._tasks), self._most, JUDGED if is_dear else self._most)
         tasks = random.Random(0).sample(self._tasks, count)
         judge = (lambda request: gateway.uncached("judge", request).response) if judged else None
         # If the first fails, so will the rest.
@@ -219,7 +227,7 @@ class Doctor:
             runs += rehearse(self._project, tasks[1:], IDLE_STEPS, judge)
         if broken := [run for run in runs if run.reward is None]:
             return "failed", f"The task {broken[0].task} could not be scored: {broken[0].error}"
-        if not any(run.first_request_chars for run in runs):
+        if not any(run.requests for run in runs):
             return "failed", NEVER_CALLED
         stopping = {task.id for task in tasks if task.feasible is False}
         self.free_tasks = sorted(r.task for r in runs if r.reward and r.task not in stopping)
@@ -246,6 +254,40 @@ class Doctor:
             return "failed", "\n".join([f"{agreement} So it cannot confirm a gain.", *lines])
         return "ok" if agreement.is_measured else "warning", "\n".join([str(agreement), *lines])
 
-    def _plan(self) -> Verdict:
-        self.plan = first_plan(SweepInputs.read(self._project))
+    def _real_episodes(self, gateway: Gateway) -> Verdict:
+        project, runner = self._project, BatchRunner(self._project, gateway, NO_SWEEP)
+        results = sample_episodes(SweepInputs.read(project), runner)
+        if broken := [result for result in results if result.reward is None]:
+            return "failed", f"The task {broken[0].task} could not be scored: {broken[0].error}"
+        runner.require_model_calls(results)
+        graded = [result for result in results if result.status != "crashed"]
+        if not graded:
+            return "failed", f"All {len(results)} crashed. In {results[0].task}, {results[0].error}"
+        # An agent may hand its tool's error to the model, and so never crash.
+        turns = (m for r in graded for m in project.ledger.transcript(r.key)["messages"])
+        told = " ".join(Message.from_json(turn).text for turn in turns if turn["role"] == "tool")
+        if lacks_network(project.config.agent, told):
+            return "failed", NO_NETWORK
+        solved = sum(result.status == "solved" for result in results)
+        said = f"The champion solved {solved} of {len(results)} evolve tasks."
+        doubts = list(self._doubts(results))
+        return "warning" if doubts else "ok", "\n".join([said, *doubts])
+
+    def _doubts(self, results: list[Result]) -> Iterator[str]:
+        config = self._project.config
+        if crashed := [result for result in results if result.status == "crashed"]:
+            yield f"The task {crashed[0].task} crashed: {crashed[0].error}"
+        if all(result.out_of_steps for result in results):
+            yield f"Each was cut off at [limits] steps = {config.limits.steps}. Raise that."
+        if not any(result.reward for result in results) and results[0].reason:
+            reason = textwrap.shorten(results[0].reason, 300)
+            yield f"Check that a right answer can pass. The grader said: {reason}"
+        for role in config.agent_models if config.roles else ():
+            if not any(result.usage.get(f"{role}/calls") for result in results):
+                model = config.agent_models[role].name
+                yield f"None called the role {role}. Your agent must ask for the model {model}."
+
+    def _plan(self, gateway: Gateway) -> Verdict:
+        runner = BatchRunner(self._project, gateway, NO_SWEEP)
+        self.plan = first_plan(SweepInputs.read(self._project), runner)
         return "warning" if self.plan.detectable_gain > WEAK_GAIN else "ok", str(self.plan)

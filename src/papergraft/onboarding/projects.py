@@ -24,9 +24,11 @@ from papergraft.harness.bundle import Bundle
 from papergraft.helpers.private_files import LOGS_FOLDER
 from papergraft.onboarding import benchmarks
 from papergraft.onboarding.from_logs import draft
+from papergraft.onboarding.runners import evals_in
 from papergraft.project import load_config, validated
 from papergraft.sandbox.environments.desk.tasks import generate
 from papergraft.sandbox.environments.registry import about
+from papergraft.sandbox.runners.process import RUNNERS
 
 TEMPLATES = Path(__file__).with_name("templates")
 STUDY_TEMPLATES = {folder.name: folder for folder in plugins.study_files("templates/*")}
@@ -67,7 +69,10 @@ def start_project(root: Path, route: str, given: Options) -> tuple[dict[str, boo
         ),
         ("--paper is for tau2 and appworld", given.paper and not benchmark),
         ("--logs and --judge are for logs", (given.logs or given.judge) and route != "logs"),
-        ("--command is for agent and logs", given.command and route not in ("agent", "logs")),
+        (
+            "--command is for agent, logs and the runners",
+            given.command and route not in ("agent", "logs", *RUNNERS),
+        ),
     ]:
         if wrong:
             raise InputError(f"{flag}. Leave it out.")
@@ -77,6 +82,8 @@ def start_project(root: Path, route: str, given: Options) -> tuple[dict[str, boo
         raise InputError(f"{root / CONFIG} already exists. Edit it, or name another folder.")
     model = _model(given.model, benchmark, given.paper)
     values: Json = {}
+    if route in RUNNERS:
+        return _for_runner(root, route, model, given.command)
     if route == "agent" and given.command:
         files = _write_files(root, "own_agent", model, False, {"command": _command(given.command)})
         return files, ["Put your tasks in tasks.csv. A sweep needs a few hundred."]
@@ -95,6 +102,26 @@ def start_project(root: Path, route: str, given: Options) -> tuple[dict[str, boo
         environment.read_data([given.data])
         values = {"data": json.dumps(str(given.data.absolute()), ensure_ascii=False)}
     return _write_files(root, route, model, given.paper, values), []
+
+
+def _for_runner(
+    root: Path, name: str, model: Json, command: str | None
+) -> tuple[dict[str, bool], list[str]]:
+    evals = evals_in(root, name, command)
+    values = {
+        "runner": _toml(name),
+        "judge": f"\n[models.judge]\n{_model_lines(model)}\n" if evals.needs_judge else "",
+        **{
+            n: json.dumps(getattr(evals, n), ensure_ascii=False)
+            for n in ("tasks", "command", "files")
+        },
+    }
+    notes = [f"{name} will run and score {evals.tasks}."]
+    if evals.others:
+        notes.append(f"For another, change [environment] tasks: {', '.join(evals.others[:10])}.")
+    if evals.needs_judge:
+        notes.append("Its scorer asks a model. Put the one that you trust in [models.judge].")
+    return _write_files(root, "runner", model, False, values), notes
 
 
 def _command(typed: str) -> str:

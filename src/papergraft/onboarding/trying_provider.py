@@ -9,7 +9,7 @@ from papergraft.config import Role
 from papergraft.gateway.connection import Delivery
 from papergraft.gateway.gateway import Gateway
 from papergraft.harness import Json, Message, Tool
-from papergraft.harness.bundle import Bundle
+from papergraft.harness.bundle import MAIN_ROLE, Bundle
 from papergraft.project import Project
 from papergraft.sandbox.episodes.answering import Answering, Loader
 from papergraft.sandbox.episodes.conversations import Place, States
@@ -63,8 +63,10 @@ class ProviderTry:
             lambda request: self._ask("corrector", request, Delivery()),
             models.corrector,
         )
-        asked = Traffic(models.task).read(APIS["chat"], body, {})
-        answering = Answering(asked, self.bundle, model, self._count, place=Place("", history))
+        asked = Traffic({MAIN_ROLE: models.task}).read(APIS["chat"], body, {})
+        answering = Answering(
+            asked, self.bundle.of_role(MAIN_ROLE), model, self._count, place=Place("", history)
+        )
         answering.live_model = self._ask_live if self.streams else None
         where = f"Step {number}, {'streamed' if self.streams else 'not streamed'}"
         try:

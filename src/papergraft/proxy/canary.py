@@ -54,7 +54,7 @@ class Challenger:
             ) and trial.about.has_change:
                 return cls(new, trial.about.model_copy(update={"name": name}), share, attempt)
         held = {entry.source for entry in old.entries}
-        added = {e.card.name: digest(e.source) for e in new.entries if e.source not in held}
+        added = {e.name: digest(e.source) for e in new.entries if e.source not in held}
         before, after = ({entry.id for entry in each.entries} for each in (old, new))
         put_in, taken_out = sorted(after - before), sorted(before - after)
         about = About(name=name, added=added, put_in=put_in, taken_out=taken_out)

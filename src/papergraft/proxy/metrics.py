@@ -62,7 +62,7 @@ class Metrics:
 
     def register(self, bundle: Bundle) -> None:
         """Give each module its columns. Only the parent process does this."""
-        names = dict.fromkeys([*self._module_names(), *(e.card.name for e in bundle.entries)])
+        names = dict.fromkeys([*self._module_names(), *(e.name for e in bundle.entries)])
         self._modules.value = "\n".join([*names][:MOST_MODULES]).encode()
 
     def _module_names(self) -> list[str]:

@@ -8,7 +8,7 @@ from papergraft.apis.inner import new_id
 from papergraft.apis.writing_streams import WRITERS, relayed
 from papergraft.gateway.connection import Delivery
 from papergraft.harness import Json
-from papergraft.harness.bundle import Entry
+from papergraft.harness.bundle import MAIN_ROLE, Entry
 from papergraft.proxy.canary import Assignment
 
 _TO_PROVIDER = ("traceparent", "tracestate", "x-request-id", "x-client-request-id")
@@ -40,6 +40,7 @@ class OpenRequest:
         self.delivery = Delivery(headers=passed, outlasts_limits=False)
         self._writer = WRITERS[api.NAME](body) if self.streams else None
         self._last_events: list[Json] = []
+        self.role = MAIN_ROLE
         self.idle: list[Entry] = []  # The modules that left its step alone.
         # What a canary needs to know of it.
         self.assigned: Assignment | None = None

@@ -11,7 +11,6 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from papergraft.apis import Api
 from papergraft.apis.inner import RequestRefused
 from papergraft.config import Role
 from papergraft.errors import Interrupted
@@ -21,14 +20,14 @@ from papergraft.gateway.hosted import HostedModel
 from papergraft.gateway.local import LocalModel
 from papergraft.gateway.meter import charged
 from papergraft.harness import Abstention, Json, Message, Tool, agent_key
-from papergraft.harness.bundle import Bundle, Entry
+from papergraft.harness.bundle import MAIN_ROLE, Bundle, Entry
 from papergraft.project import Project
 from papergraft.proxy.canary import ID_HEADER, Canary, Challenger, pass_on_reward
 from papergraft.proxy.canary_store import Usage
 from papergraft.proxy.metrics import Metrics
 from papergraft.proxy.open_request import OpenRequest
 from papergraft.proxy.tracelog import TraceLog
-from papergraft.sandbox.episodes.answering import Answering, Loader
+from papergraft.sandbox.episodes.answering import Answering, Loader, require_roles
 from papergraft.sandbox.episodes.conversations import Place, States, is_readable
 from papergraft.sandbox.episodes.traffic import AgentRequest, Traffic
 from papergraft.sandbox.hosts.harness import routed
@@ -49,25 +48,30 @@ class ProxySetup:
 
     @classmethod
     def of(cls, project: Project, sandbox: bool, log: Path | None) -> "ProxySetup":
-        config = project.config.models
-        wanted: dict[Role, Any] = {"task": config.task, "corrector": config.corrector}
+        wanted = {**project.config.agent_models, "corrector": project.config.models.corrector}
         models = {role: open_endpoint(project, role, each) for role, each in wanted.items() if each}
         return cls(project, models, sandbox, TraceLog(log) if log else None)
 
     def try_loading(self, bundle: Bundle) -> None:
         """Raises if the harness does not load."""
-        with closing(Loader(self.project, self.sandbox)) as loader:
-            loader.load(bundle)
+        require_roles(bundle, self.project.config)
+        for role in self.project.config.agent_models:
+            with closing(Loader(self.project, self.sandbox, role=role)) as loader:
+                loader.load(bundle.of_role(role))
 
 
 class _Loaders(threading.local):
-    """Each worker thread has one for a canary's old side, and one for its new side."""
+    """Each worker thread has one for each role, on a canary's old side and on its new side."""
 
     def __init__(self, setup: ProxySetup) -> None:
-        self._sides = [Loader(setup.project, setup.sandbox) for _ in range(2)]
+        roles = setup.project.config.agent_models
+        self._sides = [
+            {role: Loader(setup.project, setup.sandbox, role=role) for role in roles}
+            for _ in range(2)
+        ]
 
     def of(self, opened: OpenRequest) -> Loader:
-        return self._sides[bool(opened.assigned and opened.assigned.is_new)]
+        return self._sides[bool(opened.assigned and opened.assigned.is_new)][opened.role]
 
 
 class ProxyService:
@@ -75,7 +79,8 @@ class ProxyService:
         self.bundle = bundle  # A request keeps the one that it began with, if this is replaced.
         self._setup, self._states, self._metrics = setup, states, metrics
         self._config, self._loaders = setup.project.config, _Loaders(setup)
-        self.traffic = Traffic(self._config.models.task)
+        self._models = self._config.episode_models
+        self.traffic = Traffic(self._config.agent_models)
         self._warned: set[str] = set()  # The entries that have met an agent they do not know.
         self._artifacts: dict[str, str] = {}  # Each entry's, as text.
         self.canary = setup.challenger and Canary(setup.project, setup.challenger)
@@ -102,11 +107,15 @@ class ProxyService:
 
     def look_up(self, opened: OpenRequest, path: str) -> tuple[int, Json]:
         """Returns the provider's count of tokens, or its details of a model, and a status."""
-        ask = partial(self._setup.models["task"].complete, delivery=opened.delivery)
+
+        def ask(role: Role, request: Json) -> Json:
+            opened.role = role
+            return self._setup.models[role].complete(request, opened.delivery)
+
         try:
             return 200, self.traffic.look_up(path, opened.body, opened.headers, ask)
         except (RequestRefused, ModelOutage) as fault:
-            return self._failure(opened.api, fault)
+            return self._failure(opened, fault)
 
     def _answer(self, opened: OpenRequest) -> tuple[int, Json]:
         self._metrics.add("requests")
@@ -116,17 +125,20 @@ class ProxyService:
         except Interrupted:
             return 499, opened.api.error(499, "The client went away.")
         except (RequestRefused, ModelOutage) as fault:
-            return self._failure(opened.api, fault)
+            return self._failure(opened, fault)
 
-    def _failure(self, api: Api, fault: RequestRefused | ModelOutage) -> tuple[int, Json]:
+    def _failure(
+        self, opened: OpenRequest, fault: RequestRefused | ModelOutage
+    ) -> tuple[int, Json]:
         """A status and a body. A refusal keeps the provider's body, if that is in the same API."""
+        api = opened.api
         if isinstance(fault, ModelOutage):
             self._metrics.add("upstream_errors")
             log.warning("%s", str(fault).partition("\n")[0])
             status, message, code = _for_caller(fault)
             return status, api.error(status, message, code)
         error = fault.body.get("error") if isinstance(fault.body, dict) else None
-        if self._config.models.task.api != api.NAME or not isinstance(error, dict):
+        if self._models[opened.role].api != api.NAME or not isinstance(error, dict):
             return fault.status, api.error(fault.status, str(fault), fault.code)
         if fault.code == TOO_LONG and api.NAME != "messages":
             error = {**error, "code": TOO_LONG}  # Agents on OpenAI's APIs look for this.
@@ -151,7 +163,7 @@ class ProxyService:
             if entry.id not in self._artifacts:
                 self._artifacts[entry.id] = json.dumps(entry.artifact)
             if key not in self._artifacts[entry.id]:
-                self._metrics.add_for([entry.card.name], "unknown_agent")
+                self._metrics.add_for([entry.name], "unknown_agent")
                 self._warn_once(entry)
 
     def _warn_once(self, entry: Entry) -> None:
@@ -160,7 +172,7 @@ class ProxyService:
             log.warning(
                 "%s does nothing for this agent, as it was fitted on another prompt or other "
                 "tools. If they have changed, run `papergraft sweep` to fit it again.",
-                entry.card.name,
+                entry.name,
             )
 
     def _ask(self, opened: OpenRequest, role: Role, request: Json) -> Json:
@@ -174,31 +186,30 @@ class ProxyService:
         try:
             yield billed
         finally:
-            spend = charged(getattr(self._config.models, role), billed[0] if billed else {})
+            spend = charged(self._models[role], billed[0] if billed else {})
             self._metrics.add("input_tokens", spend.input_tokens)
             self._metrics.add("output_tokens", spend.output_tokens)
             opened.tokens += spend.input_tokens + spend.output_tokens
             opened.cost += spend.cost
 
     def _ask_live(self, opened: OpenRequest, request: Json) -> Json:
-        opened.go_live(self._config.models.task.api)
+        opened.go_live(self._models[opened.role].api)
         try:
-            return self._ask(opened, "task", request)
+            return self._ask(opened, opened.role, request)
         finally:
             opened.delivery.listen = None
 
     def _respond(self, opened: OpenRequest, asked: AgentRequest) -> Json:
-        task, corrector = (
-            partial(self._ask, opened, "task"),
-            partial(self._ask, opened, "corrector"),
-        )
-        model = routed(task, corrector, self._config.models.corrector)
-        answering = Answering(asked, self.bundle, model, self._metrics.add)
+        opened.role, bundle = asked.role, self.bundle
+        own, corrector = (partial(self._ask, opened, role) for role in (asked.role, "corrector"))
+        model = routed(own, corrector, self._config.models.corrector)
+        answering = Answering(asked, bundle.of_role(asked.role), model, self._metrics.add)
         if opened.streams:
             answering.live_model = partial(self._ask_live, opened)
             answering.has_begun = lambda: opened.delivery.heard
-        if asked.is_step:
-            self._choose_side(opened, answering)
+        is_followed = asked.is_step and self._follows(asked.role, bundle)
+        if is_followed:
+            self._choose_side(opened, answering, bundle)
         try:
             response = answering.answer(self._loaders.of(opened), self._states)
         finally:
@@ -207,17 +218,22 @@ class ProxyService:
                 log.warning(
                     "The harness failed, so this request passed through: %.300s", answering.fault
                 )
-        return self._noted(opened, answering, response) if asked.is_step else response
+        return self._noted(opened, answering, response) if is_followed else response
 
-    def _choose_side(self, opened: OpenRequest, answering: Answering) -> None:
+    def _follows(self, role: Role, bundle: Bundle) -> bool:
+        """A further role's requests are logged, and join a canary, only if it has modules."""
+        sides = [bundle, self.canary.challenger.bundle] if self.canary else [bundle]
+        return role == MAIN_ROLE or any(side.of_role(role).entries for side in sides)
+
+    def _choose_side(self, opened: OpenRequest, answering: Answering, bundle: Bundle) -> None:
         """Sets the harness that answers, and the place under which its state is kept."""
         request = answering.asked.request
         if self.canary:
             opened.delivery.wait(0)  # One who gave up while waiting for a worker met neither side.
             named, has_left = opened.headers.get(ID_HEADER), opened.delivery.cancelled
-            opened.assigned = self.canary.assign(answering.bundle, request, named, has_left)
+            opened.assigned = self.canary.assign(bundle, request, named, has_left)
             if opened.assigned and opened.assigned.is_new:
-                answering.bundle = self.canary.challenger.bundle
+                answering.bundle = self.canary.challenger.bundle.of_role(opened.role)
         if answering.bundle.entries or self._setup.traces:
             place = opened.assigned.place if opened.assigned else Place("", request["messages"])
             # One harness's state would mislead another's modules.
@@ -228,9 +244,9 @@ class ProxyService:
         request, reply = answering.asked.request, response["choices"][0]["message"]
         if answering.acted is not None:
             entries = answering.bundle.entries
-            self._metrics.add_for([entry.card.name for entry in entries], "steps")
+            self._metrics.add_for([entry.name for entry in entries], "steps")
             self._metrics.add_for(answering.acted, "acted")
-            opened.idle = [entry for entry in entries if entry.card.name not in answering.acted]
+            opened.idle = [entry for entry in entries if entry.name not in answering.acted]
         if is_readable(reply):
             opened.step = request, reply
             if self._setup.traces and (place := answering.place):

@@ -4,6 +4,8 @@ from contextlib import closing
 import pytest
 
 from papergraft.errors import InputError
+from papergraft.flows.orchestration.startup import batch_runner
+from papergraft.flows.sweep import plan as planning
 from papergraft.flows.sweep.inputs import SweepInputs
 from papergraft.flows.sweep.plan import first_plan
 from papergraft.project import Project
@@ -16,15 +18,15 @@ PRICES = {"input_price": 1000, "output_price": 10_000}
 def plan(project, server, **sections):
     configure(project, server.url, model=PRICES, **{"search": {}, "gate": {}, **sections})
     opened = Project.open(project)
-    with closing(opened.ledger):
-        return first_plan(SweepInputs.read(opened))
+    with closing(opened.ledger), batch_runner(opened) as runner:
+        return first_plan(SweepInputs.read(opened), runner)
 
 
-def test_an_estimate_spends_nothing_and_improves_with_history(project, server):
-    guess = as_json("sweep", "--estimate", cwd=project)
-    assert (guess["episodes"], guess["measured"], server.requests) == (12 + 48 + 24 + 24, False, [])
-    play(project)
+def test_an_estimate_comes_from_a_few_episodes_that_are_paid_for_once(project, server):
+    first = as_json("sweep", "--estimate", cwd=project)
+    assert (first["episodes"], len(server.requests)) == (12 + 48 + 24 + 24, 5 * 2)
     known = plan(project, server)
+    assert len(server.requests) == 5 * 2
     assert (known.tokens, known.measured) == (known.episodes * 220 * 1.5, True)
     assert known.cost == pytest.approx(known.episodes * 0.4 * 1.5)
 
@@ -40,7 +42,9 @@ def test_a_budget_shrinks_the_plan_until_it_cannot_reach_the_gate(project, serve
 
 def test_a_sweep_refuses_before_it_spends(project, server):
     configure(project, server.url, budget={"cost": 0.5}, model=PRICES)
-    assert "needs cost = " in papergraft("sweep", cwd=project, code=2).stderr
+    assert "Paused at the cap" in papergraft("sweep", cwd=project, code=2).stderr
+    configure(project, server.url, budget={"episodes": 20})
+    assert "needs episodes = " in papergraft("sweep", cwd=project, code=2).stderr
     configure(project, server.url, budget={"cost": 0.5})
     assert "needs input_price" in papergraft("sweep", cwd=project, code=2).stderr
     configure(project, server.url, gate={"guard_tasks": ["typo"]})
@@ -97,6 +101,6 @@ def test_a_local_model_at_temperature_zero_repeats_no_trial(project, name):
     def trials(temperature):
         model = {"name": name, "request": {"temperature": temperature}}
         configure(project, "", models={"task": model}, gate={}, search={})
-        return as_json("sweep", "--estimate", cwd=project)["trials"]
+        return planning.plan(SweepInputs.read(Project.open(project)), []).trials
 
     assert (trials(0), trials(0.7)) == (1, 4)

@@ -19,7 +19,7 @@ def objective(config: Config) -> Objective | None:
 
 def trainer(config: Config) -> type[ForkingTrainer] | None:
     # The user's own agent leads its episodes, so they cannot be started half way.
-    return ForkingTrainer if clarification(config) and not config.agent else None
+    return ForkingTrainer if clarification(config) and not config.has_own_loop else None
 
 
 def extra_episodes(inputs: "SweepInputs") -> int:

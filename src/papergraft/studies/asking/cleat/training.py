@@ -195,7 +195,7 @@ def _in_turn(openings: list[History], batch: int, count: int, seed: int) -> list
 
 def _require_trainable(project: Project, weights: Path | None) -> None:
     config, model = project.config, project.config.models.task
-    if not clarification(config) or config.agent:
+    if not clarification(config) or config.has_own_loop:
         raise InputError(
             "Training needs [clarification], and episodes that Papergraft's own loop leads, so no "
             "[agent]. See docs/studies/asking.md."
