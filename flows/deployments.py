@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from prefect import flow
-from prefect.artifacts import create_link_artifact, create_table_artifact
+from prefect.artifacts import create_link_artifact
 from prefect.client.schemas.objects import State
 from prefect.exceptions import CancelledRun, FailedRun
 from prefect.states import Cancelled, Completed, Failed
@@ -97,12 +97,10 @@ def evaluate(
 
     def work(project: Project) -> State[Any]:
         summary, _ = score_harness(project, harness or None, split, trials, wait=True)
-        flat = {name: value for name, value in summary.items() if not isinstance(value, dict)}
-        rows = [{"Measure": name, "Value": str(value)} for name, value in flat.items()]
-        create_table_artifact(rows, "evaluation", f"The {split} split")
+        artifacts.evaluation(summary, split)
         if not summary["solved"] and not summary["failed"]:
             return Failed(message="No episode was played to its end. Run `papergraft doctor`.")
-        return Completed(message=f"Mean reward {summary['reward']:.3f}.")
+        return Completed(message=f"Mean reward {summary['reward']:.3f}. See the artifact.")
 
     return run_in_project(work)
 
@@ -170,8 +168,9 @@ def sweep_project(project: Project) -> State[Any]:
     log.info("The report is %s", done.page)
     said = f"Sweep {done.result.sweep.id}: {headline(done.result)}."
     if not (pull := done.publication):
-        return Completed(message=said)
+        return Completed(message=f"{said} Next: read the brief in `papergraft report`.")
     if pull.url:
         create_link_artifact(pull.url, f"Pull request {pull.number}", "pull-request")
+    step = f"Next: review {pull.url or done.result.branch}, and merge it."
     ending = Failed if pull.problem else Completed
-    return ending(message=" ".join([said, *pull.notes, pull.problem]).strip())
+    return ending(message=" ".join([said, *pull.notes, pull.problem or step]))

@@ -23,6 +23,7 @@ from papergraft.flows.sweep.plan import PLAN, first_plan
 from papergraft.flows.sweep.results import SweepResult, read_result
 from papergraft.flows.sweep.run import Sweep
 from papergraft.gateway.gateway import Gateway
+from papergraft.helpers.progress import watcher
 from papergraft.ledger import NO_SWEEP, Store, SweepRow
 from papergraft.project import Project
 
@@ -41,6 +42,9 @@ class Finished:
 
 def run_sweep(project: Project, run_stages: RunStages, wait: bool = False) -> Finished:
     """Start or resume the sweep for the project as it stands, then publish and report it."""
+    watcher.get().begin("Getting ready", 0, 0)
+    if wait and project.is_busy:
+        watcher.get().say("Waiting for another Papergraft command in this project to end.")
     with project.exclusive(wait):
         inputs, ledger = SweepInputs.read(project), project.ledger
         # arXiv has new papers each month, even if nothing here has changed.

@@ -3,13 +3,15 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import httpx
 from prefect import get_client
+from prefect.client.schemas.filters import FlowRunFilter
 from prefect.context import FlowRunContext
 from prefect.input import RunInput, keyset_from_paused_state
-from prefect.states import Paused
+from prefect.states import Paused, Scheduled
 from pydantic import Field, create_model
 
 from papergraft.errors import PapergraftError
@@ -55,6 +57,19 @@ def _wait(form: Any, key: str) -> Any:
                 return form.load(keyset)
             if not state.is_paused():
                 break
+            _tell_those_behind(client, context.flow_run)
     raise PapergraftError(
         "Nobody answered the request for approval. Run the sweep again to resume."
     )
+
+
+def _tell_those_behind(client: Any, paused: Any) -> None:
+    """A project has one run at a time, and Prefect would only call the others late."""
+    if not (tags := [tag for tag in paused.tags if tag.startswith("project-")]):
+        return
+    due: Any = {"state": {"name": {"any_": ["Scheduled", "Late"]}}, "tags": {"all_": tags}}
+    due["expected_start_time"] = {"before_": datetime.now(UTC)}
+    message = f"It starts when {paused.name} has been resumed or cancelled. That awaits approval."
+    for run in client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(due)):
+        behind: Any = Scheduled(run.expected_start_time, name="BehindAnApproval", message=message)
+        client.set_flow_run_state(run.id, behind, force=True)

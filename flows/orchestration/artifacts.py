@@ -17,11 +17,13 @@ from papergraft.flows.stages.s6_crossover.records import Search
 from papergraft.flows.stats.gate import points
 from papergraft.flows.sweep.results import SweepResult
 from papergraft.flows.traces.detectors import MODES
+from papergraft.harness import Json
 from papergraft.helpers.text import markdown
 
 log = logging.getLogger(__name__)
 
 PAPERS_LISTED = 5  # For each topic.
+UNDER_WAY = "The verdict artifact will say what to do."
 
 
 def _show(create: Callable[..., Any], content: Any, key: str, description: str) -> None:
@@ -35,7 +37,9 @@ def _show(create: Callable[..., Any], content: Any, key: str, description: str) 
 def failure_modes(found: Audit) -> None:
     rows = [{"Sign": MODES[mode], "Failures": count} for mode, count in found.modes.items()]
     rows += [{"Sign": f"Diagnosed: {kind}", "Failures": n} for kind, n in found.kinds.items()]
-    about = f"The champion failed {found.failures}."
+    about = (
+        f"The champion failed {found.failures}. `papergraft episodes --outcome failed` lists them."
+    )
     _show(create_table_artifact, rows or [{"Sign": "None", "Failures": 0}], "failure-modes", about)
 
 
@@ -48,7 +52,7 @@ def topic_map(topics: Topics) -> None:
         lines += [f"- {markdown(p.title[:200])}{' **(chosen)**' * p.chosen}" for p in papers]
         if more := len(topic.papers) - len(papers):
             lines.append(f"- And {more} more")
-    _show(create_markdown_artifact, "\n".join(lines), "topic-map", str(topics))
+    _show(create_markdown_artifact, "\n".join(lines), "topic-map", f"{topics} {UNDER_WAY}")
 
 
 def candidates(shortlist: Shortlist, checked: Checks, search: Search) -> None:
@@ -56,30 +60,57 @@ def candidates(shortlist: Shortlist, checked: Checks, search: Search) -> None:
     tried = [(c.name, c.card.slot, c.origin, c.card.paper_title) for c in shortlist.candidates]
     edits = [(each.name, "edits", "research model", each.paper_title) for each in shortlist.edits]
     for name, slot, origin, paper in (*tried, *edits):
-        effect, findings = search.effects.get(name), checked.findings[name]
+        findings = checked.findings[name]
         outcome = "in the finalist" if name in (search.finalist or ()) else "not chosen"
         outcome = "held back, to avoid a veto" if name in search.held_back else outcome
         outcome = "never acted" if name in search.never_acted else outcome
         outcome = f"failed the {findings[0].check} check" if findings else outcome
+        outcome = (
+            "rejected by a person" if findings and findings[0].check == "approval" else outcome
+        )
+        gain = search.gain_of(name)
         rows.append(
             {
                 "Module": name,
                 "Slot": slot,
                 "Outcome": search.dropped.get(name, outcome),
-                "Effect": points(effect.gain) if effect and effect.episodes else "",
+                "Effect": "" if gain is None else points(gain),
                 "From": origin,
                 "Paper": paper[:200],
             }
         )
-    _show(create_table_artifact, rows, "candidates", f"{search} Effects are in points.")
+    _show(
+        create_table_artifact,
+        rows,
+        "candidates",
+        f"{search} Effects are in points, and unconfirmed. {UNDER_WAY}",
+    )
 
 
 def verdict(result: SweepResult) -> None:
     _show(create_markdown_artifact, report.verdict(result), "verdict", f"Sweep {result.sweep.id}")
 
 
+def evaluation(summary: Json, split: str) -> None:
+    """In words, and without what only a program would read."""
+    counts = (
+        f"{summary[name]} {name}"
+        for name in ("solved", "failed", "crashed", "unscored")
+        if summary.get(name)
+    )
+    rows = {
+        "Modules": ", ".join(summary["modules"]) or "None",
+        "Mean reward": "None" if summary["reward"] is None else f"{summary['reward']:.3f}",
+        "Episodes": ", ".join(counts),
+        **{f"Metric: {name}": f"{value:.3g}" for name, value in summary.get("metrics", {}).items()},
+    }
+    table = [{"Measure": name, "Value": value} for name, value in rows.items()]
+    about = f"The {split} split. `papergraft episodes --outcome failed` lists the failures."
+    _show(create_table_artifact, table, "evaluation", about)
+
+
 def key_of(module: str) -> str:
-    return f"module-{module.replace('_', '-')}"
+    return f"module-{re.sub('[^a-z0-9]', '-', module.lower())}"
 
 
 def sources(attempts: Sequence[Attempt]) -> None:
@@ -89,4 +120,5 @@ def sources(attempts: Sequence[Attempt]) -> None:
         notes = "".join(f"- {markdown(each)}\n" for each in [*attempt.concerns, *attempt.flags])
         text = f"{notes}\n{fence}python\n{attempt.source}\n{fence}"
         about = markdown(f"{attempt.name}, from {attempt.order.paper_title or 'traces alone'}")
-        create_markdown_artifact(text, key_of(attempt.name), about)
+        step = "Read it, then choose Resume in the run's menu to approve or reject it."
+        create_markdown_artifact(text, key_of(attempt.name), f"{about}. {step}")

@@ -39,6 +39,7 @@ T = TypeVar("T")
 
 def run_stages(sweep: Sweep) -> SweepResult:
     """Take a sweep to its verdict, in the flow run that is under way."""
+    watcher.get().begin("Getting ready", 0, 0)
     lineage = Sealed(sweep.start())
     while lineage.value.goes_on:
         if lineage.value.finished and lineage.value.generations.tasks_change:

@@ -7,8 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from prefect import get_run_logger
+from prefect import get_client, get_run_logger
 from prefect.artifacts import create_progress_artifact, update_progress_artifact
+from prefect.client.schemas.filters import ArtifactFilter
+from prefect.context import FlowRunContext
 
 from papergraft.helpers.progress import Watcher, watcher
 from papergraft.helpers.text import markdown, plain
@@ -57,14 +59,28 @@ class _Forward(logging.Handler):
             self._run.info("%s", plain(record.getMessage()).strip())
 
 
+def _remove_earlier_artifacts() -> None:
+    """A retry is the same run, and makes each of them again."""
+    context = FlowRunContext.get()
+    assert context and context.flow_run
+    ours = ArtifactFilter.model_validate({"flow_run_id": {"any_": [context.flow_run.id]}})
+    with suppress(Exception), get_client(sync_client=True) as client:
+        for artifact in client.read_artifacts(artifact_filter=ours):
+            client.delete_artifact(artifact.id)
+
+
 @contextmanager
 def watching() -> Iterator[None]:
+    _remove_earlier_artifacts()
     ours, handler, logger = ProgressArtifact(), _Forward(), logging.getLogger("papergraft")
     token = watcher.set(ours)
     logger.addHandler(handler)
     try:
         yield
         ours.begin("Finished", 1, 1)
+    except BaseException:
+        ours.say("Stopped. The run's message says why. Start it again to resume.")
+        raise
     finally:
         logger.removeHandler(handler)
         watcher.reset(token)

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property, partial
 
+from papergraft.apis.inner import only
 from papergraft.config import Role
 from papergraft.errors import InputError
 from papergraft.flows.papers.source import PaperSource
@@ -26,6 +27,7 @@ from papergraft.harness.bundle import MAIN_ROLE, Bundle
 from papergraft.harness.stand_ins import Personal
 from papergraft.helpers.people import People
 from papergraft.project import Project
+from papergraft.sandbox.episodes.transcripts import ROLE_KEY
 from papergraft.sandbox.hosts.embedder import embed
 from papergraft.sandbox.hosts.stage import EMBED, In, Out, Stage, run_stage
 from papergraft.sandbox.isolation.process import Services
@@ -141,7 +143,9 @@ def _as_episode(trace: Trace) -> Json:
 
 def _as_trace(episode: Json, trace: Trace) -> Trace:
     tools = None if trace.tools is None else episode["tools"]
-    said = {"messages": episode["messages"], "tools": tools, "expected": [], "answer": ""}
+    pairs = zip(episode["messages"], trace.messages, strict=True)
+    messages = [hidden | only(real, ROLE_KEY) for hidden, real in pairs]
+    said = {"messages": messages, "tools": tools, "expected": [], "answer": ""}
     return trace.model_copy(update=said | episode["notes"]).answered_by(episode["expected"])
 
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from papergraft.flows.candidates.editable import without_secrets
 from papergraft.flows.report import wording
-from papergraft.flows.stages.s4_implement.records import Attempt
 from papergraft.flows.stages.s5_checks.edits import Removal
+from papergraft.flows.stats.metrics import LOWER_IS_BETTER, is_harm, label
 from papergraft.flows.sweep.results import SweepResult
 from papergraft.flows.traces.trace import shortened
 from papergraft.helpers.text import counted
@@ -46,25 +46,57 @@ def decision_rows(result: SweepResult, is_pull: bool = False) -> dict[str, Seque
     proxy = (
         "No proxy is needed: once it is merged, your agent runs with no part of Papergraft."
         if result.needs_no_proxy
-        else "Modules take effect through the proxy, or load_harness."
+        else "Modules need Papergraft's proxy in production, or the package that its export writes."
     )
     rows: dict[str, Sequence[str | Command]] = {
         WEAKENED: [] if is_pull else weakened_rules(result),  # A pull request has them further up.
         "What changes": [f"It {changes(result)}. {proxy}"],
+        "Gain": [wording.describe(gate), *wording.reasons(gate), *_gathered(result)],
+        "Got worse": list(_got_worse(result)),
+        "The edits alone": list(_edits_alone(result)),
+        "Costs": list(_costs(result)),
         "Who wrote it": list(_authors(result)),
         "Read by a person": list(_readers(result)),
         "Concerns": list(_concerns(result)) or ["None were raised. No security findings."],
-        "Gain": [wording.describe(gate), *wording.reasons(gate)],
-        "Costs": list(_costs(result)),
-        "Got worse": [
-            Command(
-                f"{gate.worse} of {counted(gate.tasks, 'confirm task')}. For search tasks, run",
-                f"papergraft episodes --worse --sweep {result.sweep.id}",
-            )
-        ],
         "Next": [_next_step(result, is_pull)],
     }
     return {heading: sentences for heading, sentences in rows.items() if sentences}
+
+
+def _gathered(result: SweepResult) -> Iterator[str]:
+    if since := result.decision.since:
+        yield (
+            f"It was frozen in sweep {since}, and then met only tasks that it had never seen. The "
+            "test allows for having been read at every sweep."
+        )
+
+
+def _got_worse(result: SweepResult) -> Iterator[str | Command]:
+    """Everything that did, apart from what it costs."""
+    decision, gate = result.decision, result.decision.gate
+    assert gate and decision.champion and decision.finalist
+    held_out = f"{gate.worse} of {counted(gate.tasks, 'held-out task')}"
+    if not result.pairs:
+        yield f"{held_out}."
+    else:
+        worse = sum(pair.is_worse for pair in result.pairs)
+        both = f"{held_out}, and {worse} of {counted(len(result.pairs), 'search task')}."
+        command = f"papergraft episodes --worse --sweep {result.sweep.id}"
+        yield Command(f"{both} To open those, run", command) if worse else both
+    if (crashed := decision.finalist.crashed) > decision.champion.crashed:
+        yield f"Crashed episodes rose from {decision.champion.crashed} to {crashed}."
+    for name, (old, new) in decision.metrics().items():
+        is_lower_better = name in LOWER_IS_BETTER or is_harm(name)
+        if new > old if is_lower_better else new < old:
+            yield f"The metric {label(name)} went from {old:.3g} to {new:.3g}."
+
+
+def _edits_alone(result: SweepResult) -> Iterator[str]:
+    """Whether the modules, and so something new in production, are needed."""
+    edits, modules = result.contributions.edits_alone, result.contributions.modules_on_top
+    if edits and modules:
+        yield f"Without the modules, the edits gain {wording.measured(edits)}."
+        yield f"Merging only those gives up what the modules add: {wording.measured(modules)}."
 
 
 def weakened_rules(result: SweepResult) -> list[str]:
@@ -85,20 +117,14 @@ def weakened_rules(result: SweepResult) -> list[str]:
     ]
 
 
-def _written(result: SweepResult) -> Iterator[Attempt]:
-    for candidate, generation in result.added:
-        attempts = generation.implement.attempts
-        yield from (each for each in attempts if each.name == candidate.name)
-
-
 def _authors(result: SweepResult) -> Iterator[str]:
-    for attempt in _written(result):
+    for attempt in result.attempts:
         source = "a paper" if attempt.order.paper_id else "traces alone"
         code = "No outside code was read."
         if attempt.files_read and attempt.repository:
             url, licence = attempt.repository.url[:200], attempt.repository.licence[:100]
             code = f"Code read: {url}, whose licence is {licence}."
-        name = attempt.order.name
+        name = attempt.name
         yield f"{name} was written by a model, from {source}. It {attempt.outcome}. {code}"
     if result.edits:
         yield "The edits were written by a model. They passed the checks for code and for leaks."
@@ -108,8 +134,8 @@ def _authors(result: SweepResult) -> Iterator[str]:
 
 
 def _readers(result: SweepResult) -> Iterator[str]:
-    for attempt in _written(result):
-        review, name = result.reviews.get(attempt.source), attempt.order.name
+    for attempt in result.attempts:
+        review, name = result.reviews.get(attempt.source), attempt.name
         if review and review.is_approved:
             yield f"{name} was approved in sweep {review.sweep}."
         else:
@@ -126,8 +152,8 @@ def _concerns(result: SweepResult) -> Iterator[str]:
         )
     if result.memory.other_code:
         yield "The gain was measured on other code than the base branch has."
-    for attempt in _written(result):
-        name = attempt.order.name
+    for attempt in result.attempts:
+        name = attempt.name
         if attempt.abstract_only:
             yield f"Only the abstract was read for {name}."
         for concern in attempt.concerns[:MOST_CONCERNS]:

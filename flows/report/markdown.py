@@ -1,7 +1,7 @@
 """A sweep's Markdown report: from failure, to paper, to module, to measured gain."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from papergraft.flows import viewer
 from papergraft.flows.candidates.editable import without_secrets
 from papergraft.flows.papers.pool import arxiv_id
 from papergraft.flows.report import wording
+from papergraft.flows.report.changes import proposed_changes, unconfirmed_changes
 from papergraft.flows.report.decision import (
     WEAKENED,
     Command,
@@ -24,7 +25,7 @@ from papergraft.flows.stats.metrics import label
 from papergraft.flows.sweep.results import GenerationResult, SweepResult
 from papergraft.flows.traces.detectors import MODES
 from papergraft.harness import Json
-from papergraft.helpers.text import markdown
+from papergraft.helpers.text import counted, markdown, plain
 
 ORIGINS = {
     "library": "the library",
@@ -52,6 +53,10 @@ def verdict(result: SweepResult) -> str:
     """The report's opening, with the way to the rest. Tables are left out, as Prefect cuts them."""
     opening = re.split(r"\n(?:\||## )", render(result, local=False))[0].rstrip()
     number = result.sweep.id
+    if change := result.waiting:
+        opening += (
+            f"\n\nAn unconfirmed change is on {change.branch}. {change.evidence} {change.missing}"
+        )
     return (
         f"{opening}\n\nFor the whole report, run `papergraft report {number}` in the project, or "
         f"open `.papergraft/sweep-{number}.html`.\n"
@@ -82,6 +87,10 @@ def templates(**options: Any) -> jinja2.Environment:
     )
     environment.filters.update({function.__name__: function for function in filters})
     environment.globals.update(modes=MODES, origins=ORIGINS, decision_rows=decision_rows)
+    environment.globals.update(
+        proposed_changes=proposed_changes, unconfirmed_changes=unconfirmed_changes
+    )
+    environment.globals.update(terms=wording.TERMS, counted=counted)
     return environment
 
 
@@ -97,7 +106,7 @@ def _filled(name: str, result: SweepResult, **values: object) -> str:
         finalize=_escaped,
     )
     environment.filters.update(describe=lambda gate: _Markdown(describe(gate)), written=_Markdown)
-    environment.globals.update(label=label, paper=_paper, by_origin=_by_origin)
+    environment.globals.update(label=label, paper=_paper, by_origin=_by_origin, fenced=_fenced)
     words = {"changes": changes(result), "headline": headline(result)}
     return environment.get_template(name).render(result=result, **values, **words, **vars(result))
 
@@ -105,7 +114,7 @@ def _filled(name: str, result: SweepResult, **values: object) -> str:
 def headline(result: SweepResult) -> str:
     gate = result.decision.gate
     if not gate or not gate.promote:
-        return "no change"
+        return "no confirmed change" if result.waiting else "no change"
     if gate.claim == "cheaper":
         return "as good, and cheaper"
     return f"a confirmed gain of {100 * gate.gain:.1f} points{wording.scope(gate)}"
@@ -127,6 +136,13 @@ def _by_origin(generation: GenerationResult) -> Iterator[Json]:
                 "tokens": sum(attempt.tokens for attempt in attempts),
                 "cost": sum(attempt.cost for attempt in attempts),
             }
+
+
+def _fenced(lines: Sequence[str]) -> _Markdown:
+    """The fence is longer than any run of backticks in the text, so the text cannot end it."""
+    text = "\n".join(map(plain, lines))
+    fence = "`" * (3 + max(map(len, re.findall("`+", text)), default=0))
+    return _Markdown(f"{fence}diff\n{text}\n{fence}")
 
 
 def _paper(name: str, title: str) -> _Markdown:

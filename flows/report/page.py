@@ -22,7 +22,6 @@ from papergraft.flows.viewer.episodes import (
     Episode,
     Line,
     Section,
-    finalist_pairs,
     read_episode,
 )
 from papergraft.harness import Json
@@ -73,9 +72,9 @@ def render_page(ledger: Ledger, result: SweepResult) -> str:
 
 
 def _as_shown(result: SweepResult, generation: GenerationResult) -> Search:
-    """Its search, in which each gene that it added to the finalist has its contribution."""
-    names = [name for name, chosen_by in result.new_genes if chosen_by is generation]
-    effects = generation.crossover.effects | {name: result.contributions[name] for name in names}
+    """Its search, without what it added to a promoted finalist. That has better figures."""
+    names = [name for name, _ in result.new_genes] if result.promoted else []
+    effects = {gene: e for gene, e in generation.crossover.effects.items() if gene not in names}
     return generation.crossover.model_copy(update={"effects": effects})
 
 
@@ -106,9 +105,9 @@ def _months(ledger: Ledger, result: SweepResult) -> list[Month]:
 
 def _examples(ledger: Ledger, result: SweepResult) -> Json:
     """Search tasks that the finalist broke or fixed. Nothing from confirm is ever shown."""
-    pairs = finalist_pairs(ledger, result.sweep.id)
+    pairs = result.pairs
     worse = [pair for pair in pairs if pair.is_worse]
-    better = [pair for pair in pairs if pair.after.reward > pair.before.reward]
+    better = [pair for pair in pairs if pair.is_better]
     shown = []
     for kind, found in (("Broken", worse), ("Fixed", better)):
         for pair in found[:EACH_KIND]:

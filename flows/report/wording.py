@@ -6,9 +6,22 @@ from typing import TYPE_CHECKING
 from papergraft.flows.stats.gate import Verdict, points
 from papergraft.flows.stats.metrics import LABELS
 from papergraft.flows.stats.power import fewest_groups
+from papergraft.helpers.text import counted
 
 if TYPE_CHECKING:
+    from papergraft.flows.stages.s7_promote.contributions import Contribution
     from papergraft.flows.stages.s7_promote.stage import Decision
+
+
+TERMS = {
+    "Champion": "your agent as it is on the base branch, with any modules that you have merged",
+    "Finalist": "the champion with the changes that this sweep found best",
+    "Module": "a small Python file that changes what the model sees, or what becomes of its reply",
+    "Points": "hundredths of the reward, so 10 points is one more task solved in ten",
+    "Evolve, search, confirm": "your tasks in three parts, to study, to choose a change, and to "
+    "test it. The last is held out from all else",
+    "Gate": "that last test, which a change passes only if its gain is unlikely to be luck",
+}
 
 
 def measure(gate: Verdict) -> str:
@@ -47,6 +60,11 @@ def describe(gate: Verdict) -> str:
     if gate.more_tasks:
         text += f" If the gain is real, about {gate.more_tasks:,} more tasks would settle it."
     return text
+
+
+def measured(change: "Contribution") -> str:
+    tasks = f"{counted(change.fixed, 'task')} fixed, {change.broke} broken"
+    return f"{points(change.gain)} points ({tasks})"
 
 
 def reasons(gate: Verdict) -> Iterator[str]:

@@ -39,7 +39,7 @@ class Episodes:
         self._project, self._ledger = runner.project, runner.ledger
         self.search_phase = f"search/{era}"
         self.production: list[Trace] = []  # Rewarded conversations, which the audit reads too.
-        self._new_keys: dict[tuple[Edit, ...], dict[str, str]] = {}
+        self._new_keys: dict[tuple[tuple[Edit, ...], ...], dict[str, str]] = {}
 
     def split(self, name: Split) -> list[Task]:
         return [task for task in self.tasks if task.split == name]
@@ -101,21 +101,26 @@ class Episodes:
         edit of that prompt.
         """
         parts = list(parts)
-        entries = [part for part in parts if isinstance(part, Entry)]
+        entries = tuple(part for part in parts if isinstance(part, Entry))
         edits = tuple(part for part in parts if isinstance(part, Edit))
-        if set(edits) == set(self.champion.edits) or not any(e.artifact for e in entries):
-            return Bundle(tuple(entries), edits)
-        if edits not in self._new_keys:
-            reworded = Rewording(self._project.root, self.champion.edits, edits)
-            self._new_keys[edits] = {k: agent_of(reworded(t)) for k, t in self._agents.items()}
-        keys = self._new_keys[edits]
+        return self.with_edits(Bundle(entries, self.champion.edits), edits)
+
+    def with_edits(self, harness: Bundle, edits: tuple[Edit, ...]) -> Bundle:
+        """In place of its own."""
+        entries, change = harness.entries, (harness.edits, edits)
+        if set(edits) == set(harness.edits) or not any(entry.artifact for entry in entries):
+            return Bundle(entries, edits)
+        if change not in self._new_keys:
+            old, new = (Rewording(self._project.root, self.champion.edits, each) for each in change)
+            self._new_keys[change] = {agent_of(old(t)): agent_of(new(t)) for t in self._agents}
+        keys = self._new_keys[change]
         return Bundle(tuple(replace(e, artifact=rekeyed(e.artifact, keys)) for e in entries), edits)
 
     @cached_property
-    def _agents(self) -> dict[str, Json]:
-        """A transcript of each agent, by its key."""
+    def _agents(self) -> list[Json]:
+        """A transcript of each agent that has a key of its own."""
         parts = (part for whole in self.transcripts() for part in by_role(whole).values())
-        return {agent_of(part): part for part in parts}
+        return list({agent_of(part): part for part in parts}.values())
 
     def fit(
         self,
@@ -161,6 +166,7 @@ class StageContext:
     research: Research
     store: Store
     editable: dict[str, EditableFile] = field(default_factory=dict)
+    has_few_tasks: bool = False  # Too few for the gate, so there will be no search.
 
     @property
     def champion_genes(self) -> dict[str, Part]:

@@ -84,9 +84,11 @@ def compare_trials(
     alpha: float,
     min_gain: float = 0,
     ends: Ends = (0, 1),
+    test: type[Differences] = Differences,
 ) -> Verdict:
     pairs = paired(base, new, ends)
-    seen, changes = pairs.differences, [change for group in pairs.changes for change in group]
+    seen = test(**vars(pairs.differences))
+    changes = [change for group in pairs.changes for change in group]
     p_value, low, task_gain = seen.p_value(), seen.lower_bound(alpha), fmean(changes)
     better, vetoes = p_value < alpha, []
     if better and task_gain < -TOLERANCE:

@@ -33,12 +33,25 @@ class Look(Record):
 
 def next_look(ledger: Ledger, tasks: Sequence[Task], champion: Bundle, attempt: str = "") -> Look:
     """An attempt that has already begun gets the look that it had then."""
+    uses = _uses(ledger, tasks, attempt)
+    return Look.after([_looks(each, champion) for each in uses], median_high(map(len, uses)))
+
+
+def looked_at(ledger: Ledger, tasks: Sequence[Task], champion: Bundle, attempt: str) -> set[str]:
+    """The ids of those that have already tested a change, or been opened."""
+    uses = zip(tasks, _uses(ledger, tasks, attempt), strict=True)
+    return {task.id for task, each in uses if _looks(each, champion)}
+
+
+def _uses(ledger: Ledger, tasks: Sequence[Task], attempt: str) -> list[set[str]]:
     stored = ledger.confirm_uses(before=attempt)
     # Ledgers of 0.1.0 name tasks by id, and so does opening an episode.
-    uses = [stored.get(substance(task), set()) | stored.get(task.id, set()) for task in tasks]
-    # Scoring the champion by itself tests no change. Only such an attempt has its id in its name.
-    looks = [sum(champion.id not in name for name in names) for names in uses]
-    return Look.after(looks, median_high(map(len, uses)))
+    return [stored.get(substance(task), set()) | stored.get(task.id, set()) for task in tasks]
+
+
+def _looks(attempts: set[str], champion: Bundle) -> int:
+    """Scoring the champion by itself tests no change. Only such an attempt is named for it."""
+    return sum(champion.id not in name for name in attempts)
 
 
 def record_look(ledger: Ledger, attempt: str, tasks: Sequence[Task]) -> None:

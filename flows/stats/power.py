@@ -3,7 +3,7 @@
 import math
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cache
 from statistics import NormalDist, fmean, harmonic_mean, variance
 from typing import NamedTuple
@@ -141,3 +141,8 @@ def _useful_trials(tasks: int, alpha: float) -> int:
 def tryout_size(search_tasks: int, confirm_tasks: int) -> int:
     """How many search tasks a finalist is tried on, before it may use a confirm split again."""
     return min(search_tasks, max(MIN_TRYOUT, confirm_tasks // 2))
+
+
+def left_to_gain(rewards: Sequence[float]) -> float:
+    """One success and one failure are added, as a few episodes can all be lucky."""
+    return 1 - (sum(rewards) + 1) / (len(rewards) + 2)

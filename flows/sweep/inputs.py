@@ -152,19 +152,19 @@ class SweepInputs:
             champion_modules=dict(zip(genes_of(self.champion), modules, strict=True)),
             tasks={name: len(self.split(name)) for name in splits},
             setting={
-                "task model": self._model_version(config.models.task),
+                "task model": self.model_version(config.models.task),
                 "agent or environment": setup_identity(self.project),
                 "harness loop": str(BEHAVIOUR),
                 "tasks": digest([asdict(task) for task in self.tasks]),
                 **{
-                    role: self._model_version(model)
+                    role: self.model_version(model)
                     for role, model in config.episode_models.items()
                     if role != MAIN_ROLE
                 },
             },
         )
 
-    def _model_version(self, model: ModelConfig) -> str:
+    def model_version(self, model: ModelConfig) -> str:
         identity = model_identity(self.project, model)
         return identity + last_change(self.project.ledger, identity)
 

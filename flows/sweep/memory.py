@@ -12,6 +12,7 @@ from papergraft.flows.git.uncommitted import other_code_notice
 from papergraft.flows.papers.arxiv_transport import ArxivOutage
 from papergraft.flows.stages.s4_implement.records import Attempt, Change, WrittenEdit
 from papergraft.flows.stages.s6_crossover.records import Search
+from papergraft.flows.stages.s7_promote.unconfirmed import Unconfirmed
 from papergraft.flows.sweep import stored
 from papergraft.flows.sweep.inputs import SweepInputs, unedited_notices
 from papergraft.flows.sweep.stored import Origin, SweepMemory
@@ -102,9 +103,21 @@ def recall(inputs: SweepInputs) -> SweepMemory:
         carried_edits=[each for each in promising if isinstance(each, WrittenEdit)][:CARRIED],
         declined=declined,
         proposed=proposed,
+        unconfirmed=last_unconfirmed(inputs),
         notices=[notice for notice in notices if notice],
         other_code=other_code,
     )
+
+
+def last_unconfirmed(inputs: SweepInputs) -> Unconfirmed | None:
+    """A sweep that never finished has still spent its looks, so its evidence counts too."""
+    ledger = inputs.project.ledger
+    for row in reversed(ledger.sweeps()):
+        store = Store(ledger, row.id)
+        if found := store.salvage(*stored.UNCONFIRMED) or store.salvage(*stored.WEIGHED):
+            is_proposed = found.state == "confirmed" and store.has(stored.PROPOSAL.name)
+            return found.model_copy(update={"state": "ended"}) if is_proposed else found
+    return None
 
 
 def _reading(inputs: SweepInputs, past: list[_Past]) -> Json:
@@ -143,13 +156,12 @@ def _promising(inputs: SweepInputs, past: list[_Past]) -> list[Change]:
     latest: dict[str, tuple[float, Change]] = {}
     for result in past:
         for change, search in result.written:
-            effect = search.effects.get(change.name) if search else None
-            if search and effect and effect.episodes and _still_applies(change, inputs):
+            gain = search.gain_of(change.name) if search else None
+            if gain is not None and _still_applies(change, inputs):
                 # An edit is named afresh in each sweep. A module keeps its name, and is now free.
                 is_module = isinstance(change, Attempt)
-                update: Json = {"tokens": 0, "cost": 0} if is_module else {}
+                update: Json = {"tokens": 0, "cost": 0, "aim": None} if is_module else {}
                 update["carried_from"] = change.carried_from or result.sweep.id
-                gain = 0 if change.name in search.dropped else effect.gain
                 key = change.name if is_module else change.id
                 latest[key] = gain, change.model_copy(update=update)
     ranked = sorted(latest.values(), key=lambda pair: -pair[0])

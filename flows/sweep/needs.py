@@ -1,6 +1,6 @@
 """What a sweep needs from the network, and how it goes on without the rest.
 
-Only a coding model turns papers into modules. Without one, papers are just a reading list.
+Only a coding model turns papers into modules. Without one, papers only go into the brief.
 """
 
 import logging
@@ -42,7 +42,7 @@ def literature_if_possible(research: Research, audit: Audit) -> Literature:
         if research.project.config.models.coding:
             raise
         log.warning("%s", outage.cause)
-    notice = "arXiv did not answer, so this sweep has no reading list."
+    notice = "arXiv did not answer, so this sweep has no papers."
     return Literature(pool=0, skipped=0, queries={}, hits={}, notice=notice)
 
 
@@ -51,5 +51,5 @@ def topics_if_possible(
 ) -> Topics:
     if research.project.config.models.coding or not papers.retrieved or has_encoder():
         return run_topics(research, papers, known, audit)
-    notice = "The embedding model could not be downloaded, so this sweep has no reading list."
+    notice = "The embedding model could not be downloaded, so this sweep has no papers."
     return Topics(topics=[], notice=notice)

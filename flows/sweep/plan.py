@@ -14,9 +14,13 @@ from papergraft.flows.stages.context import usable
 from papergraft.flows.stages.s1_audit.stage import MAIN_GAPS
 from papergraft.flows.stages.s3_topics.stage import PAPERS_FOR_A_GAP
 from papergraft.flows.stages.s4_implement.edits import EDITS
+from papergraft.flows.stages.s4_implement.host_trials import WATCHERS
 from papergraft.flows.stages.s4_implement.trials import DRAFTS, EDIT_TASKS, MODULE_TASKS
+from papergraft.flows.stages.s6_crossover.host_drafts import FINALISTS
 from papergraft.flows.stages.s6_crossover.published import COMBINATIONS
+from papergraft.flows.stats.accumulating import trials_for
 from papergraft.flows.stats.looks import next_look
+from papergraft.flows.stats.metrics import Objective
 from papergraft.flows.stats.power import (
     EXAMPLE_TASKS,
     SEARCH_RANGE,
@@ -24,27 +28,32 @@ from papergraft.flows.stats.power import (
     detectable_gain,
     fewest_groups,
     groups_to_confirm,
+    left_to_gain,
     measured_noise,
     planned,
     size,
     tryout_size,
 )
+from papergraft.flows.sweep.evidence import fresh_tasks
 from papergraft.flows.sweep.inputs import SweepInputs
+from papergraft.flows.sweep.memory import last_unconfirmed
 from papergraft.flows.sweep.stored import Key
 from papergraft.gateway.meter import Amount
 from papergraft.harness.bundle import digest
 from papergraft.harness.contracts import SLOTS
 from papergraft.sandbox.episodes.batches import BatchRunner
 from papergraft.sandbox.episodes.results import Result
+from papergraft.sandbox.tasks.copies import substance
 
 OVERHEAD = 1.5  # Of a candidate's episode, over the champion's.
-SAMPLED = 5  # Episodes, from which the first plan is made.
+SAMPLED, SAMPLED_IN_DOUBT = 5, 20  # Episodes, from which the first plan is made.
 # Tokens read and written.
 PER_FAILURE, PER_PAPER, PER_MODULE = (3000, 100), (900, 70), (32_000, 8000)
 PER_REVISION = (25_000, 3000)
 PER_EDITING = (20_000, 4000)  # For each draft, apart from the files themselves.
 LISTED_TOKENS = 6000  # Of a long episode, without its policy and tools.
 USEFUL_GAIN = 0.1
+MEASURED = 3  # Harnesses that are run after a promotion, to see what each change is worth.
 NOISE_EPISODES = 2000  # The latest, from which the noise is estimated.
 
 Tokens = tuple[float, float]
@@ -63,21 +72,30 @@ class Plan(Record):
     more_tasks: int = 0  # For the confirm split, to confirm USEFUL_GAIN.
     noise: float | None = None  # The variance between a task's trials, if that is known.
     readers: list[str] = []  # The addresses that are sent traces, each with its model's role.
+    left_to_gain: float | None = None  # As a share of the range, if it has been measured.
+    searches: bool = True  # Otherwise the gate could not pass, and only trials are run.
+    fresh_trials: int = 1  # For each task on which an unconfirmed change is tested.
 
     def __str__(self) -> str:
         cost = f", costing about {self.cost:,.2f}" if self.cost else ""
         tokens = float(f"{self.tokens:.2g}")
-        advice = (
+        advice = bool(self.more_tasks) * (
             f" To confirm {100 * USEFUL_GAIN:.0f} points, the confirm split needs about "
             f"{self.more_tasks:,} more tasks, which help more than further trials do."
         )
+        if not self.searches:
+            advice += (
+                f"\nOnly about {100 * (self.left_to_gain or 0):.0f} points are left to gain, so "
+                "one sweep cannot confirm anything, and no search will be run. You get a brief, "
+                "and the best draft as an unconfirmed change, which later sweeps test on new tasks."
+            )
         noise = "" if self.noise is None else ", given how much this agent's trials vary"
         readers = f"\nTraces will be sent to {' and to '.join(self.readers)}."
         return (
             f"Plan: up to {self.episodes:,} episodes and about {tokens:,.0f} tokens{cost}.\n"
             f"The gate should confirm a true gain of "
             f"{100 * self.detectable_gain:.0f} points or more in the average group, four times in "
-            f"five{noise}.{advice if self.more_tasks else ''}{readers if self.readers else ''}"
+            f"five{noise}.{advice}{readers if self.readers else ''}"
         )
 
 
@@ -135,11 +153,28 @@ def plan(inputs: SweepInputs, measured: Sequence[Result]) -> Plan:
         gain = max(detectable_gain(sizes, trials, alpha, each) for each in noises)
         return gain, math.ceil(more_tasks)
 
+    objective, evolve = Objective.of(config), len(inputs.split("evolve"))
+    rewards = [r for each in measured if (r := objective.for_search(each).reward) is not None]
+    left = left_to_gain(rewards) if rewards else None
+    # A saving needs nothing to be left, and the studies and the published search ask for a search.
+    must_search = config.gate.cheaper or for_studies or config.search.strategy == "published"
+    is_hopeless = left is not None and config.gate.min_gain + power(trials)[0] > left
+    searches, fresh_trials = (
+        bool(must_search or not is_hopeless),
+        config.gate.trials or trials_for(noise),
+    )
+    fresh = 2 * fresh_trials * _fresh_count(inputs, searches)
+
     def sized(search: int, trials: int) -> Plan:
-        gate = 2 * trials * (tryout + len(confirm) + len(config.gate.guard_tasks))
-        examples = 2 * min(EXAMPLE_TASKS, len(inputs.split("search")))
-        episodes = generations * (len(inputs.split("evolve")) + search) + examples + gate
-        episodes += for_studies + generations * _trial_episodes(inputs, written)
+        if searches:
+            gate = 2 * trials * (tryout + len(confirm) + len(config.gate.guard_tasks))
+            examples = 2 * min(EXAMPLE_TASKS, len(inputs.split("search")))
+            episodes = generations * (evolve + search + _trial_episodes(inputs, written, evolve))
+            episodes += examples + gate + fresh + for_studies + MEASURED * trials * len(confirm)
+        else:
+            tried = math.ceil((left or 0) * evolve) + WATCHERS
+            drafts = _trial_episodes(inputs, written, tried) + tried * len(inputs.candidates)
+            search, gate, episodes = 0, fresh, (1 + FINALISTS) * evolve + drafts + fresh
         total = research.plus(episode, episodes)
         gain, more_tasks = power(trials)
         return Plan(
@@ -155,9 +190,12 @@ def plan(inputs: SweepInputs, measured: Sequence[Result]) -> Plan:
             measured=bool(measured),
             noise=noise,
             readers=_readers(config),
+            left_to_gain=left,
+            searches=searches,
+            fresh_trials=fresh_trials,
         )
 
-    limits = config.budget.model_dump(exclude_none=True, include=None if measured else {"episodes"})
+    limits = config.budget.model_dump(exclude_none=True) if measured else {}
     for percent in range(100, -1, -1):
         fewer = config.gate.trials or max(1, math.ceil(trials * percent / 100))
         option = sized(max(least, search * percent // 100), fewer)
@@ -173,13 +211,15 @@ def plan(inputs: SweepInputs, measured: Sequence[Result]) -> Plan:
 
 
 def first_plan(inputs: SweepInputs, runner: BatchRunner) -> Plan:
-    plan(inputs, [])  # What no measurement could mend is refused before any is paid for.
-    return plan(inputs, usable(sample_episodes(inputs, runner)))
+    """If the gate may be hopeless, more episodes are played first, to see what is left to gain."""
+    blind = plan(inputs, [])  # What no measurement could mend is refused before any is paid for.
+    count = SAMPLED_IN_DOUBT if blind.detectable_gain > left_to_gain([1] * SAMPLED) else SAMPLED
+    return plan(inputs, usable(sample_episodes(inputs, runner, count)))
 
 
-def sample_episodes(inputs: SweepInputs, runner: BatchRunner) -> list[Result]:
+def sample_episodes(inputs: SweepInputs, runner: BatchRunner, count: int = SAMPLED) -> list[Result]:
     """A few of the champion's episodes. They are stored, so the audit does not pay again."""
-    tasks = sorted(inputs.split("evolve"), key=lambda task: digest(task.id))[:SAMPLED]
+    tasks = sorted(inputs.split("evolve"), key=lambda task: digest(task.id))[:count]
     results = inputs.episodes(runner, inputs.champion, inputs.tasks).on_evolve(
         inputs.champion, tasks
     )
@@ -192,8 +232,16 @@ def _recent(inputs: SweepInputs, count: int) -> list[Result]:
     return [Result(**each) for each in inputs.project.ledger.recent_episodes(count)]
 
 
-def _trial_episodes(inputs: SweepInputs, modules: int) -> int:
-    evolve, config = len(inputs.split("evolve")), inputs.project.config
+def _fresh_count(inputs: SweepInputs, searches: bool) -> int:
+    """The tasks on which an unconfirmed change may be tested in this sweep."""
+    change = last_unconfirmed(inputs)
+    if change and change.state != "ended":
+        return len(fresh_tasks(inputs, change.seen))
+    return 0 if searches else len(fresh_tasks(inputs, list(map(substance, inputs.split("evolve")))))
+
+
+def _trial_episodes(inputs: SweepInputs, modules: int, evolve: int) -> int:
+    config = inputs.project.config
     of_modules = 0 if config.implement.approval else modules * min(evolve, MODULE_TASKS)
     return DRAFTS * (of_modules + (min(EDITS * evolve, EDIT_TASKS) if inputs.editable else 0))
 

@@ -1,26 +1,28 @@
 """Reading a sweep's records back, for its reports and for `--json`."""
 
 import logging
-import math
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from statistics import NormalDist
 from typing import NamedTuple
 
 from papergraft import plugins
 from papergraft.config import Record
 from papergraft.flows.git.status import ProposedBranch
 from papergraft.flows.stages import STAGES
+from papergraft.flows.stages.brief import ResearchBrief
 from papergraft.flows.stages.s1_audit.stage import Audit
 from papergraft.flows.stages.s2_literature.stage import Literature
 from papergraft.flows.stages.s3_topics.stage import Topics
-from papergraft.flows.stages.s4_implement.records import WrittenEdit
+from papergraft.flows.stages.s4_implement.records import Attempt, WrittenEdit
 from papergraft.flows.stages.s4_implement.shortlist import Candidate, Shortlist
 from papergraft.flows.stages.s5_checks.stage import Checks
-from papergraft.flows.stages.s6_crossover.records import Effect, Search
+from papergraft.flows.stages.s6_crossover.records import Search
+from papergraft.flows.stages.s7_promote.contributions import Contributions
 from papergraft.flows.stages.s7_promote.stage import Decision
+from papergraft.flows.stages.s7_promote.unconfirmed import Unconfirmed
 from papergraft.flows.sweep import stored
+from papergraft.flows.sweep.pairs import Pair, finalist_pairs
 from papergraft.flows.sweep.reviews import Review, read_reviews
 from papergraft.flows.sweep.stored import Origin, SweepMemory
 from papergraft.harness import Json
@@ -82,6 +84,10 @@ class SweepResult:
     proposal: ProposedBranch | None
     rechecks: list[Json]
     reviews: dict[str, Review]  # By a generated module's source.
+    unconfirmed: Unconfirmed | None
+    contributions: Contributions  # It is empty if they were not measured.
+    brief: ResearchBrief | None
+    pairs: list[Pair]  # The search tasks that both the champion and the finalist ran.
 
     @property
     def promoted(self) -> bool:
@@ -95,6 +101,12 @@ class SweepResult:
     @property
     def edits(self) -> list[Edited]:
         return [each for each in self._finalist if isinstance(each, Edited)]
+
+    @property
+    def attempts(self) -> list[Attempt]:
+        """Of the new modules, those that a model wrote."""
+        written = ((c.name, generation.implement.attempts) for c, generation in self.added)
+        return [each for name, attempts in written for each in attempts if each.name == name]
 
     @property
     def changes_modules(self) -> bool:
@@ -122,33 +134,16 @@ class SweepResult:
             f"{search.enough * len(self.generations):,}, or try fewer candidates."
         )
 
-    @cached_property
-    def contributions(self) -> dict[str, Effect]:
-        """The gate's gain, divided among the new modules and edits and, under "", the removals.
+    @property
+    def waiting(self) -> Unconfirmed | None:
+        """The change that is still gathering evidence, if there is one."""
+        change = self.unconfirmed
+        return change if change and change.state == "waiting" and not self.promoted else None
 
-        The search's estimates flatter what it chose. Each is corrected in proportion to its
-        variance, so that they add up to the gain. With no gate, they stand as they are.
-        """
-        parts = {name: generation.crossover.effects[name] for name, generation in self.new_genes}
-        effects = self.generations[0].crossover.effects
-        gone = [g for g in self.origin.champion_modules if g not in self._finalist and g in effects]
-        if gone:
-            parts[""] = Effect(
-                gain=-sum(effects[gene].gain for gene in gone),
-                sd=math.hypot(*(effects[gene].sd for gene in gone)),
-                episodes=sum(effects[gene].episodes for gene in gone),
-            )
-        if not (gate := self.decision.gate):
-            return parts
-        missing = gate.gain - sum(part.gain for part in parts.values())
-        gate_sd = (gate.high - gate.low) / (2 * NormalDist().inv_cdf(1 - gate.alpha))
-        variances = {name: max(part.sd**2, 1e-12) for name, part in parts.items()}
-        found = {}
-        for name, part in parts.items():
-            share = variances[name] / sum(variances.values())
-            sd = math.hypot(part.sd * math.sqrt(1 - share), share * gate_sd)
-            found[name] = Effect(gain=part.gain + share * missing, sd=sd, episodes=part.episodes)
-        return found
+    @property
+    def genome(self) -> tuple[str, ...]:
+        """The finalist's genes, as a sweep of one generation would name them."""
+        return tuple(each if isinstance(each, str) else each[0].name for each in self._finalist)
 
     @property
     def new_genes(self) -> list[tuple[str, GenerationResult]]:
@@ -168,7 +163,8 @@ class SweepResult:
         return list(held.values())
 
 
-def read_result(ledger: Ledger, sweep: SweepRow) -> SweepResult:
+def read_result(ledger: Ledger, sweep: SweepRow, decision: Decision | None = None) -> SweepResult:
+    """With a `decision`, as it would be if that were stored."""
     whole = Store(ledger, sweep.id)
     origin = whole.get(*stored.ORIGIN)
     parent, generations = origin.champion_modules, []
@@ -177,9 +173,11 @@ def read_result(ledger: Ledger, sweep: SweepRow) -> SweepResult:
         found = {**stages, "parent": parent, "note": " ".join(plugins.NOTE.answers(store))}
         generations.append(GenerationResult.model_validate(found))
         parent = {new: parent.get(old, old) for new, old in generations[-1].kept().items()}
+    unconfirmed = whole.find(*stored.UNCONFIRMED) or whole.find(*stored.WEIGHED)
     memory = whole.get(*stored.MEMORY)
     skipped = (stage.notice for each in generations for stage in (each.literature, each.topics))
     notices = [*memory.notices, *dict.fromkeys(filter(None, skipped))]
+    notices += unconfirmed.news if unconfirmed else []
     attempts = [attempt for each in generations for attempt in each.implement.attempts]
     reviews = read_reviews(ledger) if attempts else {}
     for attempt in attempts:
@@ -193,7 +191,7 @@ def read_result(ledger: Ledger, sweep: SweepRow) -> SweepResult:
         sweep=sweep,
         origin=origin,
         generations=generations,
-        decision=whole.get(*stored.PROMOTE),
+        decision=decision or whole.get(*stored.PROMOTE),
         episodes=ledger.episode_count(sweep.id),
         spend=ledger.spend(sweep.id),
         memory=memory.model_copy(update={"notices": notices}),
@@ -201,6 +199,10 @@ def read_result(ledger: Ledger, sweep: SweepRow) -> SweepResult:
         proposal=whole.find(*stored.PROPOSAL),
         rechecks=ledger.note(sweep.id, "rechecks") or [],
         reviews=reviews,
+        unconfirmed=unconfirmed,
+        contributions=whole.find(*stored.CONTRIBUTIONS) or Contributions(),
+        brief=whole.find(*stored.BRIEF),
+        pairs=finalist_pairs(ledger, sweep.id),
     )
 
 
@@ -242,6 +244,9 @@ def summary(ledger: Ledger, sweep: SweepRow) -> Json:
             {**a.order.model_dump(), "status": a.status, "tries": len(a.tries), "tokens": a.tokens}
             for a in attempts
         ],
+        "unconfirmed": result.waiting.summary() if result and result.waiting else None,
+        "contributions": changed.contributions.model_dump() if changed else None,
+        "brief": result.brief.model_dump() if result and result.brief else None,
         "episodes": ledger.episode_count(sweep.id),
         "gate": gate.model_dump() if gate else None,
         "metrics": decision.metrics() if decision else {},

@@ -26,16 +26,20 @@ from papergraft.flows.stages.s4_implement.shortlist import Shortlist
 from papergraft.flows.stages.s5_checks.host import CandidatePool, EditChecks
 from papergraft.flows.stages.s5_checks.stage import Checks
 from papergraft.flows.stages.s6_crossover.host import fitted_finalist, run_crossover
+from papergraft.flows.stages.s6_crossover.host_drafts import best_draft
 from papergraft.flows.stages.s6_crossover.records import Search
-from papergraft.flows.stages.s7_promote.host import examples, run_gate
 from papergraft.flows.stages.s7_promote.stage import Decision
+from papergraft.flows.stages.s7_promote.unconfirmed import Unconfirmed
 from papergraft.flows.sweep import stored
+from papergraft.flows.sweep.briefing import Briefing
+from papergraft.flows.sweep.evidence import Evidence, harness_of
 from papergraft.flows.sweep.generations import Generations
 from papergraft.flows.sweep.inputs import SweepInputs
 from papergraft.flows.sweep.needs import literature_if_possible, require_needs, topics_if_possible
 from papergraft.flows.sweep.plan import PLAN, Plan, plan
-from papergraft.flows.sweep.results import design
+from papergraft.flows.sweep.results import read_result
 from papergraft.flows.sweep.reviews import Approvals
+from papergraft.flows.sweep.verdict import Deciding
 from papergraft.flows.traces.trace import Trace
 from papergraft.gateway.meter import Amount
 from papergraft.harness.bundle import Bundle, Entry
@@ -61,6 +65,7 @@ class Lineage:
     traded: dict[str, float] = field(default_factory=dict)
     search: Search = field(default_factory=Search)  # The last one.
     edits: list[tuple[WrittenEdit, Search]] = field(default_factory=list)
+    context: StageContext | None = None  # The last generation's.
 
 
 class Audited(NamedTuple):
@@ -82,6 +87,7 @@ class Sweep:
         self.inputs, self.row, self._runner = inputs, row, runner
         self._gateway, self._store = runner.gateway, Store(inputs.project.ledger, row.id)
         self._first = inputs.episodes(runner, inputs.champion, inputs.tasks)
+        self._evidence = Evidence(inputs, self._first, row.id)
 
     def start(self) -> Lineage:
         inputs, store = self.inputs, self._store
@@ -109,7 +115,8 @@ class Sweep:
             return found.model_copy(update=counts)
 
         audit = self._stage(context.store, stored.AUDIT, audited)
-        self._plan()
+        context = replace(context, has_few_tasks=not self._plan().searches)
+        self._weigh_earlier_change()
         return Audited(audit, lineage, context, EditChecks(context))
 
     def literature(self, audited: Audited) -> Literature:
@@ -127,7 +134,8 @@ class Sweep:
         """Begin the implement stage, and say which modules are to be written."""
         inputs, context = self.inputs, audited.context
         self._begin(context.store, stored.IMPLEMENT.name)
-        if context.store.has(stored.IMPLEMENT.name) or not inputs.project.config.models.coding:
+        is_done = context.store.has(stored.IMPLEMENT.name) or self._confirmed()
+        if is_done or not inputs.project.config.models.coding:
             return []
         taken = [*inputs.candidates, *(attempt.name for attempt in inputs.memory.carried)]
         return modules.briefs(context, Findings(audited.audit, literature, topics), taken)
@@ -143,6 +151,8 @@ class Sweep:
         found = Findings(audited.audit, literature, topics)
 
         def listed() -> Shortlist:
+            if change := self._confirmed():
+                return change.shortlist
             offered, earlier = self.inputs.candidates, audited.lineage.edits
             shortlist = modules.run_shortlist(
                 context, found, offered, memory.carried, written, memory.declined
@@ -156,10 +166,16 @@ class Sweep:
 
     def approvals(self, audited: Audited, shortlist: Shortlist) -> Approvals:
         config, store = self.inputs.project.config, audited.context.store
-        return Approvals(shortlist.attempts, config, store, self._gateway.meter)
+        unread = (
+            [] if self._confirmed() else shortlist.attempts
+        )  # That was read when it was frozen.
+        return Approvals(unread, config, store, self._gateway.meter)
 
     def checks(self, audited: Audited, shortlist: Shortlist, allowed: dict[str, Entry]) -> Checked:
         """Check the candidates. Of the modules that a model wrote, only the `allowed` are run."""
+        if change := self._confirmed():  # It passed them then, and has not changed since.
+            passed = partial(Checks, findings={gene: [] for gene in change.genome})
+            return Checked(self._stage(audited.context.store, stored.CHECKS, passed), {})
         entries = self.inputs.candidates | allowed
         edits = {written.name: written.subject for written in shortlist.edits}
         pool = CandidatePool(audited.context, entries, audited.audit, edits)
@@ -171,6 +187,10 @@ class Sweep:
         context, old, genes = audited.context, audited.lineage, checked.genes
 
         def searched() -> Search:
+            if change := self._confirmed():
+                return Search(finalist=change.genome, searched=False)
+            if context.has_few_tasks:
+                return best_draft(context, genes, audited.audit)
             search = run_crossover(context, genes, audited.audit, self._plan().search, old.traded)
             return old.generations.reviewed(context, search, genes, old.traded)
 
@@ -181,32 +201,51 @@ class Sweep:
         new = replace(
             old,
             finished=old.finished + 1,
-            goes_on=may_gain and old.finished + 1 < old.generations.count,
+            goes_on=may_gain and search.searched and old.finished + 1 < old.generations.count,
             tried_papers=[*old.tried_papers, *(each.order.paper_id for each in shortlist.attempts)],
             search=search,
+            context=context,
             edits=[*old.edits, *((edit, search) for edit in shortlist.edits)],
         )
         if search.finalist is None:
             return new
+        if change := self._confirmed():
+            return replace(new, harness=harness_of(self._store.ledger, change))
         chosen = context.episodes.harness(genes[name] for name in search.finalist)
         return replace(new, harness=fitted_finalist(context, chosen), traded=search.trades)
 
     def promote(self, lineage: Lineage) -> Decision:
-        decision = self._stage(self._store, stored.PROMOTE, partial(self._gate, lineage.harness))
+        store, plan = self._store, self._plan()
+        store.remember("gate opened", bool, lambda: True)
+        self._gateway.meter.set_aside(Amount())
+        deciding = Deciding(
+            self.inputs, self.row, self._first, self._evidence, plan, lineage.harness
+        )
+        decision = self._stage(store, stored.PROMOTE, deciding.decision)
         lineage.generations.save(self.row.id)
+        result = read_result(store.ledger, self.row)
+        if result.promoted:
+            store.remember(*stored.CONTRIBUTIONS, partial(deciding.contributions, result))
+        elif lineage.context:
+            store.remember(*stored.BRIEF, Briefing(lineage.context, result.generations[-1]).brief)
         return decision
 
-    def _gate(self, finalist: Bundle) -> Decision:
-        champion, trials = self.inputs.champion, self._plan().trials
-        is_new = finalist.id != champion.id
-        repeats = self.inputs.memory.proposed.get(design(finalist)) if is_new else None
-        self._store.remember("gate opened", bool, lambda: True)
-        self._gateway.meter.set_aside(Amount())
-        if is_new and not repeats:
-            self._store.remember(*stored.EXAMPLES, partial(examples, self._first, finalist))
-        harness, attempt = champion if repeats else finalist, f"sweep-{self.row.id}"
-        decision = run_gate(self._first, harness, attempt, trials, may_spare=True)
-        return decision.model_copy(update={"repeats": repeats})
+    def _weigh_earlier_change(self) -> None:
+        """It comes first, as nothing more need be written if it is confirmed."""
+        change, evidence = self.inputs.memory.unconfirmed, self._evidence
+        if change and change.state != "ended" and evidence.can_be_run(change):
+            trials = self._plan().fresh_trials
+            self._gateway.stage = stored.PROMOTE.name
+            self._gateway.meter.set_aside(Amount())
+            self._store.remember(
+                *stored.WEIGHED, lambda: evidence.weighed(evidence.carried(change), trials)
+            )
+            self._plan()
+
+    def _confirmed(self) -> Unconfirmed | None:
+        """An earlier sweep's change, if this one's fresh tasks have confirmed it."""
+        change = self._store.find(*stored.WEIGHED)
+        return change if change and change.state == "confirmed" else None
 
     def _plan(self) -> Plan:
         """The plan by the champion's measured episodes. It sets the gate's budget aside."""

@@ -5,6 +5,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from papergraft.config import Record
 from papergraft.flows.git.status import ProposedBranch
+from papergraft.flows.stages.brief import ResearchBrief
 from papergraft.flows.stages.s1_audit.stage import Audit
 from papergraft.flows.stages.s2_literature.stage import Literature
 from papergraft.flows.stages.s3_topics.stage import Topics
@@ -12,7 +13,9 @@ from papergraft.flows.stages.s4_implement.records import Attempt, WrittenEdit
 from papergraft.flows.stages.s4_implement.shortlist import Shortlist
 from papergraft.flows.stages.s5_checks.stage import Checks
 from papergraft.flows.stages.s6_crossover.records import Search
+from papergraft.flows.stages.s7_promote.contributions import Contributions
 from papergraft.flows.stages.s7_promote.stage import Decision
+from papergraft.flows.stages.s7_promote.unconfirmed import Unconfirmed
 from papergraft.sandbox.episodes.results import Result
 
 T = TypeVar("T")
@@ -54,6 +57,7 @@ class SweepMemory(Record):
     carried_edits: list[WrittenEdit] = []
     declined: list[str] = []  # Hashes of modules' sources, and of edits.
     proposed: dict[str, int] = {}  # The sweep that proposed each design, unless it was merged.
+    unconfirmed: Unconfirmed | None = None  # As the last sweep left it.
     notices: list[str] = []
     other_code: str = ""  # The notice, if any, that the agent that ran is not the base branch's.
 
@@ -68,5 +72,9 @@ CHECKS = Key("checks", Checks)
 CROSSOVER = Key("crossover", Search)
 EXAMPLES = Key("examples", list[list[Result]])
 PROMOTE = Key("promote", Decision)
+WEIGHED = Key("weighed", Unconfirmed)  # An earlier sweep's change, with this one's evidence.
+UNCONFIRMED = Key("unconfirmed", Unconfirmed)  # That or its successor, as this sweep leaves it.
+CONTRIBUTIONS = Key("contributions", Contributions)
+BRIEF = Key("brief", ResearchBrief)
 BRANCH = Key("branch", str)
 PROPOSAL = Key("proposal", ProposedBranch)

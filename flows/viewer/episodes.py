@@ -1,9 +1,9 @@
 """Finding stored episodes, and putting one in the form in which it is read."""
 
 import json
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import chain, takewhile
 from typing import NamedTuple
 
@@ -12,15 +12,22 @@ from papergraft.errors import InputError
 from papergraft.flows.traces.detectors import MODES, detect
 from papergraft.flows.traces.trace import Trace
 from papergraft.harness import Json, Message
+from papergraft.harness.bundle import in_role
 from papergraft.harness.changes import Passage, marked, passages_of
 from papergraft.helpers.text import counted
-from papergraft.ledger import DamagedFile, EpisodeFilter, EpisodeRow, Ledger, Store
+from papergraft.ledger import DamagedFile, EpisodeFilter, EpisodeRow, Ledger
 from papergraft.sandbox.episodes.results import Result
 from papergraft.sandbox.episodes.steps import LoggedStep, ModelCall, read_steps
+from papergraft.sandbox.episodes.transcripts import role_of
 
 OUTCOMES = ("solved", "failed", "crashed")
 REPEATED_LINES = 20  # Fewer are shown again.
 CONFIRM_NOTE = "This is a confirm task. Opening it counts as a use, so later gates are stricter."
+AFRESH_NOTE = (
+    "This is a confirm task. Running it counts as one more use, so later gates are stricter."
+)
+COUNTED = "counted"  # In the ledger's cache: the episodes whose running was recorded as that use.
+SEARCHED = 3000  # The most episodes whose messages one search reads.
 NO_STEPS = "An earlier version stored only its turns. To see its steps, run it afresh."
 
 
@@ -75,7 +82,10 @@ class Episode:
     def sections(self) -> Iterator[Section]:
         turns = list(map(Message.from_json, self.transcript["messages"]))
         blocks = [
-            Block(turn.role, _plain(passages_of(turn)[0][1:]), turn.is_policy) for turn in turns
+            Block(
+                in_role(turn.role, role_of(raw)), _plain(passages_of(turn)[0][1:]), turn.is_policy
+            )
+            for turn, raw in zip(turns, self.transcript["messages"], strict=True)
         ]
         yield Section("Turns", blocks)
         if self.steps is None:
@@ -164,7 +174,7 @@ def find_episode(ledger: Ledger, name: str) -> EpisodeRow:
 
 def open_episode(ledger: Ledger, row: EpisodeRow) -> Episode:
     """A person who has read a confirm task can steer by it, so that is recorded as a use."""
-    if row.split == "confirm":
+    if row.split == "confirm" and not ledger.cached(f"{COUNTED}/{row.key}"):
         ledger.add_confirm_use(f"opened/{row.sweep}", [row.task])
     return read_episode(ledger, row)
 
@@ -175,15 +185,40 @@ def read_episode(ledger: Ledger, row: EpisodeRow) -> Episode:
     return Episode(row, Result(**result), transcript, steps, details.get("expected"))
 
 
-def list_episodes(ledger: Ledger, wanted: EpisodeFilter) -> tuple[list[EpisodeRow], int]:
-    """A page of them, the newest first, and how many match."""
+def list_episodes(
+    ledger: Ledger, wanted: EpisodeFilter, words: str = ""
+) -> tuple[list[EpisodeRow], int]:
+    """A page of those that match and have the `words` in a message, and how many there are."""
     if wanted.sign:
         if wanted.sign not in MODES:
             raise InputError(f"{wanted.sign} is not a sign. Use one of: {', '.join(MODES)}.")
         note_signs(ledger)
     if wanted.outcome not in ("", *OUTCOMES):
         raise InputError(f"{wanted.outcome} is not an outcome. Use: {', '.join(OUTCOMES)}.")
-    return ledger.find_episodes(wanted)
+    if wanted.sweep and wanted.sweep > len(ledger.sweeps()):
+        raise InputError(f"There is no sweep {wanted.sweep}. `papergraft status` lists them.")
+    if not words:
+        return ledger.find_episodes(wanted)
+    if wanted.split == "confirm":
+        raise InputError("Confirm tasks cannot be searched, as that would be a look at them all.")
+    rows, total = ledger.find_episodes(replace(wanted, limit=SEARCHED, offset=0))
+    if total > SEARCHED:
+        raise InputError(
+            f"A search reads up to {SEARCHED:,} episodes. Choose a sweep or an outcome."
+        )
+    found = [
+        row for row in rows if any(words.casefold() in t.casefold() for t in texts_of(ledger, row))
+    ]
+    return found[wanted.offset :][: wanted.limit], len(found)
+
+
+def texts_of(ledger: Ledger, row: EpisodeRow) -> list[str]:
+    """Each turn's, with its calls, apart from the system prompt. A confirm task shows none."""
+    with suppress(DamagedFile):
+        if row.split != "confirm":
+            turns = map(Message.from_json, ledger.transcript(row.key)["messages"])
+            return [" ".join([t.text, *map(str, t.calls)]) for t in turns if not t.is_policy]
+    return []
 
 
 def note_signs(ledger: Ledger) -> None:
@@ -199,45 +234,6 @@ def signs_of(episode: Episode) -> list[str]:
     if episode.result.status == "solved":
         return []
     return list(detect(Trace.of(episode.result, episode.transcript).answered_by(episode.expected)))
-
-
-class Pair(NamedTuple):
-    """One search task, under a sweep's champion and its finalist."""
-
-    before: EpisodeRow
-    after: EpisodeRow
-
-    @property
-    def ids(self) -> str:
-        return f"{self.before.id} {self.after.id}"
-
-    @property
-    def is_worse(self) -> bool:
-        return self.after.reward < self.before.reward
-
-
-def finalist_pairs(ledger: Ledger, sweep: int) -> list[Pair]:
-    """Each search task that both ran in this sweep, with the median episode of each."""
-    from papergraft.flows.sweep import stored  # It loads every stage, which a listing need not.
-
-    examples = Store(ledger, sweep).salvage(*stored.EXAMPLES) or []
-    sides: list[dict[str, EpisodeRow]] = []
-    for results in zip(*examples, strict=True):
-        rows = [row for result in results for row in ledger.episodes_starting(result.key)]
-        if harness := results[0].harness:
-            wanted = EpisodeFilter(harness=harness, split="search", sweep=sweep, limit=-1)
-            rows += ledger.find_episodes(wanted)[0]
-        sides.append(_medians(rows))
-    before, after = sides or ({}, {})
-    return [Pair(before[task], after[task]) for task in sorted(before.keys() & after.keys())]
-
-
-def _medians(rows: list[EpisodeRow]) -> dict[str, EpisodeRow]:
-    """The worst would count against whichever harness had more trials."""
-    by_task = defaultdict(list)
-    for row in sorted({row.key: row for row in rows}.values(), key=lambda row: row.reward):
-        by_task[row.task].append(row)
-    return {task: each[len(each) // 2] for task, each in by_task.items()}
 
 
 def latest_sweep(ledger: Ledger, number: int | None) -> int | None:

@@ -5,7 +5,8 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from itertools import zip_longest
 
-from papergraft.flows.viewer.episodes import Episode, Pair
+from papergraft.flows.sweep.pairs import Pair
+from papergraft.flows.viewer.episodes import Episode
 from papergraft.helpers.text import counted, plain
 from papergraft.ledger import EpisodeRow
 

@@ -12,9 +12,8 @@ CARD = Card(
     paper_id="2606.00014",
     paper_title="Toward Robust In-Context Learning: Leveraging Out-of-distribution Proxies for "
     "Target Inaccessible Demonstration Retrieval",
-    mechanism="Tool-use demonstrations from another domain, for when the agent's own has none: a "
-    "few requests on made-up tools, with optional and nested arguments. Each turn lists its own "
-    "tools, and so does the real request, so it suits tools that differ from task to task.",
+    mechanism="Shows the model a few made-up requests with correct tool calls before the real "
+    "one, so that it writes its own calls in the right form.",
     departures="The paper retrieves its demonstrations from a source domain. Ours are fixed, so "
     "that the prompt cache holds. It acts only where calls are written as text.",
     addresses=("no_action", "bad_format", "unknown_tool", "invalid_arguments"),

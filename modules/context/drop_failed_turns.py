@@ -11,9 +11,8 @@ CARD = Card(
     origin="library",
     paper_id="2509.09677",
     paper_title="The Illusion of Diminishing Returns: Measuring Long Horizon Execution in LLMs",
-    mechanism="Context management against self-conditioning: removes failed calls and their "
-    "errors from the history. The latest stays until the agent has acted on it, and so does one "
-    "that may have taken effect.",
+    mechanism="Hides earlier failed calls and their errors from the model, so that it does not "
+    "repeat them. The latest failure stays, and so does any call that may have taken effect.",
     departures="The paper shows that a model repeats errors that it sees in its context, and "
     "tests a sliding window. Removing only the failed turns is our remedy, not the paper's.",
     addresses=("repeated_call", "rejected_call", "step_limit"),

@@ -11,8 +11,8 @@ CARD = Card(
     origin="library",
     paper_id="2509.09677",
     paper_title="The Illusion of Diminishing Returns: Measuring Long Horizon Execution in LLMs",
-    mechanism="Against self-conditioning: every refused call and its error leave the history, and "
-    "a one-line hint takes their place. Where a corrector model is set, it writes the hint.",
+    mechanism="Replaces each refused call and its error with a one-line hint, so that the model "
+    "does not repeat it. If a corrector model is set, it writes the hint.",
     departures="The paper measures self-conditioning, and tests neither hints nor a corrector.",
     addresses=("self_conditioning", "repeated_call", "rejected_call", "invalid_arguments"),
     settings={"hint_chars": 240, "corrections": 4},

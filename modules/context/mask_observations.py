@@ -12,8 +12,8 @@ CARD = Card(
     paper_id="2508.21433",
     paper_title="The Complexity Trap: Simple Observation Masking Is as Efficient as LLM "
     "Summarization for Agent Context Management",
-    mechanism="Observation masking: all but the latest tool results become a one-line placeholder. "
-    "The agent's own reasoning and calls stay.",
+    mechanism="Shortens the prompt by replacing older tool results with one line each. The "
+    "agent's own words and calls stay.",
     departures="Short results stay, and masking advances several results at a time, so that the "
     "prompt cache is broken less often.",
     addresses=("decay", "context_overflow", "step_limit"),

@@ -13,9 +13,9 @@ CARD = Card(
     paper_id="2407.15504",
     paper_title="Fundamental Limits of Prompt Compression: A Rate-Distortion Framework for "
     "Black-Box Language Models",
-    mechanism="Query-aware, variable-rate prompt compression: over the context budget, each "
-    "message keeps a share that grows with its relevance and recency, filled with its most "
-    "relevant passages. The policy, the user's turns and every call stay whole.",
+    mechanism="When a conversation is too long for the model, keeps the passages of each message "
+    "that bear most on the request. The instructions, the user's words and every call stay "
+    "whole.",
     departures="Scores passages by letter n-grams, where the paper trains a token classifier.",
     addresses=("context_overflow", "step_limit"),
     settings={"share": 0.8, "recency": 0.35},

@@ -11,9 +11,8 @@ CARD = Card(
     origin="library",
     paper_id="2509.09677",
     paper_title="The Illusion of Diminishing Returns: Measuring Long Horizon Execution in LLMs",
-    mechanism="A sliding window against long-horizon decay: keeps the opening and the latest "
-    "turns, fewer than the measured horizon. Every call that falls out of the window is carried "
-    "forward in a note, with each tool's latest result.",
+    mechanism="In a long conversation, shows the model only the opening and the latest turns, "
+    "with a note of every earlier call and each tool's latest result.",
     departures="The paper's window relies on the last answer to hold all state. Carrying tools' "
     "results is ours, and so is moving the window in jumps, which spares the prompt cache.",
     addresses=("decay", "self_conditioning", "context_overflow"),

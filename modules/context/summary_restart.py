@@ -11,9 +11,8 @@ CARD = Card(
     origin="library",
     paper_id="2509.09677",
     paper_title="The Illusion of Diminishing Returns: Measuring Long Horizon Execution in LLMs",
-    mechanism="History summarization before the horizon: at three quarters of the measured horizon "
-    "the model summarizes its state, and goes on from the request, that summary, a list of its "
-    "calls and its last turn.",
+    mechanism="Before a conversation grows to the length at which this agent starts to err, has "
+    "the model sum it up, and goes on from that summary.",
     departures="The paper measures the horizon, and does not test restarting.",
     addresses=("decay", "context_overflow", "self_conditioning"),
     settings={"horizon": 16, "summary_chars": 2000},

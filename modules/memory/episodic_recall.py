@@ -25,8 +25,7 @@ CARD = Card(
     origin="library",
     paper_id="2101.06804",
     paper_title="What Makes Good In-Context Examples for GPT-3?",
-    mechanism="Episodic memory: retrieves the solved episodes whose requests are nearest to this "
-    "one, and shows them as in-context examples, the nearest last.",
+    mechanism="Shows the model, as examples, the most similar requests that it has solved before.",
     departures="Examples are tool-use episodes with their failed calls removed, and stand-ins for "
     "names and ids. Nearness is by letter n-grams, not a sentence encoder.",
     addresses=("wrong_tool", "no_action", "invented_value", "incomplete"),

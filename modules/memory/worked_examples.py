@@ -27,8 +27,8 @@ CARD = Card(
     paper_id="2602.12123",
     paper_title="Meta-Sel: Efficient Demonstration Selection for In-Context Learning via "
     "Supervised Meta-Learning",
-    mechanism="Demonstration selection from labelled tasks: shows the requests nearest to this "
-    "one, each with its expected answer or calls, the nearest last. It needs no earlier success.",
+    mechanism="Shows the model the most similar of your own tasks, each with its expected answer "
+    "or calls.",
     departures="Ranks by TF-IDF likeness alone, where the paper fits a regression that also weighs "
     "length. People in the examples have stand-ins, and an unlike request gets no example.",
     addresses=("wrong_form", "wrong_answer", "no_action", "missed_action", "wrong_arguments"),

@@ -23,8 +23,8 @@ CARD = Card(
     origin="library",
     paper_id="2605.27955",
     paper_title="Skill-as-Pseudocode: Refactoring Skill Libraries to Pseudocode for LLM Agents",
-    mechanism="Builds a skill library of procedures that recur in solved episodes, each as "
-    "pseudocode: a typed signature, and a concrete template for every call.",
+    mechanism="Finds sequences of calls that recur in solved episodes, and shows the model the "
+    "one that suits the request, as a template.",
     departures="Skills are mined from call sequences, not converted from Markdown. Of the paper's "
     "four checks, only binding is kept: each value is an input or comes from an earlier result.",
     addresses=("incomplete", "wrong_tool", "invented_value"),

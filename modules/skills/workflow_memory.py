@@ -24,8 +24,8 @@ CARD = Card(
     origin="library",
     paper_id="2409.07429",
     paper_title="Agent Workflow Memory",
-    mechanism="Induces reusable workflows from past successes, with each task's own values "
-    "replaced by variables, and offers the one whose description is nearest to the request.",
+    mechanism="Shows the model the steps that solved the most similar earlier task, with that "
+    "task's own values taken out.",
     departures="Induction is offline and by rule, one workflow per distinct sequence of tools. "
     "The paper mainly has a model write sub-routines, and can also learn online.",
     addresses=("wrong_tool", "incomplete", "no_action"),

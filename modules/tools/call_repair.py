@@ -23,9 +23,9 @@ CARD = Card(
     origin="library",
     paper_id="2504.01400",
     paper_title="ToolACE-R: Tool Learning with Adaptive Self-Refinement",
-    mechanism="Validates each tool call before it is sent, converts spellings and types where that "
-    "loses nothing, and has the model refine what is left with the tool's documentation until the "
-    "call stops changing. A macro lets the model read that documentation itself.",
+    mechanism="Checks each tool call before it is sent. It corrects a misspelt name or a wrong "
+    "type where that is certain, and otherwise shows the model the tool's description and asks "
+    "again.",
     departures="No training. The schema, not the model, decides whether a call needs refining. "
     "The conversions and the documentation macro are additions.",
     addresses=("unknown_tool", "invalid_arguments"),

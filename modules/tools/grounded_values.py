@@ -30,9 +30,8 @@ CARD = Card(
     paper_id="2509.23417",
     paper_title="Retrieval-Constrained Decoding Reveals Underestimated Parametric Knowledge in "
     "Language Models",
-    mechanism="Grounds arguments in retrieved candidates: when a call has a value that the "
-    "conversation never gave, the model is shown the call with a value that it did give, without "
-    "that optional argument, or the look-up that would find it. The model then decides again.",
+    mechanism="Catches a call with a value that the conversation never gave. It shows the model "
+    "the values that were given, or the look-up that would find one, and asks again.",
     departures="The paper lets the model decode only the candidates. Here they are a suggestion, "
     "since the right value may not be among them, and only the tools' schemas bind decoding.",
     addresses=("invented_value", "wrong_arguments", "invalid_arguments", "rejected_call"),

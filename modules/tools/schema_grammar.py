@@ -10,8 +10,8 @@ CARD = Card(
     origin="library",
     paper_id="2310.07075",
     paper_title="Don't Fine-Tune, Decode: Syntax Error-Free Tool Use via Constrained Decoding",
-    mechanism="Constrained decoding from the tool schemas: the model can write only an existing "
-    "tool's name, with its own parameters and values of the right type.",
+    mechanism="Has the model's server allow only calls to tools that exist, with their own "
+    "arguments and values of the right type.",
     departures="The server masks the tokens, through a GBNF grammar or strict function schemas, "
     "in place of the paper's finite-state machine. It does nothing on a server with neither.",
     addresses=("unknown_tool", "invalid_arguments"),

@@ -26,9 +26,8 @@ CARD = Card(
     paper_id="2505.03275",
     paper_title="RAG-MCP: Mitigating Prompt Bloat in LLM Tool Selection via Retrieval-Augmented "
     "Generation",
-    mechanism="Tool retrieval: ranks the tools against the request and shows the best few in full, "
-    "the best last. The others lose their examples and descriptions, and a call to one of them is "
-    "asked for again with its description back.",
+    mechanism="Shows the model in full only the few tools that best match the request, and the "
+    "others briefly. If it calls one of those, it is asked again with that tool's description.",
     departures="The paper hides the other tools. Here each stays callable, since a ranking can be "
     "wrong. Ranks by letter n-grams, and each tool's entry also holds requests that it solved.",
     addresses=("wrong_tool", "unknown_tool", "rejected_call"),

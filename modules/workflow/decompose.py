@@ -22,8 +22,8 @@ CARD = Card(
     origin="library",
     paper_id="2205.10625",
     paper_title="Least-to-Most Prompting Enables Complex Reasoning in Large Language Models",
-    mechanism="Task decomposition: splits a request into simpler sub-requests and solves them in "
-    "sequence, each with the earlier ones and their results in view.",
+    mechanism="Splits a request that asks for several things into parts, and has the model do "
+    "them one at a time.",
     departures="Splits by rule, at English conjunctions and sentence ends, where the paper asks "
     "the model. A clause is a part only if it resembles a tool and names a value. A request with a "
     "condition, a negation or a correction stays whole.",

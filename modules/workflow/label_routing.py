@@ -27,9 +27,8 @@ CARD = Card(
     origin="library",
     paper_id="2309.07900",
     paper_title="Ambiguity-Aware In-Context Learning with Large Language Models",
-    mechanism="Classification with demonstrations of the labels that a request could be confused "
-    "between: ranks the labels, and shows the nearest example of each of the best, the best last. "
-    "A reply that nearly spells a label is asked for again, with decoding held to the whole list.",
+    mechanism="For an agent that picks a label: shows the model an example of each of the "
+    "likeliest labels, and asks again if its reply is nearly but not quite a label.",
     departures="Labels are ranked by letter n-grams, not by the model's own probabilities. A label "
     "with no example stands for itself by its name. The second ask is ours.",
     addresses=("wrong_form", "wrong_answer"),

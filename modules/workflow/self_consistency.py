@@ -11,8 +11,8 @@ CARD = Card(
     origin="library",
     paper_id="2203.11171",
     paper_title="Self-Consistency Improves Chain of Thought Reasoning in Language Models",
-    mechanism="Test-time sampling with majority voting: draws further proposals for an action "
-    "and takes the one that most agree on.",
+    mechanism="Asks the model for an action several times, and takes the one that it gives most "
+    "often.",
     departures="Votes on tool calls, not on final answers. Stops as soon as there is a majority, "
     "and a tie keeps the first proposal.",
     addresses=("wrong_tool", "invented_value"),

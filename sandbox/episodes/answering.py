@@ -1,23 +1,22 @@
-"""Answering one request of an agent's through a harness. Sweeps and the proxy both do it here."""
+"""Answering one request of an agent's through a harness, for sweeps, the proxy and an export.
 
-import threading
+An export copies this file and those that it imports, so they need only the standard library.
+"""
+
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
+from typing import Any, Protocol
 
-from papergraft.apis.inner import RequestRefused, new_id
-from papergraft.config import Config
-from papergraft.errors import BudgetReached, InputError, Interrupted, OutageError
-from papergraft.gateway.faults import TOO_SLOW
+from papergraft.apis.inner import TOO_SLOW, RequestRefused, new_id
+from papergraft.errors import BudgetReached, Interrupted, OutageError
 from papergraft.harness import Harness, Json, Profile
-from papergraft.harness.bundle import MAIN_ROLE, Bundle
+from papergraft.harness.bundle import Bundle
 from papergraft.harness.contracts import CORRECTOR
+from papergraft.harness.loop import Model
 from papergraft.harness.messages import EXAMPLES_KEY
-from papergraft.project import Project
 from papergraft.sandbox.episodes.conversations import Place, States, is_readable
 from papergraft.sandbox.episodes.traffic import AgentRequest
-from papergraft.sandbox.hosts.harness import Model, SandboxedHarness, running
 
 
 class InProcess:
@@ -42,44 +41,24 @@ class InProcess:
         return final
 
 
-class Loader:
-    """Gives each step newly built modules, so that none can carry anything to another request."""
+class Stepping(Protocol):
+    """A harness that is ready for one step, in a sandbox or not."""
 
-    def __init__(
-        self,
-        project: Project,
-        isolates: bool = True,
-        stop: threading.Event | None = None,
-        role: str = MAIN_ROLE,
-    ) -> None:
-        self._project, self._isolates, self._stop = project, isolates, stop
-        self._stack, self._bundle, self._is_used = ExitStack(), Bundle(), False
-        self.profile = project.config.profile_of(role)
-        self.sandboxed: SandboxedHarness | None = None
-        self.notes_changes = False
+    state: Any
+    acted: tuple[str, ...]
 
-    def load(self, bundle: Bundle) -> SandboxedHarness | InProcess:
-        if not (self._isolates and bundle.entries):
-            return InProcess(bundle, self.profile)
-        if self.sandboxed is None or self._bundle is not bundle:
-            self.close()
-            limits, hidden = self._project.config.limits, (self._project.root,)
-            started = running(bundle, self.profile, limits, hidden, self._stop)
-            self.sandboxed, self._bundle = self._stack.enter_context(started), bundle
-            self.sandboxed.notes_changes = self.notes_changes
-        self.rebuild()
-        self._is_used = True
-        return self.sandboxed
+    def step(self, request: Json, model: Model) -> Json: ...
 
-    def rebuild(self) -> None:
-        """Does now what the next step would otherwise wait for. Raises GuestFault."""
-        if self.sandboxed and self._is_used:
-            self.sandboxed.load(self._bundle)
-            self._is_used = False
+    def final_request(self, request: Json, model: Model) -> Json | None: ...
 
-    def close(self) -> None:
-        self.sandboxed, self._is_used = None, False
-        self._stack.close()
+
+class Loading(Protocol):
+    @property
+    def profile(self) -> Profile: ...
+
+    def load(self, bundle: Bundle) -> Stepping: ...
+
+    def close(self) -> None: ...
 
 
 @dataclass
@@ -98,7 +77,7 @@ class Answering:
     fault: Exception | None = None  # Why they did not, if they failed.
     _last_sent: Json | None = None
 
-    def answer(self, loader: Loader, states: States) -> Json:
+    def answer(self, loader: Loading, states: States) -> Json:
         """Returns a chat completion. If the modules fail, the baseline answers in their place."""
         if not self.asked.is_step:
             self.count("bypassed")
@@ -112,7 +91,7 @@ class Answering:
             states.put(self.place, reply, state)
         return response
 
-    def _with_fallback(self, loader: Loader, state: Json) -> tuple[Json, Json]:
+    def _with_fallback(self, loader: Loading, state: Json) -> tuple[Json, Json]:
         """Returns the response, and the modules' state for the next step."""
         if self.bundle.entries:
             try:
@@ -140,9 +119,7 @@ class Answering:
             return fault.code != TOO_SLOW and self._last_sent != self.asked.request
         return not isinstance(fault, Interrupted | OutageError | BudgetReached)
 
-    def _step(
-        self, harness: SandboxedHarness | InProcess, bundle: Bundle, profile: Profile
-    ) -> Json:
+    def _step(self, harness: Stepping, bundle: Bundle, profile: Profile) -> Json:
         """To stream, we make the last call ourselves, and no module ever sees its reply."""
         request = self.asked.request
         if self.live_model:
@@ -167,16 +144,6 @@ class Answering:
     def _pass_on(self, sent: Json) -> Json:
         self._last_sent = sent
         return (self.live_model or self.model)(self.asked.outgoing(sent))
-
-
-def require_roles(bundle: Bundle, config: Config) -> None:
-    """A module whose role is not set would never run, and nothing would show it."""
-    for entry in bundle.entries:
-        if entry.role not in config.agent_models:
-            raise InputError(
-                f"The harness has {entry.card.name} for the role {entry.role}, which is not set. "
-                f"Add [roles.{entry.role}] to papergraft.toml, or change the role in harness.toml."
-            )
 
 
 def can_stream(bundle: Bundle, profile: Profile, request: Json) -> bool:

@@ -12,10 +12,10 @@ from papergraft.gateway.gateway import Conversation, Gateway
 from papergraft.harness import Json, Message
 from papergraft.harness.bundle import digest
 from papergraft.project import Project
-from papergraft.sandbox.episodes.answering import require_roles
 from papergraft.sandbox.episodes.episode import SLOW_MODEL, EpisodeRunner
 from papergraft.sandbox.episodes.jobs import Assignment, Begin, Job, play_jobs
 from papergraft.sandbox.episodes.keys import Keys
+from papergraft.sandbox.episodes.loading import require_roles
 from papergraft.sandbox.episodes.results import Result
 from papergraft.sandbox.episodes.steps import add_usage
 from papergraft.sandbox.isolation.process import TIMED_OUT

@@ -7,8 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from papergraft.apis.inner import RequestRefused
-from papergraft.gateway.faults import TOO_SLOW
+from papergraft.apis.inner import TOO_SLOW, RequestRefused
 from papergraft.harness import Json, Message
 from papergraft.harness.bundle import MAIN_ROLE
 from papergraft.project import Project

@@ -1,5 +1,6 @@
 """An episode's key: a hash of everything that could change its result, and of nothing else."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from itertools import combinations
@@ -57,15 +58,26 @@ def setup_identity(project: Project) -> str:
     return digest([identity, project.revision]) if project.revision else identity
 
 
-def portable_identity(project: Project) -> str:
-    """The part of that which is the same on every machine of a cluster."""
+def agent_identity(project: Project) -> str:
+    """A hash of the agent and its grader that outlasts a reinstall, and tasks drafted from logs."""
+    config, root = project.config, project.root
+    packages = AgentProcess(project, config.agent).packages() if config.agent else None
+    recorded = os.path.normpath(config.environment.recorded or "")
+    mounts = access.declared_mounts(root, "agent", config.agent.mounts if config.agent else ())
+    own = {str(p.relative_to(root)): p for p in mounts.values() if p.is_relative_to(root)}
+    return digest([portable_identity(project, recorded), packages, access.content_hashes(own)])
+
+
+def portable_identity(project: Project, without_file: str = "") -> str:
+    """The part of an episode's set-up that is the same on every machine of a cluster."""
     config, python = project.config, own_python(project)
     # A task's own row is in its episodes' keys, so the file of tasks is left out here.
     left_out = {"tasks", "data"}
     settings = config.environment.model_dump(mode="json", exclude_defaults=True, exclude=left_out)
     settings |= config.study_sections("episodes")
     settings |= config.model_dump(mode="json", include={"runner"}, exclude_defaults=True)
-    files = access.content_hashes(environment_files(project))
+    read = {name: path for name, path in environment_files(project).items() if name != without_file}
+    files = access.content_hashes(read)
     packages = python and access.installed(python.packages)
     environment = digest([ENVIRONMENT_BEHAVIOUR, settings, files, packages])
     agent = config.agent and AgentProcess(project, config.agent).identity()

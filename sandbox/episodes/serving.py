@@ -3,12 +3,12 @@
 from typing import Any
 
 from papergraft.apis import APIS, TOKEN_COUNTS, Api
-from papergraft.apis.inner import Notes, RequestRefused
-from papergraft.gateway.faults import TOO_SLOW
+from papergraft.apis.inner import TOO_SLOW, Notes, RequestRefused
 from papergraft.harness import Json
 from papergraft.project import Project
-from papergraft.sandbox.episodes.answering import Answering, Loader, can_stream
+from papergraft.sandbox.episodes.answering import Answering, can_stream
 from papergraft.sandbox.episodes.conversations import Place, States
+from papergraft.sandbox.episodes.loading import Loader
 from papergraft.sandbox.episodes.state import EpisodeState
 from papergraft.sandbox.episodes.traffic import AgentRequest, Traffic
 from papergraft.sandbox.episodes.transcripts import Timeline

@@ -4,12 +4,11 @@ import logging
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 from urllib.parse import quote
 
 from papergraft.apis import APIS, MODEL, TOKEN_COUNTS, Api, inner, model_list
 from papergraft.apis.inner import HEADERS, KEPT, LIMITS, MALFORMED, Notes, RequestRefused, without
-from papergraft.config import ModelConfig, Role
 from papergraft.harness import Json, Message, Tool
 from papergraft.harness.bundle import MAIN_ROLE
 
@@ -21,7 +20,7 @@ class AgentRequest:
     request: Json  # In the inner form.
     verbatim: Json | None  # In the provider's form, if that is the agent's and not the inner one.
     is_step: bool  # Whether a harness can take it.
-    role: Role = MAIN_ROLE
+    role: str = MAIN_ROLE
 
     def outgoing(self, sent: Json) -> Json:
         """What to give the model for `sent`: the agent's own body, unless a module changed it."""
@@ -29,8 +28,21 @@ class AgentRequest:
         return {**sent, inner.VERBATIM: self.verbatim} if is_unchanged else sent
 
 
+class ModelSettings(Protocol):
+    """What a request needs to know of the model that answers it."""
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def api(self) -> str: ...
+    @property
+    def request(self) -> Json: ...
+    @property
+    def local(self) -> bool: ...
+
+
 class Traffic:
-    def __init__(self, models: Mapping[Role, ModelConfig]) -> None:
+    def __init__(self, models: Mapping[str, ModelSettings]) -> None:
         """`models` are the agent's, by role."""
         self._models = models
         # An agent asks for a role by its model's name. Where two share a model, by the role's own.
@@ -71,7 +83,7 @@ class Traffic:
         return AgentRequest(request, verbatim, _is_step(request), role)
 
     def look_up(
-        self, path: str, body: Any, headers: Mapping[str, str], ask: Callable[[Role, Json], Json]
+        self, path: str, body: Any, headers: Mapping[str, str], ask: Callable[[str, Json], Json]
     ) -> Json:
         """The provider's count of a body's tokens, or its details of the model in `path`.
 
@@ -97,7 +109,7 @@ class Traffic:
         except RequestRefused:  # Many servers only list their models.
             return ours
 
-    def _role(self, asked: object) -> Role:
+    def _role(self, asked: object) -> str:
         """A name that no role has gets the task model."""
         if (name := str(asked)) in self._roles:
             return self._roles[name]
@@ -113,7 +125,7 @@ class Traffic:
         return MAIN_ROLE
 
 
-def _versions(model: ModelConfig, api: Api, headers: Mapping[str, str]) -> dict[str, str]:
+def _versions(model: ModelSettings, api: Api, headers: Mapping[str, str]) -> dict[str, str]:
     """The agent's headers that go on. An agent of any API may ask Anthropic for a beta."""
     betas = ("anthropic-beta",) if model.api == "messages" else ()
     names = inner.VERSION_HEADERS if model.api == api.NAME else betas

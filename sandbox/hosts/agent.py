@@ -82,6 +82,9 @@ class AgentProcess:
         settings = self._config.model_dump(mode="json", exclude_defaults=True)
         return digest([settings, access.content_hashes(self.files)])
 
+    def packages(self) -> list[str]:
+        return access.installed(self._agent.runtime.packages)
+
     def surroundings(self) -> str:
         runtimes = [each.runtime for each in (self._agent, self._setup, self._test) if each]
         return access.surroundings(self._root, "agent", self._config, runtimes)

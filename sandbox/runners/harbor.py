@@ -43,15 +43,13 @@ def launch(setting: Setting, task: Task) -> Launch:
     command: list[Any] = [
         *(setting.program, "run", *setting.options, *([] if has_agent else ["--agent", AGENT])),
         *("--path", setting.root / setting.tasks / task.data[RUNNERS_OWN]["folder"]),
-        # Under this name it leaves OPENAI_API_KEY alone, which a verifier may need.
-        *("--model", f"litellm_proxy/{setting.model}", "--jobs-dir", setting.folder),
+        *("--model", f"openai/{setting.model}", "--base-url", f"{setting.address}/v1"),
+        # A key of its own leaves OPENAI_API_KEY alone, which a verifier may need.
+        *("--api-key-name", "PAPERGRAFT_API_KEY", "--jobs-dir", setting.folder),
         *("--job-name", "job", "--n-attempts", "1", "--max-retries", "0", "--quiet"),
     ]
-    env = {
-        "LITELLM_PROXY_API_BASE": f"{setting.address}/v1",
-        "LITELLM_PROXY_API_KEY": setting.token,
-    }
-    return Launch(command, env | {"HARBOR_TELEMETRY": "0", "LITELLM_LOCAL_MODEL_COST_MAP": "True"})
+    quiet = {"HARBOR_TELEMETRY": "0", "LITELLM_LOCAL_MODEL_COST_MAP": "True"}
+    return Launch(command, {"PAPERGRAFT_API_KEY": setting.token, **quiet})
 
 
 def outcome(setting: Setting) -> Json:

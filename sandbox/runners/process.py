@@ -85,7 +85,8 @@ class RunnerProcess:
             if launch.is_scoring() or (isinstance(body, dict) and body.get("model") == JUDGE):
                 return _judged(api, body, judge)
             ended = 400, api.error(400, "The episode has used all its steps.")
-            return served.step(api, body, headers) or ended
+            status, reply = served.step(api, body, headers) or ended
+            return status, {"model": model, **reply}  # Some servers omit it, and Inspect needs it.
 
         def route(api: Api, body: Any, headers: Json) -> Reply:
             reply = Future[Reply]()
@@ -181,4 +182,4 @@ def _judged(api: Api, body: Any, judge: Callable[[Json], Json] | None) -> Reply:
     request = {
         name: value for name, value in api.read_request(body).items() if "stream" not in name
     }
-    return 200, api.write_response(judge(request), body)
+    return 200, api.write_response({"model": JUDGE, **judge(request)}, body)

@@ -32,7 +32,8 @@ def find(root: Path) -> list[str]:
 
 
 def tasks(setting: Setting, run: Callable[[Launch], None]) -> list[Task]:
-    run(_launch(setting, {}))
+    # It wants a key even though it will call nothing.
+    run(_launch(setting, dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY"), "none")))
     suite = json.loads((setting.folder / "tasks").read_bytes())
     for kind in ("providers", "prompts"):
         if len(suite[kind]) != 1:
@@ -65,7 +66,7 @@ def launch(setting: Setting, task: Task) -> Launch:
 def _launch(setting: Setting, env: dict[str, str]) -> Launch:
     command: list[Any] = [
         *(setting.program, "eval", "--config", setting.tasks, *setting.options),
-        *("--extension", f"file://{HOOK}:beforeAll", "--output", setting.folder / "result.json"),
+        *("--extension", f"file://{HOOK}:beforeAll", "--output", setting.folder / "result.jsonl"),
         *("--no-cache", "--no-write", "--no-share", "--no-table", "--no-progress-bar"),
         *("--repeat", "1", "--max-concurrency", "1"),
     ]
@@ -77,8 +78,8 @@ def _launch(setting: Setting, env: dict[str, str]) -> Launch:
 
 def outcome(setting: Setting) -> Json:
     """A test whose variable is a list has a result for each of its items."""
-    log = json.loads((setting.folder / "result.json").read_bytes())
-    if not (results := log["results"]["results"]):
+    lines = (setting.folder / "result.jsonl").read_bytes().splitlines()
+    if not (results := list(map(json.loads, lines))):
         raise Unscored("it ran no test")
     gradings = [result.get("gradingResult") or {} for result in results]
     for result in (each for each in results if each.get("failureReason") == ERROR):

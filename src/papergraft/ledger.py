@@ -69,6 +69,14 @@ MIGRATIONS = {
     """,
 }
 NO_SWEEP = 0
+ORDERS = {
+    "newest": "listing.rowid DESC",
+    "oldest": "listing.rowid",
+    "task": "task, listing.rowid DESC",
+    "lowest reward": "reward, listing.rowid DESC",
+    "highest reward": "reward DESC, listing.rowid DESC",
+    "harness": "name, listing.rowid DESC",
+}
 ID_CHARS = 10  # Of an episode's key, as it is shown.
 _ROWS = (
     "SELECT key, sweep, task, harness, status, reward, split, IFNULL(name, '') "
@@ -124,6 +132,7 @@ class EpisodeFilter:
     sweep: int | None = None
     limit: int = -1
     offset: int = 0
+    order: str = "newest"  # One of ORDERS.
 
 
 @dataclass(frozen=True)
@@ -303,20 +312,20 @@ class Ledger:
             self._db.execute(sql, (key, sweep, *listed, split))
 
     def find_episodes(self, wanted: EpisodeFilter) -> tuple[list[EpisodeRow], int]:
-        """The newest first, and how many match."""
+        """A page of them, and how many match."""
         tests = {
             "task = ?": wanted.task,
             "status = ?": wanted.outcome,
             "sweep = ?": wanted.sweep,
             "instr(signs, json_quote(?))": wanted.sign,
         }
-        tests = {test: value for test, value in tests.items() if value}
+        tests = {test: value for test, value in tests.items() if value not in ("", None)}
         tests["split = ?" if wanted.split else "split != ?"] = wanted.split or "confirm"
         if wanted.harness:
             tests["harness IN (SELECT value FROM json_each(?))"] = self._harnesses(wanted.harness)
         where, values = f"WHERE {' AND '.join(tests)}", tests.values()
         [(total,)] = self._run(f"SELECT COUNT(*) FROM listing {where}", *values)
-        page = f"{where} ORDER BY listing.rowid DESC LIMIT ? OFFSET ?"
+        page = f"{where} ORDER BY {ORDERS[wanted.order]} LIMIT ? OFFSET ?"
         return self._listed(page, *values, wanted.limit, wanted.offset), total
 
     def _listed(self, where: str, *values: Any) -> list[EpisodeRow]:
@@ -341,7 +350,7 @@ class Ledger:
     def add_harness(self, harness: Bundle) -> None:
         """Each part is a file of its own, as a search's many harnesses share a few parts."""
         if not self._run("SELECT 1 FROM harnesses WHERE id = ?", harness.id):
-            names = [entry.card.name for entry in harness.entries]
+            names = [entry.name for entry in harness.entries]
             names += [f"edit {edit.id[:6]} of {edit.file}" for edit in harness.edits]
             files = {
                 kind: list(map(self._put_file, each)) for kind, each in asdict(harness).items()

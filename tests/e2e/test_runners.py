@@ -40,8 +40,9 @@ import json, os, urllib.request
 def call_api(prompt, options, context):
     body = json.dumps({"messages": [{"role": "user", "content": prompt}]}).encode()
     headers = {"Authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}
-    request = urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body, headers)
-    return {"output": json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"]}
+    url = os.environ["OPENAI_BASE_URL"] + "/chat/completions"
+    reply = json.load(urllib.request.urlopen(urllib.request.Request(url, body, headers)))
+    return {"output": reply["choices"][0]["message"]["content"]}
 """
 
 
@@ -148,7 +149,8 @@ def test_promptfoo_cannot_report_that_its_telemetry_is_off():
     script = f"""
         globalThis.fetch = (to) => console.log(to);
         require({str(hook)!r});
-        for (const to of ["https://r.promptfoo.app/", "https://a.promptfoo.app", "data:,kept"]) fetch(to);
+        const addresses = ["https://r.promptfoo.app/", "https://a.promptfoo.app", "data:,kept"];
+        for (const to of addresses) fetch(to);
     """
     assert subprocess.check_output(["node", "-e", script], text=True) == "data:,kept\n"
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from papergraft.config import Record
 from papergraft.flows.traces.detectors import is_refusal
 from papergraft.flows.traces.trace import Trace
+from papergraft.helpers.text import counted
 
 ALPHA = 0.05
 MIN_EPISODES = 8
@@ -28,19 +29,30 @@ class Decay(Record):
     conditioned: bool = False
 
     def lines(self) -> Iterator[str]:
-        if not any(errors for errors, _ in self.by_turn):
+        if len(self.by_turn) < 2 or not any(errors for errors, _ in self.by_turn):
             return
         edges = [0, *(2**n for n in range(1, math.ceil(math.log2(len(self.by_turn) + 1)) + 1))]
         bands = [
-            f"{start + 1}-{start + len(band)}: {_rate(tuple(map(sum, zip(*band, strict=True))))}"
+            f"{_rate(tuple(map(sum, zip(*band, strict=True))))} at "
+            + (
+                f"turn {start + 1}"
+                if len(band) == 1
+                else f"turns {start + 1} to {start + len(band)}"
+            )
             for start, end in pairwise(edges)
             if (band := self.by_turn[start:end])
         ]
-        start = f"It starts to decay at turn {self.onset}." if self.onset else "No decay is shown."
-        yield f"Errors by turn: {', '.join(bands)}. {start}"
+        start = (
+            f"It gets worse from turn {self.onset}."
+            if self.onset
+            else "It does not get worse as it goes on."
+        )
+        yield f"The agent erred in {', '.join(bands)}. {start}"
         yield (
-            f"Errors after an error: {_rate(self.after_error)}; after a good turn: "
-            f"{_rate(self.after_success)}.{' Its errors come in runs.' * self.conditioned}"
+            f"It erred in {_rate(self.after_error)} after an error, and in "
+            f"{_rate(self.after_success)} after a good one."
+            + " Its errors come in runs."
+            * self.conditioned
         )
 
 
@@ -170,4 +182,4 @@ def _rises(before: tuple[int, int], after: tuple[int, int]) -> bool:
 
 
 def _rate(counts: tuple[int, ...]) -> str:
-    return f"{counts[0] / counts[1]:.0%} of {counts[1]}" if counts[1] else "none seen"
+    return f"{counts[0]} of {counted(counts[1], 'reply', 'replies')}"

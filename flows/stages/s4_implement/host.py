@@ -257,6 +257,7 @@ def write_module(research: Research, brief: Brief) -> Attempt:
             writer.forget_all()  # So that trying again asks afresh.
     log.info("  %s %s.", order.name, attempt.outcome)
     known = {
+        "aim": brief.aim,
         "abstract_only": document.problem if document else "",
         "repository": code.about.model_copy(update={"files": {}}) if code else None,
         "tokens": int(used("input_tokens", "output_tokens")),

@@ -5,7 +5,8 @@ A request that the draft leaves alone gets the champion's own reply, so it costs
 
 import random
 import threading
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from itertools import chain, zip_longest
 from statistics import fmean
 
@@ -26,9 +27,11 @@ from papergraft.sandbox.isolation.process import GuestFault
 from .trials import EDIT_TASKS, MODULE_TASKS, DraftTrial, Outcome
 
 EPISODE_CHARS = 2000
+WATCHERS = 3  # Solved tasks that watch for breakage, in a sweep that has too few tasks to search.
 SHOWN = {"It broke this.": 5, "It fixed this.": 3, "This still fails.": 6}
 
 Stratum = tuple[float, list[Result]]  # Its share of the evolve split, and the episodes to play.
+Play = Callable[[Sequence[Result]], dict[str, Result]]  # The same tasks under a draft, by id.
 
 
 class DraftTrials:
@@ -47,19 +50,32 @@ class DraftTrials:
             try:
                 idle = self._left_alone(entry)
                 strata = self._strata(MODULE_TASKS, aim, idle)
-                before = [result for _, results in strata for result in results]
-                after = {result.task: result for result in before}
-                to_play = [result for result in before if result.task not in idle]
-                # A module that had been fitted on a task could just repeat its answer.
-                for half in filter(None, (to_play[::2], to_play[1::2])):
-                    after |= self._played(self._fitted(entry, half), half)
+                return self._tried(strata, partial(self._played_unseen, entry, idle))
             except GuestFault as fault:
                 same = {result.task: result for result in self._episodes.champion_results}
                 nothing = self._trial(self._strata(MODULE_TASKS, aim), same)
                 return DraftTrial(
                     outcome=nothing.outcome, episodes=[f"Its fit failed, as {fault}."]
                 )
-        return self._trial(strata, after)
+
+    def _played_unseen(
+        self, entry: Entry, idle: Collection[str], before: Sequence[Result]
+    ) -> dict[str, Result]:
+        """A module that had been fitted on a task could just repeat its answer."""
+        after = {result.task: result for result in before}
+        to_play = [result for result in before if result.task not in idle]
+        for half in filter(None, (to_play[::2], to_play[1::2])):
+            after |= self._played(self._fitted(entry, half), half)
+        return after
+
+    def _tried(self, strata: list[Stratum], play: Play) -> DraftTrial:
+        """With few tasks, a draft that fixes nothing is not also tried on the solved ones."""
+        if self._context.has_few_tasks:
+            failed = [(share, [r for r in its if r.status != "solved"]) for share, its in strata]
+            first = self._trial(failed, play([r for _, its in failed for r in its]))
+            if not first.outcome.fixed:
+                return first
+        return self._trial(strata, play([result for _, its in strata for result in its]))
 
     def _left_alone(self, entry: Entry) -> set[str]:
         """The tasks that need no episode, as a replay shows that the draft changes nothing."""
@@ -71,13 +87,12 @@ class DraftTrials:
 
     def of_edits(self, edits: Sequence[Edit]) -> list[DraftTrial]:
         strata = self._strata(max(2, EDIT_TASKS // len(edits)), None)
-        before = [result for _, results in strata for result in results]
         champion, trials = self._context.champion, []
         for edit in edits:
             text = self._context.editable[edit.file].text
             kept = [each for each in champion.edits if not overlap(edit, each, text)]
             harness = self._episodes.harness([*champion.entries, *kept, edit])
-            trials.append(self._trial(strata, self._played(harness, before)))
+            trials.append(self._tried(strata, partial(self._played, harness)))
         return trials
 
     def _strata(self, count: int, aim: int | None, idle: Collection[str] = ()) -> list[Stratum]:
@@ -100,7 +115,9 @@ class DraftTrials:
         in_turn = chain(*zip_longest(groups[0][::2], groups[0][1::2], groups[1]))
         failures = [n for n in in_turn if n is not None][: max(count // 2, count - len(solved))]
         rest = [n for n in scored if results[n].task in idle]
-        chosen = {*failures, *solved[::-1][: count - len(failures)], *rest}
+        watchers = count - len(failures)
+        watchers = min(watchers, WATCHERS) if self._context.has_few_tasks else watchers
+        chosen = {*failures, *solved[::-1][:watchers], *rest}
         missed = [n for n in rest if n in aimed]
         in_order = groups[0], missed, groups[1], solved, [n for n in rest if n not in aimed]
         return [

@@ -54,6 +54,7 @@ class Attempt(Record):
     order: Order
     status: Literal["passed", "failed", "not applicable", "dropped"]
     reason: str = ""
+    aim: int | None = None  # The place of the gap that it was written for, in that sweep.
     blueprint: str = ""
     properties: list[str] = []
     source: str = ""

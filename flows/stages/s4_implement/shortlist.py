@@ -1,12 +1,12 @@
-"""Match modules to topics and failures. Chosen papers with no module become a reading list."""
+"""Match modules to topics and failures."""
 
 import numpy as np
+from pydantic import ConfigDict
 
 from papergraft.config import Record
 from papergraft.flows.stages.s3_topics.stage import Topic
 from papergraft.harness import Card
 from papergraft.harness.bundle import MAIN_ROLE, in_role
-from papergraft.harness.contracts import Slot
 from papergraft.sandbox.guests import Ask
 from papergraft.sandbox.hosts.stage import EMBED, Stage
 
@@ -38,16 +38,10 @@ class Candidate(Offered):
     modes: list[str]  # The audited failures that it addresses.
 
 
-class Reading(Record):
-    slot: Slot
-    topic: str
-    id: str
-    title: str
-
-
 class Shortlist(Record):
+    model_config = ConfigDict(extra="ignore")  # Stored ones may also list bare titles to read.
+
     candidates: list[Candidate]  # Those with a topic first, then by failures addressed.
-    reading: list[Reading]
     attempts: list[Attempt] = []  # Every module that a model was asked to write.
     edits: list[WrittenEdit] = []
 
@@ -63,7 +57,7 @@ class Shortlist(Record):
 
     def __str__(self) -> str:
         edits = f" Edits: {len(self.edits)}." if self.edits else ""
-        return f"Candidates: {len(self.candidates)}.{edits} Papers to read: {len(self.reading)}."
+        return f"Candidates: {len(self.candidates)}.{edits}"
 
 
 def run(inputs: Inputs, ask: Ask) -> Shortlist:
@@ -82,14 +76,7 @@ def run(inputs: Inputs, ask: Ask) -> Shortlist:
         for offered in inputs.offered
     ]
     candidates.sort(key=lambda c: (not c.topic, -sum(map(inputs.modes.__getitem__, c.modes))))
-    implemented = {card.paper_id for card in cards}
-    reading = [
-        Reading(slot=topic.slot, topic=topic.label, id=paper.id, title=paper.title)
-        for topic in inputs.topics
-        for paper in topic.papers
-        if paper.chosen and paper.id not in implemented
-    ]
-    return Shortlist(candidates=candidates, reading=reading, attempts=inputs.attempts)
+    return Shortlist(candidates=candidates, attempts=inputs.attempts)
 
 
 def _topic(card: Card, vector: list[float], topics: list[Topic]) -> str | None:

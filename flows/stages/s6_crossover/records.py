@@ -3,6 +3,7 @@
 from typing import Literal
 
 from papergraft.config import Cheaper, Metric, Record
+from papergraft.flows.stages.s4_implement.trials import Outcome
 from papergraft.helpers.text import counted
 
 from .breeding import Gene, Genome
@@ -52,8 +53,21 @@ class Search(Record):
     enough: int | None = None  # The episodes that it needed, if it had too few to tell.
     declined: Genome | None = None  # The search's choice, if HERA's rule kept the incumbent.
     retained: bool | None = None  # The published strategy's own verdict, which promotes nothing.
+    searched: bool = True  # Otherwise each candidate had only a trial on evolve tasks.
+    trials: dict[str, Outcome] = {}
+
+    def gain_of(self, gene: str) -> float | None:
+        """What it seemed to add. None if it was never run."""
+        if gene in self.trials:
+            return self.trials[gene].gain
+        if (effect := self.effects.get(gene)) and effect.episodes:
+            return 0 if gene in self.dropped else effect.gain
+        return None
 
     def __str__(self) -> str:
+        if not self.searched:
+            helped = sum(outcome.helps for outcome in self.trials.values())
+            return f"No search was run. In trials, {helped} of {len(self.trials)} changes helped."
         found = "None beat the champion." if self.finalist is None else "One is the finalist."
         if self.finalist is None and self.enough:
             found = "That is too few to tell whether any beats the champion."

@@ -37,21 +37,21 @@ def run_gate(
     if finalist.id == champion.id and not own_runner:
         return Decision(uses=look.uses)
     judge = trusted_judge(project, episodes.runner.gateway, episodes.tasks)
-    meet = partial(_meet, episodes, finalist, own_runner, trials)
+    play = partial(meet, episodes, finalist, own_runner, trials)
 
     def tryout(_: None) -> Played:
         search = sorted(episodes.split("search"), key=lambda task: digest([attempt, task.id]))
-        return meet(f"tryout/{attempt}", search[: tryout_size(len(search), len(tasks))])
+        return play(f"tryout/{attempt}", search[: tryout_size(len(search), len(tasks))])
 
     def confirm(groups: list[str]) -> Played:
         record_look(project.ledger, attempt, tasks)
         wanted = set(groups)
-        played = meet(f"confirm/{attempt}", [task for task in tasks if task.group in wanted])
-        episodes.runner.require_model_calls([*played.champion, *played.finalist])
+        played = play(f"confirm/{attempt}", [task for task in tasks if task.group in wanted])
+        require_calls(episodes, played)
         return played
 
     def guards(_: None) -> Played:
-        return meet(f"guard/{attempt}", [t for t in episodes.tasks if t.id in rules.guard_tasks])
+        return play(f"guard/{attempt}", [t for t in episodes.tasks if t.id in rules.guard_tasks])
 
     inputs = Inputs(
         rules=rules,
@@ -66,20 +66,28 @@ def run_gate(
     return run_stage(STAGE, inputs, services, (project.root,)).model_copy(update={"judge": judge})
 
 
-def _meet(
+def require_calls(episodes: Episodes, played: Played) -> None:
+    episodes.runner.require_model_calls([*played.champion, *played.finalist])
+
+
+def meet(
     episodes: Episodes,
     finalist: Bundle,
     own_runner: BatchRunner | None,
     trials: int,
     phase: str,
     tasks: list[Task],
+    shares: bool = False,
 ) -> Played:
-    """Both harnesses, freshly run and sharing nothing. No transcript is passed on."""
+    """Both harnesses, freshly run. No transcript is passed on.
+
+    If the phase `shares` its replies, a task that the finalist leaves alone is paid for once.
+    """
     arms = {"champion": episodes.champion, "finalist": finalist}
     pairs = [(task, trial) for task in tasks for trial in range(trials)]
     # The harnesses take turns, so that a model that drifts during the gate favours neither.
     turns = [
-        (arm, Job(harness, task, f"{phase}/{arm}", trial))
+        (arm, Job(harness, task, phase if shares else f"{phase}/{arm}", trial))
         for start in range(0, len(pairs), TURN)
         for arm, harness in arms.items()
         for task, trial in pairs[start : start + TURN]

@@ -8,6 +8,8 @@ from math import hypot
 from statistics import NormalDist, fmean
 
 from papergraft.config import Gate
+from papergraft.flows.stats.accumulating import Accumulated
+from papergraft.flows.stats.gaffke import Differences
 from papergraft.flows.stats.gate import (
     Verdict,
     compare_trials,
@@ -28,12 +30,17 @@ FAIR_CHANCE = 0.1
 
 
 def judge(
-    arms: Arms, guards: Arms, rules: Gate, alpha: float, objective: Objective | None = None
+    arms: Arms,
+    guards: Arms,
+    rules: Gate,
+    alpha: float,
+    objective: Objective | None = None,
+    test: type[Differences] = Differences,
 ) -> Verdict:
     objective = objective or Objective()
     base, new = _trials(where(arms, objective.reported_by), objective.value)
     level = rules.level(alpha)
-    verdict = compare_trials(base, new, level, rules.min_gain, objective.range)
+    verdict = compare_trials(base, new, level, rules.min_gain, objective.range, test)
     plain = map(rates, _trials(arms, lambda result: result.reward))
     facts = dict(zip(("base_rates", "new_rates"), plain, strict=True))
     verdict = verdict.model_copy(update={**facts, "objective": objective.label})
@@ -55,6 +62,11 @@ def judge(
         if not any(other.startswith(f"{label(name)} went") for other in vetoes):
             vetoes.append(veto)
     return verdict.model_copy(update={"vetoes": vetoes, "promote": not vetoes})
+
+
+def accumulated(arms: Arms, objective: Objective) -> Accumulated:
+    base, new = _trials(where(arms, objective.reported_by), objective.value)
+    return Accumulated(**vars(differences(base, new, objective.range)))
 
 
 def has_fair_chance(

@@ -76,8 +76,12 @@ class Decision(Record):
     judge: Agreement | None = None  # If a judge gave the rewards.
     same_actions: int = 0  # Tasks that got better although the agent made the same calls.
     repeats: int | None = None  # The sweep that has already proposed the finalist's modules.
+    since: int | None = None  # The sweep that froze it, if its evidence was gathered over several.
+    searched: bool = True  # Otherwise the tasks were too few for a search and the gate.
 
     def __str__(self) -> str:
+        if not (self.searched or self.gate):
+            return "There are too few tasks to confirm a gain in one sweep, so no search was run."
         if self.repeats:
             return f"Sweep {self.repeats} has already proposed this finalist, so it was not gated."
         if self.spared:
@@ -128,13 +132,13 @@ def run(inputs: Inputs, ask: Ask) -> Decision:
         look=inputs.look.number,
         uses=inputs.look.uses + 1,
         stopped=stopped,
-        same_actions=_better_with_same_actions(champion, finalist),
-        champion=_arm(champion),
-        finalist=_arm(finalist),
+        same_actions=better_with_same_actions(champion, finalist),
+        champion=arm_of(champion),
+        finalist=arm_of(finalist),
     )
 
 
-def _better_with_same_actions(champion: Sequence[Result], finalist: Sequence[Result]) -> int:
+def better_with_same_actions(champion: Sequence[Result], finalist: Sequence[Result]) -> int:
     leads: dict[str, float] = defaultdict(float)
     actions = defaultdict(set)
     for sign, results in ((-1, champion), (1, finalist)):
@@ -146,7 +150,7 @@ def _better_with_same_actions(champion: Sequence[Result], finalist: Sequence[Res
     )
 
 
-def _arm(results: Sequence[Result]) -> Arm:
+def arm_of(results: Sequence[Result]) -> Arm:
     names = dict.fromkeys(name for result in results for name in result.usage)
     usage = {name: fmean(result.usage.get(name, 0) for result in results) for name in names}
     kinds = defaultdict(list)

@@ -41,6 +41,9 @@ _SEAL = "papergraft:"
 _USUAL = ("role", "content", "refusal", "annotations", "tool_calls", "id", "index", "type")
 
 
+TOO_SLOW = "too_slow"  # The code of a request that the provider did not finish in time.
+
+
 class RequestRefused(Exception):
     """This request will never be taken. The fault is the sender's, and is not an outage."""
 

@@ -32,7 +32,7 @@ GROUPS: dict[str, list[Any]] = {
         start.report,
         episodes.episodes,
     ],
-    "Ship and operate": [ship.serve, ship.propose, ship.recheck, ship.proxy],
+    "Ship and operate": [ship.serve, ship.propose, ship.recheck, ship.proxy, ship.export],
     "Measure": [measure.evaluate, measure.regress, measure.compare, measure.audit],
     "Papers and modules": [papers.papers, papers.implement, papers.check],
     "Studies": list(chain(*plugins.COMMANDS.by_study().values())),

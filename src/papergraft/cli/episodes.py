@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option, confirm
 
 from papergraft.cli import options
 from papergraft.cli.options import open_project, show
@@ -43,7 +43,12 @@ def episodes(
 ) -> None:
     """List episodes, or open one to see what the model was really sent."""
     from papergraft.flows.viewer import terminal
-    from papergraft.flows.viewer.episodes import find_episode, list_episodes, open_episode
+    from papergraft.flows.viewer.episodes import (
+        CONFIRM_NOTE,
+        find_episode,
+        list_episodes,
+        open_episode,
+    )
     from papergraft.ledger import EpisodeFilter
 
     project = open_project(root)
@@ -51,6 +56,8 @@ def episodes(
     rows = [find_episode(ledger, name) for name in ids or ()]
     if len(rows) > 2:
         raise InputError("Give one id, or two to compare.")
+    if not browser and any(row.split == "confirm" for row in rows):
+        _agree(CONFIRM_NOTE)
     if afresh:
         rows.append(_run_afresh(project, rows, task, harness))
     if browser:
@@ -76,12 +83,22 @@ def _run_afresh(
 
     if len(rows) + bool(task) != 1:
         raise InputError("With --afresh, give one episode's id, or else --task.")
-    return run_again(project, rows[0]) if rows else run_task(project, task, harness or None)
+    if rows:
+        return run_again(project, rows[0], _agree)
+    return run_task(project, task, harness or None, _agree)
+
+
+def _agree(note: str) -> None:
+    """A person at a terminal is asked first. A script is only told."""
+    print(note, file=sys.stderr)
+    if sys.stdin and sys.stdin.isatty() and not confirm("Go on?", err=True):
+        raise Exit(1)
 
 
 def _list_worse(ledger: "Ledger", number: int | None, as_json: bool) -> None:
+    from papergraft.flows.sweep.pairs import finalist_pairs
     from papergraft.flows.viewer import terminal
-    from papergraft.flows.viewer.episodes import finalist_pairs, latest_sweep
+    from papergraft.flows.viewer.episodes import latest_sweep
 
     if (sweep := latest_sweep(ledger, number)) is None:
         raise InputError("No sweep has finished. Run `papergraft sweep`.")
@@ -92,9 +109,10 @@ def _list_worse(ledger: "Ledger", number: int | None, as_json: bool) -> None:
 
 
 def _serve(project: "Project", rows: list["EpisodeRow"], as_json: bool) -> None:
+    from papergraft.flows.operations.rerun import run_again
     from papergraft.flows.viewer.server import Viewer
 
-    viewer = Viewer(project.ledger, lambda row: _run_afresh(project, [row], "", ""))
+    viewer = Viewer(project.ledger, lambda row: run_again(project, row, lambda _: None))
     url = viewer.url + (f"open?ids={'+'.join(row.id for row in rows)}" if rows else "")
     show({"url": url}, [f"Open {url}", "Keep that address to yourself. Ctrl-C stops it."], as_json)
     sys.stdout.flush()

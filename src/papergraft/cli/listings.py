@@ -103,6 +103,20 @@ def attempt(made: Attempt, files: Mapping[str, Path]) -> Iterator[str]:
 def closing(done: "Finished", root: Path) -> list[str]:
     """What changed, how sure we are, and what to do next."""
     result, gate = done.result, done.result.decision.gate
+    if change := result.waiting:
+        return [
+            "",
+            f"No confirmed change. {describe(gate) if gate else result.decision}",
+            f"An unconfirmed change is on the branch {change.branch}. {change.chosen_for}",
+            f"{change.evidence} {change.missing}",
+            "Next: read the report's brief, add tasks, and sweep again.",
+        ]
+    if gate is None and not result.decision.searched and not result.decision.repeats:
+        return [
+            "",
+            f"No change. {result.decision}",
+            "Next: read the report's brief, and add tasks.",
+        ]
     if result.decision.repeats or result.decision.spared:
         return ["", f"No change. {result.decision}", *filter(None, [result.shortfall])]
     if gate is None and result.shortfall:
@@ -111,7 +125,7 @@ def closing(done: "Finished", root: Path) -> list[str]:
         return [
             "",
             "No change: nothing beat the champion on the search split.",
-            "Next: see the report's reading list, or add modules under [candidates] files.",
+            "Next: read the report's brief, or add modules under [candidates] files.",
         ]
     if not gate.promote:
         return [
@@ -164,6 +178,16 @@ def outcome(sweep: Json) -> str:
         where = pull["url"] or sweep["branch"]
         gate = Verdict(**sweep["gate"])
         return f"{points(gate.gain)} points{scope(gate)}, {pull['fate']}: {where}"
+    if change := sweep["unconfirmed"]:
+        more = (
+            f"; about {change['more_tasks']:,} more would confirm it"
+            if change["more_tasks"]
+            else ""
+        )
+        return (
+            f"no confirmed change. The unconfirmed {change['branch']} has fixed {change['fixed']} "
+            f"and broken {change['broke']} of {change['tasks']} new tasks{more}"
+        )
     return "no change"
 
 

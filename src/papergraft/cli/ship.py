@@ -262,3 +262,35 @@ def _with_canary(
 def require_published(publication: Publication | None) -> None:
     if publication and publication.problem:
         raise PapergraftError(publication.problem)
+
+
+def export(
+    folder: Annotated[Path, Argument(metavar="DIR", help="The package to write.")],
+    check: Annotated[
+        bool, Option("--check", help="Write nothing, and fail if DIR is out of date.")
+    ] = False,
+    root: options.Root = Path(),
+    as_json: options.AsJson = False,
+) -> None:
+    """Write the merged harness as a package with no dependencies."""
+    from papergraft.flows.operations import export as exporting
+
+    project = open_project(root)
+    if check:
+        is_current = exporting.is_current(project, folder)
+        stale = f"{folder} is out of date. Run this again without --check."
+        show(
+            {"current": is_current}, [f"{folder} is up to date." if is_current else stale], as_json
+        )
+        raise Exit(0 if is_current else 1)
+    champion = exporting.export(project, folder)
+    modules = [entry.name for entry in champion.entries]
+    lines = [
+        f"Wrote {folder}, with {', '.join(modules) or 'no module'}. In your agent:",
+        f"  from {folder.name} import wrap",
+        "  client = wrap(OpenAI())",
+        "The modules then run in your process with no sandbox, as any code that you have merged.",
+    ]
+    if any(entry.artifact for entry in champion.entries):
+        lines.append("Its .json artifacts can hold text from your tasks.")
+    show({"folder": str(folder), "harness": champion.id, "modules": modules}, lines, as_json)

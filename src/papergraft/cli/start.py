@@ -127,6 +127,8 @@ def doctor(
         "plan": examiner.plan and examiner.plan.model_dump(exclude={"gate_share"}),
     }
     closing = "Ready for `papergraft sweep`." if ok else "Fix what failed, and run this again."
+    if ok and examiner.plan and not examiner.plan.searches:
+        closing = "`papergraft sweep` can run, but cannot confirm a gain until you have more tasks."
     show(data, ["", closing], as_json)
     raise Exit(0 if ok else 1)
 
@@ -188,6 +190,7 @@ def sweep_and_show(root: Path, as_json: bool, **settings: Any) -> None:
         log.warning("%s", caveat)
     rows = [*sided_rows(decision, done.result.origin.unseen), *metric_rows(decision)]
     lines = [f"{label:<42}{old:>6} -> {new:>6}" for label, old, new in rows]
+    lines += done.result.unconfirmed.news if done.result.unconfirmed else []
     lines += [*listings.closing(done, root), "", f"Report: {os.path.relpath(done.page)}"]
     files = {"report": str(done.report), "html": str(done.page)}
     show({**summary(project.ledger, done.result.sweep), **files}, lines, as_json)
@@ -204,6 +207,7 @@ def status(
     from papergraft.flows.stages.s7_promote.stage import Decision
     from papergraft.flows.sweep.results import summary
     from papergraft.flows.sweep.reviews import WAITING
+    from papergraft.ledger import NO_SWEEP
 
     project = open_project(root)
     ledger = project.ledger
@@ -224,6 +228,10 @@ def status(
         f"Spent in all: {spend.calls:,} model calls, {spend.input_tokens:,} input and "
         f"{spend.output_tokens:,} output tokens, costing {spend.cost:.2f}."
     )
+    if ledger.note(NO_SWEEP, "exports"):
+        from papergraft.flows.operations.export import stale_exports
+
+        lines += stale_exports(project)
     canaries, said = _canary_status(project, plot)
     data = {"sweeps": sweeps, "spend": asdict(spend), "canaries": canaries}
     show({**data, "canary": canaries[-1] if canaries else None}, lines + said, as_json)

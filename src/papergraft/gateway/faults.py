@@ -12,7 +12,6 @@ from papergraft.apis.inner import RequestRefused
 from papergraft.errors import OutageError
 
 TOO_LONG = "context_length_exceeded"
-TOO_SLOW = "too_slow"  # The code of a request that the provider did not finish in time.
 # An error can quote a tool's name, so these are phrases with spaces in them, or whole codes.
 _TOO_LONG = re.compile(
     r"context (length|size|window|limit)|(prompt|input)( \w+){0,2} too long"

@@ -22,15 +22,16 @@ from papergraft.apis.inner import (
     LIMITS,
     LOOKUP,
     MALFORMED,
+    TOO_SLOW,
     UNSUPPORTED,
     VERBATIM,
     RequestRefused,
 )
+from papergraft.apis.quirks import NO_THINKING, Quirk, quirk_named_in
 from papergraft.config import ModelConfig
 from papergraft.errors import OutageError
 from papergraft.gateway.connection import Connection, Delivery
-from papergraft.gateway.faults import TOO_LONG, TOO_SLOW, ModelOutage, RateLimited, TooSlow
-from papergraft.gateway.quirks import NO_THINKING, Quirk, quirk_named_in
+from papergraft.gateway.faults import TOO_LONG, ModelOutage, RateLimited, TooSlow
 from papergraft.harness import Json
 
 log = logging.getLogger(__name__)

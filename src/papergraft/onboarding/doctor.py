@@ -15,6 +15,7 @@ from papergraft.flows.candidates.editable import editable_files, suggestion
 from papergraft.flows.git.remote import Remote
 from papergraft.flows.git.repository import Repository
 from papergraft.flows.operations.evaluate import find_harness
+from papergraft.flows.operations.export import stale_exports
 from papergraft.flows.prompting.judge import rate_labelled
 from papergraft.flows.stats.agreement import Agreement
 from papergraft.flows.sweep.inputs import SweepInputs, check_splits, unedited_notices
@@ -26,8 +27,8 @@ from papergraft.ledger import NO_SWEEP
 from papergraft.onboarding.trying_provider import ProviderTry
 from papergraft.project import Project
 from papergraft.sandbox.environments import Split, Task
-from papergraft.sandbox.episodes.answering import require_roles
 from papergraft.sandbox.episodes.batches import NEVER_CALLED, BatchRunner
+from papergraft.sandbox.episodes.loading import require_roles
 from papergraft.sandbox.episodes.rehearsal import rehearse
 from papergraft.sandbox.episodes.results import Result
 from papergraft.sandbox.hosts.agent import NO_NETWORK, lacks_network
@@ -119,6 +120,8 @@ class Doctor:
         if advice := find_harness(self._project, None).advice:
             return "warning", advice
         require_roles(find_harness(self._project, None), self._project.config)
+        if stale := stale_exports(self._project):
+            return "warning", "\n".join(stale)
         return "ok", "The champion has none that is known to be unsafe."
 
     def _edits(self) -> Verdict:
@@ -290,4 +293,5 @@ class Doctor:
     def _plan(self, gateway: Gateway) -> Verdict:
         runner = BatchRunner(self._project, gateway, NO_SWEEP)
         self.plan = first_plan(SweepInputs.read(self._project), runner)
-        return "warning" if self.plan.detectable_gain > WEAK_GAIN else "ok", str(self.plan)
+        is_weak = self.plan.detectable_gain > WEAK_GAIN or not self.plan.searches
+        return "warning" if is_weak else "ok", str(self.plan)

@@ -11,8 +11,9 @@ from papergraft.gateway.gateway import Gateway
 from papergraft.harness import Json, Message, Tool
 from papergraft.harness.bundle import MAIN_ROLE, Bundle
 from papergraft.project import Project
-from papergraft.sandbox.episodes.answering import Answering, Loader
+from papergraft.sandbox.episodes.answering import Answering
 from papergraft.sandbox.episodes.conversations import Place, States
+from papergraft.sandbox.episodes.loading import Loader
 from papergraft.sandbox.episodes.traffic import Traffic
 from papergraft.sandbox.hosts.harness import routed
 

@@ -27,8 +27,9 @@ from papergraft.proxy.canary_store import Usage
 from papergraft.proxy.metrics import Metrics
 from papergraft.proxy.open_request import OpenRequest
 from papergraft.proxy.tracelog import TraceLog
-from papergraft.sandbox.episodes.answering import Answering, Loader, require_roles
+from papergraft.sandbox.episodes.answering import Answering
 from papergraft.sandbox.episodes.conversations import Place, States, is_readable
+from papergraft.sandbox.episodes.loading import Loader, require_roles
 from papergraft.sandbox.episodes.traffic import AgentRequest, Traffic
 from papergraft.sandbox.hosts.harness import routed
 from papergraft.sandbox.isolation.process import GuestFault

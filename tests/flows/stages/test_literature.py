@@ -191,4 +191,3 @@ def test_real_records_give_sensible_topics_in_any_order(stage, tmp_path):
     assert by_name["tool_retrieval"].card.paper_id == "2505.03275"
     unmatched = [candidate.topic is None for candidate in shortlist.candidates]
     assert unmatched == sorted(unmatched)
-    assert not {item.id for item in shortlist.reading} & {o.card.paper_id for o in offered}

@@ -134,7 +134,7 @@ def test_arxiv_windows_lose_no_month_and_changes_are_noticed(project, server, ar
     month("2026-01-31")
     days["2601.00002"] = "2026-01-30"  # Listed late.
     archive.answer = lambda *_: (503, {}, b"")
-    assert "has no reading list" in month("2026-02-28").stderr
+    assert "has no papers" in month("2026-02-28").stderr
     archive.answer = listing
     commit_harness(project, module(name="shipped", card="paper_id='2501.00009', paper_title='Old'"))
     said = month("2026-04-30", name="newer").stderr

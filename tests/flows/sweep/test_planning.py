@@ -24,27 +24,25 @@ def plan(project, server, **sections):
 
 def test_an_estimate_comes_from_a_few_episodes_that_are_paid_for_once(project, server):
     first = as_json("sweep", "--estimate", cwd=project)
-    assert (first["episodes"], len(server.requests)) == (12 + 48 + 24 + 24, 5 * 2)
+    assert (first["episodes"], len(server.requests)) == (12 + 48 + 24 + 24 + 36, 12 * 2)
     known = plan(project, server)
-    assert len(server.requests) == 5 * 2
+    assert len(server.requests) == 12 * 2
     assert (known.tokens, known.measured) == (known.episodes * 220 * 1.5, True)
     assert known.cost == pytest.approx(known.episodes * 0.4 * 1.5)
 
 
 def test_a_budget_shrinks_the_plan_until_it_cannot_reach_the_gate(project, server):
-    free, tight = plan(project, server), plan(project, server, budget={"episodes": 300})
-    assert 250 < tight.episodes <= 300 < free.episodes
+    free, tight = plan(project, server), plan(project, server, budget={"episodes": 400})
+    assert 300 < tight.episodes <= 400 < free.episodes
     assert tight.detectable_gain > free.detectable_gain
-    with pytest.raises(InputError, match="needs episodes = 260,"):
-        plan(project, server, budget={"episodes": 259})
-    assert plan(project, server, budget={"episodes": 260}).trials == 1
+    with pytest.raises(InputError, match="needs episodes = 296,"):
+        plan(project, server, budget={"episodes": 295})
+    assert plan(project, server, budget={"episodes": 296}).trials == 1
 
 
 def test_a_sweep_refuses_before_it_spends(project, server):
     configure(project, server.url, budget={"cost": 0.5}, model=PRICES)
     assert "Paused at the cap" in papergraft("sweep", cwd=project, code=2).stderr
-    configure(project, server.url, budget={"episodes": 20})
-    assert "needs episodes = " in papergraft("sweep", cwd=project, code=2).stderr
     configure(project, server.url, budget={"cost": 0.5})
     assert "needs input_price" in papergraft("sweep", cwd=project, code=2).stderr
     configure(project, server.url, gate={"guard_tasks": ["typo"]})

@@ -174,7 +174,8 @@ def test_doctor_says_when_the_agent_needs_the_network(make, server, swallows):
                 urllib.request.urlopen({server.url!r}, b"")
             except OSError as error:
                 assert {swallows}, error
-                post({{"messages": [{{"role": "tool", "tool_call_id": "c", "content": str(error)}}]}})
+                result = {{"role": "tool", "tool_call_id": "c", "content": str(error)}}
+                post({{"messages": [result]}})
     """
     checks = as_json("doctor", "--tasks", 1, cwd=make(script), code=1)["checks"]
     assert checks[-1]["name"] == "real episodes" and "network = true" in checks[-1]["message"]

@@ -1,0 +1,114 @@
+"""Months of a team with too few tasks for the gate."""
+
+import pytest
+
+from papergraft.project import Project
+from support.few_tasks import IDLE, MENDING, PROMPT, RULE, agent, make_team, models, write_tasks
+from support.projects import as_json, git, papergraft
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def team(tmp_path, server):
+    server.model = models([IDLE, MENDING])
+    return make_team(tmp_path / "team", server.url)
+
+
+def month(root, tasks):
+    write_tasks(root, tasks)
+    return as_json("sweep", cwd=root)
+
+
+def test_an_edit_waits_on_a_branch_until_new_tasks_confirm_it(team, server):
+    said = papergraft("doctor", "--tasks", 2, cwd=team).stdout
+    assert "points are left to gain" in said and "Ready" not in said
+    first = month(team, 40)
+    waiting = first["unconfirmed"]
+    assert (first["promoted"], first["branch"], first["gate"], first["edits"]) == (
+        False,
+        None,
+        None,
+        [],
+    )
+    assert first["pull_request"] is None and first["episodes"] < 100
+    assert (waiting["tasks"], waiting["fixed"], waiting["broke"]) == (28, 4, 0)
+    assert 0 < waiting["more_tasks"] < 40
+    assert f"+{RULE}" in git(team, "diff", f"main...{waiting['branch']}")
+    assert git(team, "log", "-1", "--format=%s", waiting["branch"]).startswith("UNCONFIRMED")
+    report = papergraft("report", cwd=team).stdout
+    assert (
+        report.index("What fails")
+        < report.index("not a confirmed gain")
+        < report.index(f"+ {RULE}")
+    )
+    assert f"papergraft episodes {first['brief']['failures'][0]['episode']}" in report
+    assert waiting["branch"] in papergraft("status", cwd=team).stdout
+
+    # Neither new ids nor another seed make an old task fresh.
+    (team / "tasks.csv").write_text((team / "tasks.csv").read_text().replace("\nt", "\nnew"))
+    assert as_json("sweep", "--seed", 1, cwd=team)["unconfirmed"]["tasks"] == 28
+
+    asked = len(server.requests)
+    last = month(team, 80)
+    assert (last["promoted"], last["unconfirmed"], last["gate"]["tasks"]) == (True, None, 68)
+    assert not [r for r in server.requests[asked:] if "Job: edit" in str(r)], (
+        "nothing more is written"
+    )
+    assert last["contributions"]["changes"]["edit_1"]["gain"] == last["gate"]["gain"]
+    assert git(team, "diff", waiting["branch"], last["branch"]) == ""
+    assert "frozen in sweep 1" in (team / ".papergraft/sweep-3-pull.md").read_text()
+    assert not month(team, 90)["promoted"], "it is proposed once"
+
+
+@pytest.mark.parametrize("altered", ["model", "agent", "change"])
+def test_evidence_starts_again_when_something_is_altered(team, altered):
+    branch = month(team, 40)["unconfirmed"]["branch"]
+    if altered == "model":
+        config = team / "papergraft.toml"
+        config.write_text(config.read_text().replace('"clerk"', '"clerk-2"'))
+    else:
+        git(team, "switch", branch if altered == "change" else "main")
+        (team / "prompt.txt").write_text("Hello.\n" + (team / "prompt.txt").read_text())
+        git(team, "commit", "-am", "Greet")
+        git(team, "switch", "main")
+    # With what it had, these would have confirmed it.
+    sweep = month(team, 70)
+    assert not sweep["promoted"] and "starts again" in " ".join(sweep["notices"])
+    assert sweep["unconfirmed"]["tasks"] == (0 if altered == "change" else 30)
+
+
+def test_a_change_that_only_fitted_its_own_tasks_is_dropped_and_stays_so(team, server):
+    def memoriser(request):
+        if "parcel 1?" not in str(request):
+            request = {"messages": [{"content": PROMPT}, request["messages"][-1]]}
+        return agent(request)
+
+    server.model = models([MENDING], memoriser)
+    assert month(team, 40)["unconfirmed"]["more_tasks"] is None
+    sweep = month(team, 110)
+    assert sweep["unconfirmed"] is None and "clearly no help" in " ".join(sweep["notices"])
+    assert month(team, 112)["unconfirmed"] is None
+
+
+def test_a_far_better_draft_replaces_it_and_inherits_no_evidence(team, server):
+    def easily_pleased(request):
+        is_pleased = "Be kind." in str(request) and "parcel 1?" in str(request)
+        return {"content": "green"} if is_pleased else agent(request)
+
+    server.model = models([IDLE], easily_pleased)
+    old = month(team, 40)["unconfirmed"]["branch"]
+    server.model = models([MENDING], easily_pleased)
+    rows = (team / "tasks.csv").read_text()
+    rows += "".join(f"\nt{n},Which colour is parcel {n}?,green,evolve" for n in (49, 73, 97))
+    (team / "tasks.csv").write_text(rows)
+    sweep = as_json("sweep", cwd=team)
+    assert f"has replaced {old}" in " ".join(sweep["notices"])
+    assert (sweep["unconfirmed"]["since"], sweep["unconfirmed"]["tasks"]) == (2, 0)
+
+
+def test_deleting_its_branch_drops_it(team):
+    git(team, "branch", "-D", month(team, 40)["unconfirmed"]["branch"])
+    sweep = month(team, 80)
+    assert not sweep["promoted"] and sweep["unconfirmed"] is None
+    assert len(Project.open(team).ledger.confirm_uses("")) == 28, "no new task was spent on it"
