@@ -17,14 +17,17 @@ import numpy as np
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
+from outside import set_up
+
 from builtin import papergraft
 from papergraft.config import Gate, Splits
 from papergraft.flows.stats.accumulating import Accumulated, is_far_better, trials_for
 from papergraft.flows.stats.power import MIN_REPEATED
 from papergraft.harness import Json
 from support.few_tasks import IDLE, MENDING, RULE, make_team, models
-from support.projects import git
+from support.projects import git, shared_data
 from support.server import ModelServer
+from tasksets import intents
 
 FIRST, MONTHLY, SOLVED, GAIN = 40, 20, 0.88, 0.1
 ALPHA = Gate().alpha
@@ -111,11 +114,32 @@ def first_month() -> Json:
     return {"first_month_episodes": sweep["episodes"], "mending_edit_is_on_a_branch": RULE in diff}
 
 
+def real_months(root: Path) -> list[Json]:
+    """A local model on SNIPS's intents, with the library, until a change is promoted."""
+    tasks, months = intents(shared_data("tasksets")), []
+    for month in range(12):
+        set_up(root, tasks._replace(sample=FIRST + 11 * MONTHLY), "granite-4.0-350m", seed=0)
+        rows = (root / "tasks.jsonl").read_text().splitlines()[: FIRST + MONTHLY * month]
+        (root / "tasks.jsonl").write_text("\n".join(rows))
+        sweep = papergraft("sweep", "-C", root)
+        told = ("episodes", "promoted", "added", "unconfirmed", "gate", "notices")
+        months.append({"tasks": len(rows), **{name: sweep[name] for name in told}})
+        if sweep["promoted"]:
+            break
+    return months
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--years", type=int, default=2000)
     parser.add_argument("--json", action="store_true")
+    parser.add_argument(
+        "--real", type=Path, metavar="DIR", help="instead, sweep a local model there"
+    )
     options = parser.parse_args()
+    if options.real:
+        print(json.dumps(real_months(options.real.absolute()), indent=None if options.json else 2))
+        return
     rows = {
         agent: {
             "gain_in_six_months": share(options.years, 6, agent, GAIN, False),

@@ -128,6 +128,16 @@ def snips(data: Path) -> TaskSet:
     return TaskSet(_without_repeats(rows), environment, 300, 96)
 
 
+def intents(data: Path) -> TaskSet:
+    """SNIPS's seven intents alone, which a small model mostly knows."""
+    rows = [{**row, "expected": row["expected"]["intent"]} for row in snips(data).rows]
+    names = ", ".join(sorted({row["expected"] for row in rows}))
+    system = (
+        f"Name the intent of the user's request. Reply with one of these and nothing else: {names}."
+    )
+    return TaskSet(rows, {"tasks": "tasks.jsonl", "system": system}, 120, 12)
+
+
 def assistant(data: Path) -> TaskSet:
     """SNIPS's requests as tool calls. A fifth are CLINC150's out-of-scope ones, which need none."""
     tools = json.loads((FILES / "assistant_tools.json").read_bytes())
@@ -170,6 +180,7 @@ TASK_SETS: dict[str, Callable[[Path], TaskSet]] = {
     "textworld": textworld,
     "assistant": assistant,
     "snips": snips,
+    "intents": intents,
     "clinc150": clinc150,
 }
 

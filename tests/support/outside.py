@@ -14,6 +14,8 @@ PACKAGES = {
     "inspect": ("inspect-ai==0.3.299", "openai==3.76.1"),
     "harbor": ("harbor==0.26.0",),
     "mini": ("mini-swe-agent==2.4.6", "pytest"),
+    "openai": ("openai==3.76.1",),
+    "agents": ("openai-agents==0.30.0",),
     "langgraph": ("langgraph==1.3.6", "langchain-openai==1.8.11", "langchain==1.7.1"),
 }
 PROMPTFOO = "promptfoo@0.121.20"  # The last for Node 20.

@@ -108,6 +108,12 @@ def test_logs_alone_give_a_diagnosis_topics_and_a_module(project, server):
     assert (topic["label"], topic["papers"][0]["chosen"]) == ("name repair", True)
     made = as_json("implement", *aimed, cwd=project)
     assert (made["origin"], made["tries"], made["ok"]) == ("traces", [[]], True)
+    coding = {"name": "scribe", "base_url": server.url}
+    configure(project, server.url, models={"task": coding, "coding": coding})
+    server.requests.clear()
+    assert as_json("implement", "notes/idea.md", *aimed, cwd=project)["ok"]
+    for kind in ("blueprint", "code"):  # With only a coding model, the logs still reach it.
+        assert "assistant: No." in str(next(r for r in server.requests if job(r) == kind))
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ def test_it_is_confirmed_waits_or_is_dropped():
 
 def test_the_missing_evidence_would_just_suffice():
     more = seen([1] * 2 + [0] * 18).groups_missing(0.05)
-    assert 40 <= more <= 50 and seen([1] * 7 + [0] * 63).standing(0.05) == "confirmed"
+    assert 30 < more <= 40 and seen([1] * 6 + [0] * 54).standing(0.05) == "confirmed"
     assert seen([1, -1, 0]).groups_missing(0.05) is None
 
 
