@@ -1,223 +1,173 @@
-"""Papergraft beside GEPA and DSPy, on tasks that others wrote.
+"""Rivals of a sweep, on `papers.py`'s tasks: GEPA, DSPy, and a method with no language model.
 
-All start from one agent and prompt, learn from the same evolve and search tasks, and are scored on
-the same confirm tasks. The capable model's replies are recorded ones. It resumes with --keep.
+Each learns from the evolve and search tasks, and is scored on confirm by the same grader. GEPA and
+MIPROv2 get as many episodes as the sweep with papers took, and a capable model's recorded replies.
+A run resumes with --keep.
 """
 
 import argparse
 import json
 import os
-import random
-import shutil
 import subprocess
 import sys
-from collections import Counter
 from contextlib import closing
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
-import tomli_w
 from platformdirs import user_cache_path
 from uv import find_uv_bin
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from capable import Capable
-from outside_files import same_json
+from capable import REPLIES, Capable
+from no_model import SlotFiller
+from outside import FILES, set_up
 
-from builtin import folder, papergraft, share_replies
+from builtin import folder
 from papergraft.apis.inner import RequestRefused
-from papergraft.flows.stats.gate import compare_trials
-from papergraft.flows.stats.trials import Trial
+from papergraft.flows.stages.s1_audit.host import shown
+from papergraft.flows.traces.trace import Trace
 from papergraft.gateway.gateway import Gateway
-from papergraft.harness import Json
+from papergraft.harness import Episode, Json, Message, Tool, expected_reply
+from papergraft.harness.bundle import Bundle, Entry
+from papergraft.harness.text_calls import parse_calls
 from papergraft.ledger import NO_SWEEP
 from papergraft.project import Project
-from papergraft.sandbox.environments.plain import graders
+from papergraft.sandbox.environments import Task
+from papergraft.sandbox.episodes.batches import BatchRunner
+from papergraft.sandbox.episodes.episode import EpisodeRunner
+from papergraft.sandbox.episodes.jobs import Job
+from papergraft.sandbox.episodes.rehearsal import rehearse
+from papergraft.sandbox.episodes.state import EpisodeState
+from papergraft.sandbox.hosts.environment import borrowed_environment
 from papergraft.sandbox.tasks.loading import load_tasks
-from support.projects import git, shared_data
-from support.server import ModelServer
-from tasksets import TASK_SETS, TaskSet
+from support.projects import shared_data
+from support.server import ModelServer, completion
+from tasksets import TASK_SETS
 
-FILES = Path(__file__).with_name("outside_files")
-PEERS = ("gepa==0.1.4", "dspy==3.5.1")
-SETS = ("clinc150", "snips")
-METHODS = ("plain", "gepa", "dspy", "edits", "modules", "papergraft")
-EPISODES = 800  # For each method. Ours pay for their gate out of these, and the peers have none.
-DIAGNOSED = 16  # The failures that the capable model reads.
-PORT = 8900  # A sweep resumes only if its research model has the same address.
+PEERS = ("gepa==0.1.4", "dspy==3.5.1", "optuna", "scikit-learn")
+EPISODES = {"assistant": 910, "bfcl-mixed": 465}
+METHODS = ("no-model", "knn", "gepa", "mipro")
+REFLECTING = ("gepa", "mipro")  # Without --live, these run only where replies are recorded.
 
 
 class Contest:
-    """All the methods on one set of tasks."""
+    """One set of tasks. A peer runs in a Python of its own, and asks us to play and to grade."""
 
-    def __init__(self, scratch: Path, name: str, options: argparse.Namespace) -> None:
-        self._folder = scratch / f"{name}-{options.model}-{options.seed}"
+    def __init__(self, root: Path, name: str, options: argparse.Namespace) -> None:
         self._name, self._options = name, options
-        self._tasks: TaskSet = TASK_SETS[name](shared_data("tasksets"))
-        self._rows = random.Random(options.seed).sample(self._tasks.rows, self._tasks.sample)
-        self._request = {"temperature": 0, "max_tokens": self._tasks.reply_tokens}
+        self._rows = (tasks := TASK_SETS[name](shared_data("tasksets"))).rows
+        set_up(root, tasks, options.model, options.seed)
+        self._project = Project.open(root)
+        self._tasks = {task.id: task for task in load_tasks(self._project)}
+        self._gateway = Gateway(self._project, NO_SWEEP)
+        self._runner = BatchRunner(self._project, self._gateway, NO_SWEEP)
+        openings = rehearse(self._project, list(self._tasks.values()), 0)
+        self._tools = {each.task: each.transcript["tools"] for each in openings}
 
-    def result(self, method: str) -> Json:
+    def close(self) -> None:
+        self._gateway.close()
+
+    def result(self, method: str, run: str) -> Json:
         """Its `rewards` on confirm, and what it spent to get there."""
-        stored = self._folder / f"{method}.json"
+        stored = self._project.root / f"{method}.json"
         if not stored.exists():
-            run = f"{self._folder.name}-{method}"
-            capable = Capable(run, self._rows, self._options.live)
-            port = PORT + 10 * METHODS.index(method) + SETS.index(self._name)
-            with closing(ModelServer(capable, port)) as server:
-                root = self._project(method, server.url)
-                if method == "plain":
-                    found = {"rewards": _on_confirm(root, "main"), "episodes": 0}
-                elif method in ("gepa", "dspy"):
-                    found = self._peer(root, method, server.url)
-                else:
-                    found = self._sweep(root)
-            stored.write_text(
-                json.dumps(found | capable.usage() | {"mismatched": capable.unmatched})
-            )
+            found = self._without_model() if method == "no-model" else self._peer(method, run)
+            stored.write_text(json.dumps(found))
         return json.loads(stored.read_bytes())
 
-    def _project(self, method: str, capable_url: str) -> Path:
-        root, model = self._folder / method, self._options.model
-        if root.exists():
-            return root
-        root.mkdir(parents=True)
-        (root / "tasks.jsonl").write_text("".join(json.dumps(row) + "\n" for row in self._rows))
-        (root / "prompt.txt").write_text(self._tasks.environment["system"] + "\n")
-        shutil.copy(FILES / "prompted_agent.py", root / "agent.py")
-        shutil.copy(FILES / "same_json.py", root)
-        command = [sys.executable, "agent.py", model, str(self._tasks.reply_tokens)]
-        config: Json = {
-            "format": 1,
-            "seed": self._options.seed,
-            "models": {"task": {"name": model, "request": self._request}},
-            "agent": {"command": command, "files": ["prompt.txt"]},
-            "environment": {"tasks": "tasks.jsonl", "grader": self._grader},
-            "papers": {"source": "catalogue"},
-            "candidates": {"library": method != "edits"},
-            "gate": {"trials": 1},  # At temperature 0, a second would repeat the first.
-            "budget": {"episodes": EPISODES},
+    def _split(self, *names: str) -> list[Task]:
+        return [task for task in self._tasks.values() if task.split in names]
+
+    def _without_model(self) -> Json:
+        filler = SlotFiller([task.data for task in self._split("evolve", "search")])
+        rewards = {
+            task.id: self._reward(
+                task, Message("assistant", calls=filler.calls(task.data["input"]))
+            )
+            for task in self._split("confirm")
         }
-        if method in ("edits", "papergraft"):
-            config["models"]["research"] = {"name": method, "base_url": capable_url}
-            config["models"]["research"]["timeout_seconds"] = 1800
-            config["candidates"]["editable"] = ["prompt.txt"]
-            config["audit"] = {"failures": DIAGNOSED}
-        (root / "papergraft.toml").write_text(tomli_w.dumps(config))
-        git(root, "init", "-b", "main")
-        git(root, "add", ".")
-        git(root, "commit", "-m", "Start")
-        for other in self._folder.glob("*/.papergraft"):
-            share_replies(other.parent, root)
-        return root
+        return {"rewards": rewards, "episodes": 0}
 
-    @property
-    def _grader(self) -> str:
-        return self._tasks.environment.get("grader", "exact")
+    def _reward(self, task: Task, reply: Message) -> float:
+        with borrowed_environment(self._project) as environment:
+            models = {"task": lambda _: completion(reply.to_json())}
+            episode = EpisodeState(Bundle(), task, environment, models, 1)
+            return EpisodeRunner(self._project).play(episode).outcome["reward"]
 
-    def _sweep(self, root: Path) -> Json:
-        sweep = papergraft("sweep", "-C", root)
-        played = Project.open(root).ledger.recent_episodes(sweep["episodes"])
-        usage = sum((Counter(episode["usage"]) for episode in played), Counter())
-        # A finalist that the gate refuses is not what the user gets.
-        rewards = _on_confirm(root, sweep["branch"] or "main")
-        only_edits = sweep["edits"] and not sweep["added"]
-        return {
-            "rewards": rewards,
-            "merged_alone": self._merged_alone(root, sweep["branch"]) if only_edits else None,
-            **{name: sweep[name] for name in ("episodes", "promoted", "added", "edits", "gate")},
-            "task_calls": usage["calls"],
-            "task_tokens": usage["input_tokens"] + usage["output_tokens"],
-        }
-
-    def _merged_alone(self, root: Path, branch: str) -> float:
-        """The score on confirm after a merge. The agent runs by itself, and nothing is cached."""
-        project, clone = Project.open(root), root.with_name(f"{root.name}-merged")
-        shutil.rmtree(clone, ignore_errors=True)
-        git(root, "clone", ".", clone)
-        git(clone, "merge", f"origin/{branch}")
-        grade = graders.exact if self._grader == "exact" else same_json.grade
-
-        def answer(request: Json) -> Json:
-            return gateway.uncached("task", request).response["choices"][0]["message"]
-
-        with closing(Gateway(project, NO_SWEEP)) as gateway, closing(ModelServer(answer)) as model:
-            env = {"OPENAI_BASE_URL": model.url, "OPENAI_API_KEY": "none"}
-            rewards = []
-            for task in (task.data for task in load_tasks(project) if task.split == "confirm"):
-                options: Json = {"input": task["input"], "cwd": clone, "env": env, "text": True}
-                said = subprocess.check_output(project.config.agent.command, **options)
-                rewards.append(grade(task, {"answer": said.strip()}))
-        return round(100 * fmean(rewards), 1)
-
-    def _peer(self, root: Path, method: str, capable_url: str) -> Json:
-        project, used = Project.open(root), []
-        splits: Json = {"evolve": [], "search": [], "confirm": []}
-        for task in load_tasks(project):
-            splits[task.split].append({"id": task.id, **task.data})
-
-        def answer(request: Json) -> Json:
-            talk = gateway.conversation("task", method)
-            try:
-                response = talk.complete({**request, "model": self._options.model})
-            except RequestRefused:  # A prompt that has outgrown the model's window.
-                used.append(0)
-                return {"content": ""}
-            used.append(talk.usage()["input_tokens"] + talk.usage()["output_tokens"])
-            return response["choices"][0]["message"]
-
-        output = root / "peer.json"
-        with closing(Gateway(project, NO_SWEEP)) as gateway, closing(ModelServer(answer)) as task:
+    def _peer(self, method: str, run: str) -> Json:
+        capable = Capable(run, self._rows, self._options.live)
+        with closing(ModelServer(capable)) as writer, closing(ModelServer(self._serve)) as host:
             job = {
-                **splits,
-                "method": method,
-                "prompt": self._tasks.environment["system"],
-                "grader": self._grader,
-                "request": self._request,
-                "task_url": task.url,
-                "capable_url": capable_url,
-                "episodes": EPISODES,
-                "seed": self._options.seed,
-                "output": str(output),
+                name: list(map(self._example, self._split(name)))
+                for name in ("evolve", "search", "confirm")
             }
-            offline = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "DO_NOT_TRACK": "1"}
+            job |= {"method": method, "host": host.url, "capable": writer.url}
+            job |= {"episodes": EPISODES[self._name], "seed": self._options.seed}
+            job["output"] = str(output := self._project.root / "peer.json")
+            env = os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "DO_NOT_TRACK": "1"}
             command = [_peers_python(), FILES / "run_peer.py"]
-            options: Json = {"env": os.environ | offline, "stdout": sys.stderr, "check": True}
-            subprocess.run(command, input=json.dumps(job).encode(), **options)
-        learning = used[: -len(splits["confirm"])]
-        spent = {"episodes": len(learning), "task_calls": len(learning)}
-        return {**json.loads(output.read_bytes()), **spent, "task_tokens": sum(learning)}
+            subprocess.run(
+                command, input=json.dumps(job).encode(), env=env, stdout=sys.stderr, check=True
+            )
+        return {
+            **json.loads(output.read_bytes()),
+            **capable.usage(),
+            "mismatched": capable.unmatched,
+        }
+
+    def _example(self, task: Task) -> Json:
+        tools = tuple(map(Tool.from_json, self._tools[task.id]))
+        wanted = expected_reply(Episode("", (), tools, 0, expected=task.data["expected"]))
+        calls = "\n".join(map(str, wanted.calls)) if wanted else "none"
+        listed = "\n".join(json.dumps(tool["function"]) for tool in self._tools[task.id])
+        return {"id": task.id, "request": task.data["input"], "tools": listed, "calls": calls}
+
+    def _serve(self, request: Json) -> Json:
+        """A chat completion is for the task model. Any other request is a service's."""
+        if "service" in request:
+            return {
+                "content": json.dumps(getattr(self, f"_{request['service']}")(**request["given"]))
+            }
+        model = self._project.config.models.task
+        try:
+            talk = self._gateway.conversation("task", "peer")
+            return talk.complete({**request, "model": model.name})["choices"][0]["message"]
+        except RequestRefused:  # A prompt that has outgrown the model's window.
+            return {"content": ""}
+
+    def _grade(self, task: str, text: str) -> float:
+        """Calls count in any form that our own text dialect reads."""
+        calls = parse_calls(text, tuple(map(Tool.from_json, self._tools[task])))
+        return self._reward(self._tasks[task], Message("assistant", calls=tuple(calls)))
+
+    def _play(self, prompt: str, tasks: list[str]) -> list[Any]:
+        """With native tool calls and a system prompt. Each has its reward, and what happened."""
+        harness = Bundle((Entry((FILES / "instruction.py").read_text(), {"text": prompt}),))
+        results = self._runner.run("Playing", [Job(harness, self._tasks[t], "peer") for t in tasks])
+        traces = (
+            Trace.of(r, self._project.ledger.transcript(r.key)).answered_by(
+                self._tasks[r.task].data["expected"]
+            )
+            for r in results
+        )
+        return [(trace.reward, shown(trace, 4000)) for trace in traces]
 
 
 def _peers_python() -> Path:
     home = user_cache_path("papergraft") / "-".join(PEERS).replace("==", "-")
     if not home.exists():
-        subprocess.run([find_uv_bin(), "venv", "--quiet", home], check=True)
+        subprocess.run([find_uv_bin(), "venv", "--quiet", "-p", sys.executable, home], check=True)
         subprocess.run([find_uv_bin(), "pip", "install", "--quiet", "-p", home, *PEERS], check=True)
     return home / "bin/python"
 
 
-def _on_confirm(root: Path, revision: str) -> dict[str, float]:
-    output = root / ".papergraft/confirm.jsonl"
-    output.parent.mkdir(exist_ok=True)
-    papergraft("evaluate", revision, "-C", root, "--split", "confirm", "--output", output)
-    results = map(json.loads, output.read_text().splitlines())
-    return {result["task_id"]: result["reward"] for result in results}
-
-
-def _lead(rewards: dict[str, float], other: dict[str, float]) -> list[float]:
-    """The paired difference in points, and its 95% interval by the gate's own test."""
-    sides = ([Trial(task, "", r) for task, r in each.items()] for each in (other, rewards))
-    verdict = compare_trials(*sides, alpha=0.025)
-    return [round(100 * each, 1) for each in (verdict.gain, verdict.low, verdict.high)]
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", default=SETS, choices=SETS)
+    parser.add_argument("--tasks", nargs="+", default=list(EPISODES), choices=EPISODES)
     parser.add_argument("--methods", nargs="+", default=METHODS, choices=METHODS)
-    parser.add_argument("--model", default="smollm2-360m")
+    parser.add_argument("--model", default="granite-4.0-350m")
     parser.add_argument("--seed", type=int, default=0, help="draws the tasks, and seeds the search")
     parser.add_argument("--live", metavar="URL", help="a capable model, for unrecorded requests")
     parser.add_argument("--keep", type=Path, help="a folder to leave the projects in")
@@ -225,16 +175,19 @@ def main() -> None:
     options, rows = parser.parse_args(), []
     with folder(options.keep) as scratch:
         for name in options.tasks:
-            contest = Contest(scratch.absolute(), name, options)
-            results = {method: contest.result(method) for method in options.methods}
-            for method, result in results.items():
-                row = {"tasks": name, "method": method}
-                row["score"] = round(100 * fmean(result["rewards"].values()), 1)
-                if "gepa" in results and method != "gepa":
-                    row["over_gepa"] = _lead(result["rewards"], results["gepa"]["rewards"])
-                rows.append(
-                    row | {k: v for k, v in result.items() if k not in ("rewards", "prompt")}
-                )
+            run = f"{name}-{options.model}-{options.seed}"
+            with closing(Contest(scratch.absolute() / run / "peers", name, options)) as contest:
+                for method in options.methods:
+                    has_replies = options.live or (REPLIES / f"{run}-{method}.json").exists()
+                    # BFCL's tools differ from task to task, so there is nothing to classify.
+                    if (method in REFLECTING and not has_replies) or (method, name) == (
+                        "no-model",
+                        "bfcl-mixed",
+                    ):
+                        continue
+                    result = contest.result(method, f"{run}-{method}")
+                    score = round(100 * fmean(result.pop("rewards").values()), 1)
+                    rows.append({"tasks": name, "method": method, "score": score, **result})
     print(json.dumps({"rows": rows}, indent=None if options.json else 2))
 
 

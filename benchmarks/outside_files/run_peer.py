@@ -6,96 +6,119 @@ It writes each confirm task's reward to the job's `output`.
 import json
 import sys
 import urllib.request
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-sys.path.append(str(Path(__file__).parents[2] / "src"))
-
-import same_json
-
-from papergraft.sandbox.environments.plain import graders
-
-DSPY_MARK_TOKENS = 32  # Its replies carry field marks, which must not use up the room to answer.
+SEED_PROMPT = "Call the tool that does what the user asks, if one does."
+DSPY_FORMAT = 'Write each call on a line of its own, as name(argument="value"), or write none.'
+REPLY_TOKENS, NEIGHBOURS, MINIBATCH = 256, 8, 8
 
 job = json.load(sys.stdin)
-grade = graders.exact if job["grader"] == "exact" else same_json.grade
 
 
-def reward(task, answer):
-    return float(grade(task, {"answer": (answer or "").strip()}))
-
-
-def expected(task):
-    answer = task["expected"]
-    return answer if isinstance(answer, str) else json.dumps(answer, ensure_ascii=False)
-
-
-def chat(url, messages, **fields):
-    body = json.dumps({"messages": messages, **fields}).encode()
-    with urllib.request.urlopen(f"{url}/chat/completions", body) as reply:
+def post(url, **body):
+    with urllib.request.urlopen(f"{url}/chat/completions", json.dumps(body).encode()) as reply:
         return json.load(reply)["choices"][0]["message"]["content"]
 
 
+def ask_host(service, **given):
+    return json.loads(post(job["host"], messages=[], service=service, given=given))
+
+
 def with_gepa():
+    """It writes a system prompt, for an agent with native tool calls."""
     import gepa
-    from gepa.adapters.default_adapter.default_adapter import EvaluationResult
 
-    def evaluator(task, answer):
-        score = reward(task, answer)
-        verdict = "The answer is right." if score else "The answer is wrong."
-        return EvaluationResult(score, f"{verdict} The expected answer was: {expected(task)}")
+    class Adapter:
+        propose_new_texts = None
 
-    def answer(messages):
-        return chat(job["task_url"], messages, **job["request"])
+        def evaluate(self, batch, candidate, capture_traces=False):
+            played = ask_host("play", prompt=candidate["prompt"], tasks=[t["id"] for t in batch])
+            scores, told = map(list, zip(*played, strict=True))
+            return gepa.EvaluationBatch(told, scores, told if capture_traces else None)
+
+        def make_reflective_dataset(self, candidate, batch, components):
+            pairs = zip(batch.trajectories, batch.scores, strict=True)
+            return {
+                "prompt": [
+                    {"Episode": t, "Feedback": "Right." if s else "Wrong."} for t, s in pairs
+                ]
+            }
 
     found = gepa.optimize(
-        seed_candidate={"system_prompt": job["prompt"]},
+        seed_candidate={"prompt": SEED_PROMPT},
         trainset=job["evolve"],
         valset=job["search"],
-        task_lm=answer,
-        evaluator=evaluator,
-        reflection_lm=lambda text: chat(job["capable_url"], [{"role": "user", "content": text}]),
+        adapter=Adapter(),
+        reflection_lm=lambda text: post(
+            job["capable"], messages=[{"role": "user", "content": text}]
+        ),
+        reflection_minibatch_size=MINIBATCH,
         max_metric_calls=job["episodes"],
         seed=job["seed"],
     )
-    system = {"role": "system", "content": found.best_candidate["system_prompt"]}
-    rewards = {
-        task["id"]: reward(task, answer([system, {"role": "user", "content": task["input"]}]))
-        for task in job["confirm"]
-    }
+    ids, prompt = [task["id"] for task in job["confirm"]], found.best_candidate["prompt"]
+    rewards = [reward for reward, _ in ask_host("play", prompt=prompt, tasks=ids)]
     return {
-        "rewards": rewards,
-        "prompt": system["content"],
+        "rewards": dict(zip(ids, rewards, strict=True)),
+        "episodes": found.total_metric_calls,
         "on_search": found.val_aggregate_scores,
     }
 
 
 def with_dspy():
+    """Its examples cannot hold native calls, so the calls are text."""
     import dspy
     from dspy.utils.exceptions import AdapterParseError
+    from sklearn.feature_extraction.text import TfidfVectorizer
 
-    room = job["request"]["max_tokens"] + DSPY_MARK_TOKENS
-    options = {"api_base": job["task_url"], "api_key": "none", "temperature": 0, "max_tokens": room}
-    model = dspy.LM("hosted_vllm/task", cache=False, **options)
-    dspy.configure(lm=model, adapter=dspy.ChatAdapter(use_json_adapter_fallback=False))
-    examples = [
-        dspy.Example(request=task["input"], answer=expected(task), task=task).with_inputs("request")
-        for task in job["evolve"]
-    ]
-    optimiser = dspy.BootstrapFewShot(
-        lambda example, made, _=None: reward(example.task, made.answer),
-        max_errors=len(examples) + 1,
-    )
-    start = dspy.Predict(dspy.Signature("request -> answer", job["prompt"]))
-    program = optimiser.compile(start, trainset=examples)
+    def model(url, **options):
+        return dspy.LM("hosted_vllm/any", api_base=url, api_key="none", cache=False, **options)
 
-    def answer(task):
+    task_model = model(job["host"], temperature=0, max_tokens=REPLY_TOKENS)
+    dspy.configure(lm=task_model, adapter=dspy.ChatAdapter(use_json_adapter_fallback=False))
+    known = job["evolve"] + job["search"]
+    # Tools that never change are stated once, so that the examples stay short.
+    is_fixed = len({task["tools"] for task in known}) == 1
+    inputs = ["request"] if is_fixed else ["tools", "request"]
+    told = f"{SEED_PROMPT} {DSPY_FORMAT}" + f"\n\nThe tools:\n{known[0]['tools']}" * is_fixed
+    start = dspy.Predict(dspy.Signature(f"{', '.join(inputs)} -> calls", told))
+
+    def examples(tasks):
+        return [dspy.Example(**task).with_inputs(*inputs) for task in tasks]
+
+    if job["method"] == "knn":
+        letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 5), sublinear_tf=True)
+        letters.fit([task["request"] for task in known])
+        embedder = dspy.Embedder(lambda texts: letters.transform(texts).toarray(), caching=False)
+        count = NEIGHBOURS if is_fixed else NEIGHBOURS // 2  # To fit the model's window.
+        program = dspy.KNNFewShot(
+            count, examples(known), embedder, max_bootstrapped_demos=0
+        ).compile(start)
+    else:
+        optimiser = dspy.MIPROv2(
+            lambda example, made, _=None: ask_host("grade", task=example.id, text=made.calls),
+            prompt_model=model(job["capable"], timeout=1800),
+            auto="light",
+            num_threads=2,
+            max_errors=job["episodes"],
+            seed=job["seed"],
+        )
+        program = optimiser.compile(
+            start, trainset=examples(job["evolve"]), valset=examples(job["search"])
+        )
+    episodes = len(task_model.history)
+
+    def reward(task):
         try:
-            return program(request=task["input"]).answer
+            text = program(**{name: task[name] for name in inputs}).calls
         except AdapterParseError as error:
-            return error.lm_response  # A right answer counts even without the marks.
+            text = error.lm_response  # A right answer counts even without the marks.
+        return task["id"], ask_host("grade", task=task["id"], text=text or "")
 
-    return {"rewards": {task["id"]: reward(task, answer(task)) for task in job["confirm"]}}
+    with ThreadPoolExecutor(2) as pool:
+        return {"rewards": dict(pool.map(reward, job["confirm"])), "episodes": episodes}
 
 
-result = {"gepa": with_gepa, "dspy": with_dspy}[job["method"]]()
+result = with_gepa() if job["method"] == "gepa" else with_dspy()
 Path(job["output"]).write_text(json.dumps(result))

@@ -19,6 +19,7 @@ from papergraft.flows.report.page import render_page
 from papergraft.flows.sweep import stored
 from papergraft.flows.sweep.inputs import SweepInputs
 from papergraft.flows.sweep.memory import recall
+from papergraft.flows.sweep.needs import require_needs
 from papergraft.flows.sweep.plan import PLAN, first_plan
 from papergraft.flows.sweep.results import SweepResult, read_result
 from papergraft.flows.sweep.run import Sweep
@@ -79,10 +80,11 @@ def _resume(inputs: SweepInputs, row: SweepRow, run_stages: RunStages) -> None:
         with batch_runner(project, row.id) as runner:
             writers: tuple[Role, ...] = ("research", "coding")
             runner.gateway.connect(*(role for role in writers if getattr(config.models, role)))
+            require_needs(inputs, store)
+            trusted_judge(project, runner.gateway, inputs.tasks)
             if not store.has(PLAN.name):
                 runner.gateway.stage = stored.AUDIT.name
                 log.info("%s", first_plan(inputs, runner))
-            trusted_judge(project, runner.gateway, inputs.tasks)
             run_stages(Sweep(inputs, row, runner))
     except BudgetReached as reached:
         ledger.set_note(row.id, "paused", str(reached).partition("\n")[0])

@@ -35,7 +35,7 @@ from papergraft.flows.sweep.briefing import Briefing
 from papergraft.flows.sweep.evidence import Evidence, harness_of
 from papergraft.flows.sweep.generations import Generations
 from papergraft.flows.sweep.inputs import SweepInputs
-from papergraft.flows.sweep.needs import literature_if_possible, require_needs, topics_if_possible
+from papergraft.flows.sweep.needs import literature_if_possible, topics_if_possible
 from papergraft.flows.sweep.plan import PLAN, Plan, plan
 from papergraft.flows.sweep.results import read_result
 from papergraft.flows.sweep.reviews import Approvals
@@ -91,7 +91,6 @@ class Sweep:
 
     def start(self) -> Lineage:
         inputs, store = self.inputs, self._store
-        require_needs(inputs, store)
         store.remember(*stored.ORIGIN, inputs.origin)
         read = partial(production_traces, inputs.project, inputs.champion, inputs.tasks)
         self._first.production = store.remember("production", list[Trace], read)

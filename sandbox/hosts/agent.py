@@ -93,9 +93,8 @@ class AgentProcess:
         """For an agent that failed before it called its model."""
         for name, value in values_of(task, self._agent.names).items():
             if len(value.encode(errors="replace")) > MAX_ARGUMENT or "\0" in value:
-                return (
-                    f"This {name} cannot be an argument. Remove {{{name}}}, and read it otherwise."
-                )
+                remedy = "read standard input" if name == "input" else "put it in a workspace"
+                return f"This {name} cannot be an argument. Remove {{{name}}}, and {remedy}."
         if word := self._agent.taken_for_option(task):
             return f'Put "--" before {word}, or read standard input.'
         if lacks_network(self._config, error):

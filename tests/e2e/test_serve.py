@@ -105,6 +105,15 @@ def waiting(served, run):
     return requests.get(address, timeout=60).json()["required"]
 
 
+def artifacts_of(served, run):
+    return api(served, "artifacts/filter", flow_runs={"id": {"any_": [run]}})
+
+
+def progress(served, run):
+    [bar] = [each for each in artifacts_of(served, run) if each["key"] == "progress"]
+    return bar
+
+
 def runs_logs(served, run):
     found = api(served, "logs/filter", logs={"flow_run_id": {"any_": [run]}})
     return "\n".join(each["message"] for each in found)
@@ -132,6 +141,8 @@ def test_a_sweep_is_started_approved_and_read_in_the_browser(served, page):
 
     assert state(served, run, "PAUSED")["type"] == "PAUSED"
     assert "Waiting for approval" in papergraft("status", cwd=root).stdout
+    behind = start(served, "evaluate")
+    eventually(lambda: state(served, behind, "SCHEDULED")["name"] == "BehindAnApproval", 60)
     page.goto(f"{served.ui}/v2/runs/flow-run/{run}")
     page.get_by_role("tab", name="Artifacts").click()
     expect(page.get_by_text("module-traces-tools").first).to_be_visible()
@@ -143,7 +154,8 @@ def test_a_sweep_is_started_approved_and_read_in_the_browser(served, page):
         if name == names[-1]:  # An answer that is left out is refused, and is no rejection.
             form.get_by_role("button", name="Resume").click()
             expect(page.get_by_text(f"'{name}' is a required")).to_be_visible()
-        form.get_by_role("button", name=f"Select {name}").click()
+        form.get_by_role("button", name=f"Select {name}").click(delay=150)
+        page.wait_for_timeout(500)  # A list that shut itself would be gone by now.
         page.get_by_role("option", name="reject" if name == "traces_tools" else "approve").click()
     for screen in on_each_screen(page):
         photograph(page, f"approval-{screen}", 500)
@@ -178,6 +190,19 @@ def test_a_sweep_is_started_approved_and_read_in_the_browser(served, page):
     names = {each["name"] for each in api(served, "task_runs/filter", **ours)}
     assert names >= {*STAGES, "tools: from traces alone"} and any("Mender" in n for n in names)
     assert "Quillfeather" not in json.dumps([artifacts, api(served, "logs/filter")])
+    assert "rejected by a person" in artifacts["candidates"]["data"]
+    assert "Next: review papergraft/sweep-1" in ended["message"]
+    assert state(served, behind)["type"] == "COMPLETED"
+    api(
+        served,
+        f"flow_runs/{behind}/set_state",
+        state={"type": "SCHEDULED", "name": "AwaitingRetry"},
+        force=True,
+    )
+    assert state(served, behind)["type"] == "COMPLETED"
+    again = artifacts_of(served, behind)
+    assert sorted(each["key"] for each in again) == ["evaluation", "progress"], "once after a retry"
+    assert "['" not in str([each["data"] for each in again if each["key"] == "evaluation"][0])
     logged = runs_logs(served, run)
     assert "1 paper from 1 topic" in logged and not re.search(r"unknown_tool|\['", logged)
 
@@ -195,6 +220,7 @@ def test_runs_wait_their_turn_and_cancelling_ends_every_process(served):
     try:
         first = start(served, "on-demand")
         assert reached.wait(200)
+        assert progress(served, first)["data"] == 0
         second = start(served, "evaluate", trials=2)
         working = set(descendants(served.process.pid)) - before
         assert len(working) >= 5
@@ -203,10 +229,11 @@ def test_runs_wait_their_turn_and_cancelling_ends_every_process(served):
         api(served, f"flow_runs/{first}/set_state", state={"type": "CANCELLING"})
         assert state(served, first)["type"] == "CANCELLED"
         eventually(lambda: not any(map(alive, working)), 60)
+        assert progress(served, first)["description"].startswith("Stopped")
     finally:
         server.fault = lambda _: None
         release.set()
-    assert state(served, second)["message"] == "Mean reward 0.333."
+    assert state(served, second)["message"] == "Mean reward 0.333. See the artifact."
 
 
 def test_a_form_is_typed_and_a_fault_is_a_message(served):

@@ -128,7 +128,7 @@ def test_a_folder_keeps_its_settings_artifact_and_identity(tmp_path):
 @pytest.mark.parametrize(
     ("manifest", "complaint"),
     [
-        ("format = 2", "Upgrade Papergraft"),
+        ("format = 3", "Upgrade Papergraft"),
         ("", "format is 1"),
         ("format = 1\n[[tool]]", "not a slot"),
         ("format = 1\n[workflow]\nmodule = 'm.py'", r"Each \[\[workflow\]\] needs"),

@@ -8,7 +8,7 @@ from pathlib import Path
 from playwright.sync_api import expect, sync_playwright
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-SCREENS = [(width, scheme) for width in (390, 1280) for scheme in ("light", "dark")]
+SCREENS = [(width, scheme) for width in (375, 1280) for scheme in ("light", "dark")]
 
 
 @contextmanager

@@ -42,7 +42,7 @@ def test_a_budget_shrinks_the_plan_until_it_cannot_reach_the_gate(project, serve
 
 def test_a_sweep_refuses_before_it_spends(project, server):
     configure(project, server.url, budget={"cost": 0.5}, model=PRICES)
-    assert "Paused at the cap" in papergraft("sweep", cwd=project, code=2).stderr
+    assert "Paused at the cap" in papergraft("sweep", cwd=project, code=1).stderr
     configure(project, server.url, budget={"cost": 0.5})
     assert "needs input_price" in papergraft("sweep", cwd=project, code=2).stderr
     configure(project, server.url, gate={"guard_tasks": ["typo"]})
