@@ -36,8 +36,7 @@ class Capable:
         if asked not in self._replies and self._live:
             self._record(asked, name, messages)
         if asked not in self._replies:
-            # The brief comes after the verdict, so it can change no score.
-            self.unmatched += not name.startswith("reading")
+            self.unmatched += 1
             return {"content": "No reply to this request was recorded."}
         text = self._replies[asked]["reply"]
         for mark, quoted in self._marks.items():

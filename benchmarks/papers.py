@@ -34,6 +34,7 @@ from support.server import ModelServer
 from tasksets import TASK_SETS
 
 ARMS = ("plain", "library", "traces", "papers", "prompt")
+BRIEF = "brief"  # The arm with papers, but no coding model. It writes only a report.
 WRITING = ("traces", "papers")  # Without --live, these run only where replies are recorded.
 SETS = ("bfcl-mixed", "textworld", "gsm8k", "assistant", "bfcl-unseen")
 # BFCL's names the failures that the audit found on the evolve split.
@@ -66,18 +67,19 @@ def measure(scratch: Path, name: str, arm: str, options: argparse.Namespace) -> 
     root = scratch / run / arm
     config = set_up(root, tasks, options.model, options.seed)
     # The task model is deterministic, so the arms need not work out the same replies again.
-    for other in (scratch / run / each for each in ARMS if each != arm):
+    for other in (scratch / run / each for each in (*ARMS, BRIEF) if each != arm):
         if (other / LEDGER).exists():
             share_replies(other, root)
     row = {"tasks": name, "model": options.model, "arm": arm, "promoted": False, "episodes": 0}
-    capable = Capable(f"{run}-{arm}", tasks.rows, options.live)
-    port = PORT + len(ARMS) * SETS.index(name) + ARMS.index(arm)
+    like = "papers" if arm == BRIEF else arm
+    capable = Capable(f"{run}-{like}", tasks.rows, options.live)
+    port = PORT + len(ARMS) * SETS.index(name) + ARMS.index(like)
     with closing(ModelServer(capable, port)) as server:
-        if arm in WRITING:
-            write_pool(root, with_papers=arm == "papers")
+        if like in WRITING:
+            write_pool(root, with_papers=like == "papers")
             model = {"name": "capable", "base_url": server.url}
             model["timeout_seconds"] = 1800
-            config["models"] |= {"research": model, "coding": model}
+            config["models"] |= {"research": model} | ({} if arm == BRIEF else {"coding": model})
             config["papers"] = {"source": "papers.jsonl"}
             config["implement"] = {"traces": arm == "traces"}
             config["candidates"] = {"library": False}
@@ -96,6 +98,8 @@ def measure(scratch: Path, name: str, arm: str, options: argparse.Namespace) -> 
             sweep = json.loads(stored.read_bytes())
             row |= {key: sweep[key] for key in ("promoted", "episodes", "added", "written", "gate")}
             row |= {"unmatched_replies": sweep["unmatched"], **capable.usage()}
+    if arm == BRIEF:
+        return {**row, "brief": sweep["brief"], "report": sweep["report"]}
     # A finalist that the gate refuses is not what the user gets.
     if row["promoted"]:
         return {**row, "score": round(100 * row["gate"]["new"], 1)}
@@ -125,7 +129,7 @@ def is_recorded(name: str, arm: str, options: argparse.Namespace) -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tasks", choices=SETS, action="append")
-    parser.add_argument("--arm", choices=ARMS, action="append")
+    parser.add_argument("--arm", choices=(*ARMS, BRIEF), action="append")
     parser.add_argument("--model", default="granite-4.0-350m")
     parser.add_argument("--seed", type=int, default=0, help="draws the tasks, and seeds the search")
     parser.add_argument("--live", metavar="URL", help="a model that writes any missing replies")

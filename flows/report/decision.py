@@ -51,7 +51,11 @@ def decision_rows(result: SweepResult, is_pull: bool = False) -> dict[str, Seque
     rows: dict[str, Sequence[str | Command]] = {
         WEAKENED: [] if is_pull else weakened_rules(result),  # A pull request has them further up.
         "What changes": [f"It {changes(result)}. {proxy}"],
-        "Gain": [wording.describe(gate), *wording.reasons(gate), *_gathered(result)],
+        "Gain": [
+            wording.describe(gate, with_worse=False),
+            *wording.reasons(gate),
+            *_gathered(result),
+        ],
         "Got worse": list(_got_worse(result)),
         "The edits alone": list(_edits_alone(result)),
         "Costs": list(_costs(result)),
@@ -86,7 +90,7 @@ def _got_worse(result: SweepResult) -> Iterator[str | Command]:
     if (crashed := decision.finalist.crashed) > decision.champion.crashed:
         yield f"Crashed episodes rose from {decision.champion.crashed} to {crashed}."
     for name, (old, new) in decision.metrics().items():
-        is_lower_better = name in LOWER_IS_BETTER or is_harm(name)
+        is_lower_better = name in (*decision.lower_is_better, *LOWER_IS_BETTER) or is_harm(name)
         if new > old if is_lower_better else new < old:
             yield f"The metric {label(name)} went from {old:.3g} to {new:.3g}."
 

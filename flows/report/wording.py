@@ -44,15 +44,16 @@ def over_tasks(gate: Verdict) -> str:
     )
 
 
-def describe(gate: Verdict) -> str:
+def describe(gate: Verdict, with_worse: bool = True) -> str:
     p_value = "p < 0.0001" if gate.p_value < 0.0001 else f"p = {gate.p_value:.2g}"
     text = (
         f"The mean {measure(gate)} went from {gate.base:.3f} to {gate.new:.3f} on {gate.tasks} "
         f"tasks in {gate.groups} groups: {points(gate.gain)} points "
         f"({100 * (1 - 2 * gate.alpha):.4g}% interval {points(gate.low)} to {points(gate.high)}; "
         f"one-sided {p_value}, where the gate needs p < {gate.alpha:.3g}). "
-        f"{over_tasks(gate)}Tasks better: {gate.better}; worse: {gate.worse}."
+        f"{over_tasks(gate)}Tasks better: {gate.better}"
     )
+    text += f"; worse: {gate.worse}." if with_worse else "."
     if gate.unscored:
         text += f" Unscored trials, each counted against the new harness: {gate.unscored}."
     if gate.groups < (needed := fewest_groups(gate.alpha)):

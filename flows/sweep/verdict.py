@@ -37,6 +37,11 @@ class Deciding:
         return Store(self.inputs.project.ledger, self.row.id)
 
     def decision(self) -> Decision:
+        metrics = self.inputs.project.config.gate.metrics
+        lower = [name for name, metric in metrics.items() if metric.better == "lower"]
+        return self._decided().model_copy(update={"lower_is_better": lower})
+
+    def _decided(self) -> Decision:
         store, weighed = self._store, self._store.find(*stored.WEIGHED)
         if weighed and weighed.state == "confirmed":
             return self.evidence.decision(weighed)

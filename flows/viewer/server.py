@@ -195,7 +195,7 @@ class Viewer:
             "opened",
             sides=list(zip(names, opened, sections, strict=False)),
             turns=list(aligned(*(each[0].blocks for each in sections))) if len(rows) == 2 else [],
-            others=[(row, f"ids={rows[0].id}+{row.id}", []) for row in others],
+            others=[(row, f"ids={rows[0].id}+{row.id}", self._preview(row)) for row in others],
             steps=self._neighbours(query),
             press=secrets.token_hex(8),
             afresh_note=episodes.AFRESH_NOTE,

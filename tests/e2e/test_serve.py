@@ -202,7 +202,7 @@ def test_a_sweep_is_started_approved_and_read_in_the_browser(served, page):
     assert state(served, behind)["type"] == "COMPLETED"
     again = artifacts_of(served, behind)
     assert sorted(each["key"] for each in again) == ["evaluation", "progress"], "once after a retry"
-    assert "['" not in str([each["data"] for each in again if each["key"] == "evaluation"][0])
+    assert "['" not in str(next(each["data"] for each in again if each["key"] == "evaluation"))
     logged = runs_logs(served, run)
     assert "1 paper from 1 topic" in logged and not re.search(r"unknown_tool|\['", logged)
 
