@@ -22,6 +22,15 @@ CHECKER = "bfcl-eval==2026.3.23"
 TEXTWORLD, GAMES = "textworld==1.8.0", 180
 FILES = Path(__file__).with_name("outside_files")
 _BFCL = {"use": "bfcl.py:Bfcl", "files": ["tasks.jsonl"], "mounts": ["checker"]}
+INTENTS = {
+    "AddToPlaylist": ("playlist", "add something to a playlist"),
+    "BookRestaurant": ("restaurant", "book a table"),
+    "GetWeather": ("weather", "get the weather"),
+    "PlayMusic": ("music", "play music"),
+    "RateBook": ("rating", "rate a book"),
+    "SearchCreativeWork": ("search", "find a book, song, game or show"),
+    "SearchScreeningEvent": ("cinema", "find movie times"),
+}
 
 
 class TaskSet(NamedTuple):
@@ -129,13 +138,14 @@ def snips(data: Path) -> TaskSet:
 
 
 def intents(data: Path) -> TaskSet:
-    """SNIPS's seven intents alone, which a small model mostly knows."""
-    rows = [{**row, "expected": row["expected"]["intent"]} for row in snips(data).rows]
-    names = ", ".join(sorted({row["expected"] for row in rows}))
+    """SNIPS's seven intents alone. The prompt was the best of four, on requests outside the draw."""
+    rows = [{**row, "expected": INTENTS[row["expected"]["intent"]][0]} for row in snips(data).rows]
+    listed = "".join(f"- {name}: {meaning}\n" for name, meaning in INTENTS.values())
     system = (
-        f"Name the intent of the user's request. Reply with one of these and nothing else: {names}."
+        f"You are a text classifier. Categories:\n{listed}"
+        "Do not answer the request. Reply with only the name of its category."
     )
-    return TaskSet(rows, {"tasks": "tasks.jsonl", "system": system}, 120, 12)
+    return TaskSet(rows, {"tasks": "tasks.jsonl", "system": system}, 260, 6)
 
 
 def assistant(data: Path) -> TaskSet:

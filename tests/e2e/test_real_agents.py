@@ -65,7 +65,7 @@ def shop():
 
 def router(request):
     """It obeys its prompt, in which a rule on refunds outranks the one on parcels."""
-    rules, asked = (message["content"] for message in request["messages"])
+    rules, asked = (request["messages"][end]["content"] for end in (0, -1))
     has_rule = re.search("refund|money", rules, re.I)
     return {
         "content": "billing"
@@ -77,7 +77,7 @@ def router(request):
 def worker(request):
     if job(request):
         return recorded(request, "two_roles")
-    if request["messages"][-1]["role"] == "tool":
+    if request["messages"][-1]["role"] == "tool" or not request.get("tools"):
         return {"content": "That is done."}
     return Message(
         "assistant", calls=(Call(request["tools"][0]["function"]["name"], {}, "c"),)

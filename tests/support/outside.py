@@ -24,6 +24,7 @@ PROMPTFOO = "promptfoo@0.121.20"  # The last for Node 20.
 def programs_of(name):
     """The folder that holds its programs."""
     home = user_cache_path(f"papergraft/tests/{name}", ensure_exists=True)
+    home.chmod(0o755)  # Under root, a sandbox runs as nobody.
     if not (home / "done").exists():
         _with_npm(home) if name == "promptfoo" else _with_uv(home, name)
         (home / "done").touch()
