@@ -138,7 +138,7 @@ def snips(data: Path) -> TaskSet:
 
 
 def intents(data: Path) -> TaskSet:
-    """SNIPS's seven intents alone. The prompt was the best of four, on requests outside the draw."""
+    """SNIPS's seven intents alone. Its prompt was the best of four, on other requests."""
     rows = [{**row, "expected": INTENTS[row["expected"]["intent"]][0]} for row in snips(data).rows]
     listed = "".join(f"- {name}: {meaning}\n" for name, meaning in INTENTS.values())
     system = (
