@@ -44,9 +44,10 @@ class Capable:
         return {"content": text}
 
     def usage(self) -> Json:
-        """Tokens are estimated from characters."""
-        chars = sum(each["chars"] for each in self._replies.values())
-        return {"capable_calls": len(self._replies), "capable_tokens": chars // TOKEN_CHARS}
+        """Tokens are estimated from characters. The brief follows the verdict, and is left out."""
+        used = [each for each in self._replies.values() if not each["name"].startswith("reading")]
+        chars = sum(each["chars"] for each in used)
+        return {"capable_calls": len(used), "capable_tokens": chars // TOKEN_CHARS}
 
     def _record(self, asked: str, name: str, messages: list[Json]) -> None:
         body = json.dumps({"messages": messages}).encode()

@@ -70,5 +70,10 @@ def _with_figures(change: Change, found: Contribution | None) -> Change:
         command = f"papergraft episodes {' '.join(found.example)}"
         example = Command("To see a task without it and with it, run", command, use)
     by_size = sorted(found.failures.items(), key=lambda pair: -abs(pair[1][0] - pair[1][1]))
-    failures = tuple((MODES.get(sign, sign), *counts) for sign, counts in by_size[:MOST_KINDS])
+    kinds = MODES | {"unexplained": "Failed in a way that no detector knows"}
+    signs = [(kinds.get(sign, sign), *counts) for sign, counts in by_size[:MOST_KINDS]]
+    gaps = [
+        (f"On studied tasks: {text.partition('. ')[0]}", old, new) for text, old, new in found.gaps
+    ]
+    failures = (*signs, *gaps)
     return change._replace(worth=measured(found), failures=failures, example=example)

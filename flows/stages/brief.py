@@ -12,6 +12,7 @@ class Failure(Record):
     count: int
     trend: str = ""
     episode: str = ""  # The id of one to open.
+    first_step: str = ""  # What the research model would try first.
     papers: list[Reading] = []
     tried: list[str] = []  # What was tried for it with no paper.
 

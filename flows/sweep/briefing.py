@@ -39,13 +39,13 @@ class Briefing:
     def _diagnosed(self) -> Iterator[Failure]:
         audit, research, gaps = self._audit, self._context.research, self._audit.main_gaps
         offered = [self._offered(place, gap.category) for place, gap in enumerate(gaps)]
-        chosen = offered
-        if research.researcher and any(offered):
+        advised = []
+        if research.researcher and gaps:
             voice, model = research.researcher, research.in_words()
             inputs = reading.Inputs(gaps=gaps, papers=offered, model=model, voice=voice)
-            chosen = research.run(reading.STAGE, inputs).papers
+            advised = research.run(reading.STAGE, inputs).gaps
         has_roles = len(self._context.project.config.agent_models) > 1
-        for place, (gap, papers) in enumerate(zip(gaps, chosen, strict=True)):
+        for place, (gap, advice) in enumerate(zip(gaps, advised, strict=True)):
             yield Failure(
                 kind=gap.category,
                 title=audit.categories[place].name,
@@ -54,7 +54,8 @@ class Briefing:
                 count=gap.failures,
                 trend=self._trend(gap.category, by_sign=False),
                 episode=self._episode(audit.episodes_of(place)),
-                papers=[self._with_outcome(paper) for paper in papers],
+                first_step=advice.first_step,
+                papers=[self._with_outcome(paper) for paper in advice.papers],
                 tried=list(self._without_papers(place)),
             )
 

@@ -122,7 +122,9 @@ class Deciding:
         if result.decision.since and (change := result.unconfirmed):
             play = self.evidence.playing(change, self.plan.fresh_trials)
         try:
-            return Measuring(self.episodes, self.finalist, play).all(parts)
+            return Measuring(self.episodes, self.finalist, play, result.generations[0].audit).all(
+                parts
+            )
         except (BudgetReached, OutageError) as fault:  # The verdict stands without them.
             log.warning("Each change could not be measured by itself. %s", fault)
             return Contributions()

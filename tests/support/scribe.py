@@ -70,6 +70,7 @@ def scribe(request):
             ]
         },
         "edit": {"edits": []},
+        "reading": {"first_step": "Mend it.", "papers": []},
         "files": {"files": ["method.py", "../../etc/passwd"]},
         "review": {
             "properties": [

@@ -12,7 +12,6 @@ from papergraft.flows.prompting.questions import (
     Asker,
     Invalid,
     Question,
-    Unusable,
     Voice,
     parsed,
 )
@@ -38,8 +37,13 @@ class Inputs(Record):
     voice: Voice
 
 
-class Chosen(Record):
-    papers: list[list[Reading]]
+class Advice(Record):
+    first_step: str = ""
+    papers: list[Reading] = []
+
+
+class Advised(Record):
+    gaps: list[Advice]
 
 
 class _Choice(BaseModel):
@@ -48,32 +52,30 @@ class _Choice(BaseModel):
 
 
 class _Choices(BaseModel):
+    first_step: Prose
     papers: list[_Choice] = Field(max_length=PAPERS)
 
 
-def run(inputs: Inputs, ask: Ask) -> Chosen:
+def run(inputs: Inputs, ask: Ask) -> Advised:
     """A gap with no usable reply gets no papers, as none is known to address it."""
 
-    def parse(papers: Sequence[Reading], text: str) -> list[Reading]:
-        choices = {each.paper: each.advice for each in parsed(text, _Choices).papers}
+    def parse(papers: Sequence[Reading], text: str) -> Advice:
+        reply = parsed(text, _Choices)
+        choices = {each.paper: each.advice for each in reply.papers}
         if not choices.keys() <= set(range(1, len(papers) + 1)):
-            raise Invalid(f"number the papers from 1 to {len(papers)}")
-        return [
+            raise Invalid(f"choose only among the {len(papers)} papers, by their numbers")
+        chosen = [
             papers[number - 1].model_copy(update={"advice": REDACT.ask(ask, advice)})
             for number, advice in choices.items()
         ]
+        return Advice(first_step=REDACT.ask(ask, reply.first_step), papers=chosen)
 
-    questions: dict[int, Question[list[Reading]]] = {}
-    for place, (gap, papers) in enumerate(zip(inputs.gaps, inputs.papers, strict=True)):
-        if papers:
-            values = {"gap": gap, "papers": papers, "model": inputs.model, "most": PAPERS}
-            questions[place] = Question(
-                "reading", f"gap {place + 1}", values, partial(parse, papers)
-            )
-    replies = Asker(inputs.voice, ask).each([*questions.values()])
-    answers = zip(questions, replies, strict=True)
-    usable = {place: each for place, each in answers if not isinstance(each, Unusable)}
-    return Chosen(papers=[usable.get(place, []) for place in range(len(inputs.gaps))])
+    questions = []
+    for number, (gap, papers) in enumerate(zip(inputs.gaps, inputs.papers, strict=True), 1):
+        values = {"gap": gap, "papers": papers, "model": inputs.model, "most": PAPERS}
+        questions.append(Question("reading", f"gap {number}", values, partial(parse, papers)))
+    replies = Asker(inputs.voice, ask).each(questions)
+    return Advised(gaps=[each if isinstance(each, Advice) else Advice() for each in replies])
 
 
-STAGE = Stage("reading", run, Inputs, Chosen, (RESEARCH, REDACT))
+STAGE = Stage("reading", run, Inputs, Advised, (RESEARCH, REDACT))

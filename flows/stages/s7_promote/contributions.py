@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from papergraft.config import Record
 from papergraft.flows.stages.context import Episodes, Part, usable
+from papergraft.flows.stages.s1_audit.stage import Audit
 from papergraft.flows.stats.gate import over_groups, scored_on_both
 from papergraft.flows.stats.metrics import Objective
 from papergraft.flows.stats.trials import Trial
@@ -22,7 +23,7 @@ from papergraft.sandbox.episodes.jobs import Job
 from papergraft.sandbox.episodes.results import Result
 
 REMOVALS = ""  # The name under which the champion's modules are put back.
-EXAMPLE_TASKS = 6  # Evolve failures, among which to look for one that a change mends.
+EACH_GAP = 6  # Evolve failures that are played again, to count those that a change mends.
 
 Play = Callable[[Bundle], list[Result]]  # A harness's results on the gate's tasks.
 
@@ -34,6 +35,8 @@ class Contribution(Record):
     fixed: int  # Tasks.
     broke: int
     failures: dict[str, tuple[int, int]] = {}  # Failed episodes by sign: without it, and with it.
+    # The same for the audit's gaps, on evolve tasks. Each is in words that may be published.
+    gaps: list[tuple[str, int, int]] = []
     example: tuple[str, str] | None = None  # The ids of an episode without it, and one with it.
     is_held_out: bool = False  # Whether opening those uses a confirm task.
 
@@ -50,6 +53,7 @@ class Measuring:
     episodes: Episodes
     finalist: Bundle
     play: Play
+    audit: Audit  # Of the champion.
 
     def all(self, names: dict[str, Part]) -> Contributions:
         """`names` has the finalist's new modules and edits."""
@@ -97,12 +101,13 @@ class Measuring:
         pairs = scored_on_both(base, new, objective.range)
         by_task = [change for group in pairs.changes for change in group] if pairs else []
         old, now = self._signs(before), self._signs(after)
-        on_evolve = self._example_on_evolve(lacking, having)
+        gaps, on_evolve = self._on_evolve(lacking, having)
         return Contribution(
             gain=over_groups(pairs.changes) if pairs else 0,
             fixed=sum(change > 1e-9 for change in by_task),
             broke=sum(change < -1e-9 for change in by_task),
             failures={sign: (old[sign], now[sign]) for sign, _ in (old + now).most_common()},
+            gaps=gaps,
             example=on_evolve or _example(before, after),
             is_held_out=not on_evolve,
         )
@@ -116,11 +121,21 @@ class Measuring:
             )
         return signs
 
-    def _example_on_evolve(self, lacking: Bundle, having: Bundle) -> tuple[str, str] | None:
-        episodes = self.episodes
-        failed = [r for r in episodes.champion_results if r.status in ("failed", "crashed")]
-        tasks = [episodes.by_id[result.task] for result in failed[:EXAMPLE_TASKS]]
-        return _example(episodes.on_evolve(lacking, tasks), episodes.on_evolve(having, tasks))
+    def _on_evolve(
+        self, lacking: Bundle, having: Bundle
+    ) -> tuple[list[tuple[str, int, int]], tuple[str, str] | None]:
+        """The gaps, and an example that can be opened without using a held-out task."""
+        episodes, results = self.episodes, self.episodes.champion_results
+        kinds = {gap.gap: self.audit.episodes_of(n) for n, gap in enumerate(self.audit.main_gaps)}
+        failed = [n for n, result in enumerate(results) if result.status in ("failed", "crashed")]
+        gaps, example = [], None
+        for text, numbers in (kinds or {"": failed}).items():
+            tasks = [episodes.by_id[results[n].task] for n in numbers if n in failed][:EACH_GAP]
+            sides = [episodes.on_evolve(harness, tasks) for harness in (lacking, having)]
+            old, now = (sum(result.status != "solved" for result in side) for side in sides)
+            gaps += [(text, old, now)] if text and tasks else []
+            example = example or _example(*sides)
+        return gaps, example
 
 
 def _example(before: Sequence[Result], after: Sequence[Result]) -> tuple[str, str] | None:
