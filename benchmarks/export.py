@@ -31,7 +31,7 @@ from support.projects import git, make_project, shared_data
 from support.server import ModelServer
 from tasksets import intents
 
-MODEL = "granite-4.0-350m"
+MODEL, TASKS = "builtin", 80
 
 
 def run_agent(root: Path, app: Path, framework: str, job: Json) -> Any:
@@ -48,7 +48,7 @@ def run_agent(root: Path, app: Path, framework: str, job: Json) -> Any:
 def scores(scratch: Path) -> Json:
     root, stored = scratch / "swept", scratch / "sweep.json"
     if not stored.exists():
-        set_up(root, intents(shared_data("tasksets")), MODEL, seed=0)
+        set_up(root, intents(shared_data("tasksets"))._replace(sample=TASKS), MODEL, seed=0)
         stored.write_text(json.dumps(papergraft("sweep", "-C", root)))
     if not (sweep := json.loads(stored.read_bytes()))["promoted"]:
         sys.exit("The sweep promoted nothing, so there is nothing to export.")

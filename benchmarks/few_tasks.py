@@ -14,9 +14,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import tomli_w
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
+from capable import Capable
 from outside import set_up
 
 from builtin import papergraft
@@ -30,6 +32,7 @@ from support.server import ModelServer
 from tasksets import intents
 
 FIRST, MONTHLY, SOLVED, GAIN = 40, 20, 0.88, 0.1
+PORT = 8790  # A model's address is part of its replies' keys, so a run resumes on the same one.
 ALPHA = Gate().alpha
 
 
@@ -114,18 +117,34 @@ def first_month() -> Json:
     return {"first_month_episodes": sweep["episodes"], "mending_edit_is_on_a_branch": RULE in diff}
 
 
-def real_months(root: Path) -> list[Json]:
-    """A local model on SNIPS's intents, with the library, until a change is promoted."""
+def real_months(root: Path, live: str | None) -> list[Json]:
+    """A local model on SNIPS's intents, whose prompt a capable model's recorded replies edit."""
     tasks, months = intents(shared_data("tasksets")), []
-    for month in range(12):
-        set_up(root, tasks._replace(sample=FIRST + 11 * MONTHLY), "granite-4.0-350m", seed=0)
-        rows = (root / "tasks.jsonl").read_text().splitlines()[: FIRST + MONTHLY * month]
-        (root / "tasks.jsonl").write_text("\n".join(rows))
-        sweep = papergraft("sweep", "-C", root)
-        told = ("episodes", "promoted", "added", "unconfirmed", "gate", "notices")
-        months.append({"tasks": len(rows), **{name: sweep[name] for name in told}})
-        if sweep["promoted"]:
-            break
+    config = set_up(root, tasks, "granite-4.0-350m", seed=0)
+    rows = (root / "tasks.jsonl").read_text().splitlines()
+    (root / "prompt.txt").write_text(tasks.environment["system"] + "\n")
+    (root / "none.jsonl").touch()
+    capable = Capable("intents-months", tasks.rows, live)
+    with closing(ModelServer(capable, PORT)) as server:
+        config["models"]["research"] = {
+            "name": "capable",
+            "base_url": server.url,
+            "timeout_seconds": 1800,
+        }
+        config["environment"] = {"tasks": "tasks.jsonl", "system_file": "prompt.txt"}
+        config["candidates"] = {"library": False, "editable": ["prompt.txt"]}
+        config["papers"] = {"source": "none.jsonl"}
+        (root / "papergraft.toml").write_text(tomli_w.dumps(config))
+        git(root, "add", "prompt.txt", "papergraft.toml")
+        git(root, "commit", "--allow-empty", "-m", "Add the prompt")
+        for count in range(FIRST, len(rows) + 1, MONTHLY):
+            (root / "tasks.jsonl").write_text("\n".join(rows[:count]))
+            sweep = papergraft("sweep", "-C", root)
+            told = ("episodes", "promoted", "edits", "unconfirmed", "gate", "notices")
+            months.append({"tasks": count, **{name: sweep[name] for name in told}})
+            months[-1]["unmatched_replies"] = capable.unmatched
+            if sweep["promoted"]:
+                break
     return months
 
 
@@ -136,9 +155,15 @@ def main() -> None:
     parser.add_argument(
         "--real", type=Path, metavar="DIR", help="instead, sweep a local model there"
     )
+    parser.add_argument("--live", metavar="URL", help="a model that writes any missing replies")
     options = parser.parse_args()
     if options.real:
-        print(json.dumps(real_months(options.real.absolute()), indent=None if options.json else 2))
+        print(
+            json.dumps(
+                real_months(options.real.absolute(), options.live),
+                indent=None if options.json else 2,
+            )
+        )
         return
     rows = {
         agent: {

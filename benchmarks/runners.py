@@ -26,7 +26,7 @@ from support.outside import programs_of
 from support.projects import git, proxying, shared_data
 from tasksets import intents
 
-MODEL, TASKS = "granite-4.0-350m", 80
+MODEL, TASKS = "builtin", 80
 INSPECT = """
 from inspect_ai import Task, task
 from inspect_ai.dataset import json_dataset
@@ -63,7 +63,7 @@ def write_evals(root: Path, name: str) -> None:
         (root / "prompt.json").write_text(json.dumps(turns))
         config = {"prompts": ["file://prompt.json"], "providers": [f"openai:chat:{MODEL}"]}
         (root / "promptfooconfig.json").write_text(json.dumps({**config, "tests": tests}))
-    papergraft("init", name, root, "--command", programs_of(name) / name)
+    papergraft("init", name, root, "--model", MODEL, "--command", programs_of(name) / name)
     settings = Project.open(root).config.model_dump(exclude_unset=True)
     settings["models"]["task"]["request"]["max_tokens"] = tasks.reply_tokens
     settings["search"] = {"episodes": 60}  # Each episode starts the runner, which takes seconds.

@@ -120,6 +120,9 @@ class Sweep:
 
     def literature(self, audited: Audited) -> Literature:
         search = partial(literature_if_possible, audited.context.research, audited.audit)
+        if self._confirmed():  # Nothing will be written, so the papers are left for the next sweep.
+            notice = "An earlier change was confirmed, so this sweep read no papers."
+            search = partial(Literature, pool=0, skipped=0, queries={}, hits={}, notice=notice)
         return self._stage(audited.context.store, stored.LITERATURE, search)
 
     def topics(self, audited: Audited, literature: Literature) -> Topics:

@@ -93,6 +93,8 @@ class Wrapper:
         """
         if role is not None and role not in self._roles:
             raise ValueError(f"There is no role {role}. Use one of: {', '.join(self._roles)}.")
+        if re.search("Bedrock|Vertex", type(client).__name__):  # Its requests would all pass.
+            raise TypeError("Bedrock's and Vertex's own forms of request cannot be wrapped.")
         inner = getattr(client, "_client", None)
         homes = (kind.__module__.partition(".")[0] for kind in type(inner).__mro__)
         if not (library := next((name for name in homes if name.startswith("httpx")), None)):
