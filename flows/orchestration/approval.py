@@ -57,7 +57,8 @@ def _wait(form: Any, key: str) -> Any:
                 return form.load(keyset)
             if not state.is_paused():
                 break
-            _tell_those_behind(client, context.flow_run)
+            with suppress(Exception):  # A courtesy must not end the wait.
+                _tell_those_behind(client, context.flow_run)
     raise PapergraftError(
         "Nobody answered the request for approval. Run the sweep again to resume."
     )
@@ -71,5 +72,6 @@ def _tell_those_behind(client: Any, paused: Any) -> None:
     due["expected_start_time"] = {"before_": datetime.now(UTC)}
     message = f"It starts when {paused.name} has been resumed or cancelled. That awaits approval."
     for run in client.read_flow_runs(flow_run_filter=FlowRunFilter.model_validate(due)):
-        behind: Any = Scheduled(run.expected_start_time, name="BehindAnApproval", message=message)
+        named: Any = {"name": "BehindAnApproval", "message": message}
+        behind: Any = Scheduled(scheduled_time=run.expected_start_time, **named)
         client.set_flow_run_state(run.id, behind, force=True)

@@ -53,6 +53,7 @@ PER_REVISION = (25_000, 3000)
 PER_EDITING = (20_000, 4000)  # For each draft, apart from the files themselves.
 LISTED_TOKENS = 6000  # Of a long episode, without its policy and tools.
 USEFUL_GAIN = 0.1
+MUCH_LEFT = 0.5  # Where most tasks fail, one change may mend enough to pass even a small gate.
 MEASURED = 3  # Harnesses that are run after a promotion, to see what each change is worth.
 NOISE_EPISODES = 2000  # The latest, from which the noise is estimated.
 
@@ -158,7 +159,9 @@ def plan(inputs: SweepInputs, measured: Sequence[Result]) -> Plan:
     left = left_to_gain(rewards) if rewards else None
     # A saving needs nothing to be left, and the studies and the published search ask for a search.
     must_search = config.gate.cheaper or for_studies or config.search.strategy == "published"
-    is_hopeless = left is not None and config.gate.min_gain + power(trials)[0] > left
+    is_hopeless = left is not None and left < min(
+        MUCH_LEFT, config.gate.min_gain + power(trials)[0]
+    )
     searches, fresh_trials = (
         bool(must_search or not is_hopeless),
         config.gate.trials or trials_for(noise),

@@ -21,6 +21,7 @@ from papergraft.project import Project
 from support.capitals import roll_out
 from support.projects import as_json, configure, git, shared_data
 from support.replay import REPLIES, recorded, task_model
+from support.scribe import job, scribe
 
 pytestmark = pytest.mark.model
 
@@ -93,7 +94,15 @@ def test_recorded_replies_turn_papers_into_modules_in_a_small_sweep_of_the_demo(
     config["search"] = {"episodes": 20}
     (root / "papergraft.toml").write_text(tomli_w.dumps(config))
     task = task_model()
-    server.model = lambda request: (recorded if request["model"] == "relay" else task)(request)
+
+    def model(request):
+        if request["model"] != "relay":
+            return task(request)
+        return (scribe if job(request) == "reading" else recorded)(
+            request
+        )  # The brief is not recorded.
+
+    server.model = model
     result = as_json("sweep", cwd=root)
 
     assert result["stages"] == list(STAGES)

@@ -81,9 +81,9 @@ def test_the_report_traces_failure_to_gain_and_holds_no_trace_text(swept):
     report = git(swept.root, "show", f"{swept.result['branch']}:harness/REPORT.md")
     trail = [
         "+66.7 points",
-        "does not exist (8 of 8)",
+        "call_repair: +66.7 points",
         "arxiv.org/abs/2504.01400",
-        "Contribution:** +66.7 ±",
+        "does not exist | 8 | 0 |",
     ]
     places = [report.index(text) for text in trail]
     assert places == sorted(places)
@@ -99,7 +99,10 @@ def test_the_pull_request_has_every_metric(swept):
 
 
 def test_the_pull_request_credits_a_lone_module_with_the_whole_gain(swept):
-    assert "call_repair: +66.7 ± " in (swept.root / ".papergraft/sweep-1-pull.md").read_text()
+    assert (
+        "call_repair: +66.7 points (8 tasks"
+        in (swept.root / ".papergraft/sweep-1-pull.md").read_text()
+    )
 
 
 def test_no_key_is_stored(swept):
@@ -111,7 +114,9 @@ def test_no_key_is_stored(swept):
 def test_confirm_tasks_are_run_only_by_the_gate_and_afresh_for_each_arm(swept):
     parcels = [int(r["messages"][0]["content"].split()[2]) for r in swept.server.requests]
     parcels = parcels[: swept.result["spend"]["calls"]]
-    assert [n >= 300 for n in parcels] == [False] * (len(parcels) - 48) + [True] * 48
+    start = next(place for place, n in enumerate(parcels) if n >= 300)
+    assert [n >= 300 for n in parcels[start : start + 48]] == [True] * 48
+    assert all(n < 200 for n in parcels[start + 48 :]), "then only evolve tasks, for an example"
 
 
 def test_prefects_graph_is_the_flow_of_data_and_shows_none_of_it(project, server, prefect):

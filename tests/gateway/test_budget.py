@@ -98,11 +98,11 @@ def test_a_sweep_pauses_at_its_cap_and_resumes_when_it_is_raised(project, server
         return number > 48 and (200, {}, completion(server.model(server.requests[number - 1]), 800))
 
     server.fault = costly_after_the_plan
-    configure(project, server.url, model=MODEL, budget={"tokens": 45_000})
+    configure(project, server.url, model=MODEL, budget={"tokens": 48_000})
     papergraft("evaluate", cwd=project)  # 24 calls, which the first plan rests on.
     assert "Paused at the cap" in papergraft("sweep", cwd=project, code=1).stderr
     [paused] = as_json("status", cwd=project)["sweeps"]
-    assert "set aside for the gate" in paused["paused"] and paused["spend"]["input_tokens"] < 45_000
+    assert "set aside for the gate" in paused["paused"] and paused["spend"]["input_tokens"] < 48_000
     configure(project, server.url, model=MODEL, budget={"tokens": 500_000})
     done = as_json("sweep", cwd=project)
     assert (done["sweep"], done["promoted"], done["paused"]) == (1, True, None)

@@ -3,13 +3,12 @@
 import sys
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import get_args
 
 import pytest
 
 import papergraft
 from papergraft.apis.inner import RequestRefused
-from papergraft.config import Role
+from papergraft.config import Models
 from papergraft.errors import OutageError
 from papergraft.gateway import hosted
 from papergraft.gateway.gateway import Gateway
@@ -74,7 +73,7 @@ def ask_as_a_sweep_does(gateway, project, role):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("retries", [4, 20])
-@pytest.mark.parametrize("role", get_args(Role))
+@pytest.mark.parametrize("role", list(Models.model_fields))
 def test_a_request_that_always_fails_causes_at_most_ten_sends(
     project, server, monkeypatch, role, retries
 ):

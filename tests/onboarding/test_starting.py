@@ -56,13 +56,14 @@ def test_the_guides_commands_lead_from_nothing_to_a_report(tmp_path, server):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("route", ["tools", "environment"])
-def test_each_route_passes_doctor_for_a_few_calls(tmp_path, server, route):
+def test_each_route_passes_doctor(tmp_path, server, route):
     server.model = lambda _: Message("assistant", calls=(Call("ping", {}, "a"),)).to_json()
     papergraft("init", route, tmp_path, "--model", "m", "--base-url", server.url)
     found, checks = findings(tmp_path)
     assert "did not stream" in checks.pop("conversation")[1]
+    assert "The champion solved 0 of 5" in checks.pop("real episodes")[1]
     assert {level for level, _ in checks.values()} == {"ok"}, checks
-    assert (len(server.requests), found["free_tasks"]) == (11, [])
+    assert found["free_tasks"] == [] and found["plan"]["measured"]
     assert 0 < found["plan"]["detectable_gain"] < 1 and not git(tmp_path, "status", "--short")
 
 

@@ -65,6 +65,8 @@ class Search(Record):
         return None
 
     def __str__(self) -> str:
+        if not self.searched and not self.trials:
+            return "No search was run."
         if not self.searched:
             helped = sum(outcome.helps for outcome in self.trials.values())
             return f"No search was run. In trials, {helped} of {len(self.trials)} changes helped."

@@ -185,7 +185,7 @@ def outcome(sweep: Json) -> str:
             else ""
         )
         return (
-            f"no confirmed change. The unconfirmed {change['branch']} has fixed {change['fixed']} "
+            f"no confirmed change. The draft on {change['branch']} has fixed {change['fixed']} "
             f"and broken {change['broke']} of {change['tasks']} new tasks{more}"
         )
     return "no change"

@@ -107,7 +107,7 @@ def test_one_short_inert_pull_request_is_opened_and_never_merged(it):
     assert (pull["title"], pull["base"]) == ("Improve the harness by 66.7 points", "main")
     for fact in (
         "interval +",
-        "does not exist (8 of 8)",
+        "does not exist | 8 | 0 |",
         "Tasks better: 8",
         "**Got worse:** 0 of 12",
         "tokens 220 → 220",
@@ -134,7 +134,9 @@ def test_the_html_report_is_self_contained_and_shows_text_as_text(swept):
     Reader().feed(Path(swept[2]["html"]).read_text())
     assert not {"script", "img", "iframe"} & {tag for tag, _ in tags}
     assert {a.get("href") or a.get("src") for _, a in tags} == {None, "data:,"}
-    assert HOSTILE in texts and any(REPLY in text and "send_parcel" in text for text in texts)
+    assert any(HOSTILE in text for text in texts) and any(
+        REPLY in text and "send_parcel" in text for text in texts
+    )
     assert "fixed 8 and broke 0" in (whole := " ".join(texts)) and "parcel 3" not in whole
     charts = {a["aria-label"] for tag, a in tags if tag == "svg"}
     assert charts == {"Each module's effect", "Mean reward in each round"}

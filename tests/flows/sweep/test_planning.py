@@ -80,10 +80,9 @@ def test_the_first_plan_for_one_step_tasks_is_within_a_factor_of_three(tmp_path,
     (tmp_path / "tasks.jsonl").write_text("\n".join(map(json.dumps, rows)))
     settings = {"candidates": {}, "search": {}, "gate": {}}
     root = make_project(tmp_path, server.url, environment={"tasks": "tasks.jsonl"}, **settings)
-    guess, swept = as_json("sweep", "--estimate", cwd=root), as_json("sweep", cwd=root)
-    spent = swept["spend"]["input_tokens"] + swept["spend"]["output_tokens"]
-    # A sweep in which no candidate acts plays far fewer episodes than it may.
-    assert 1 / 3 < (guess["tokens"] / guess["episodes"]) / (spent / swept["episodes"]) < 3
+    guess, used = as_json("sweep", "--estimate", cwd=root), as_json("evaluate", cwd=root)
+    spent = used["usage"]["input_tokens"] + used["usage"]["output_tokens"]
+    assert 1 / 3 < (guess["tokens"] / guess["episodes"]) / (spent / used["episodes"]) < 3
 
 
 @pytest.mark.slow
