@@ -67,7 +67,8 @@ def _launch(setting: Setting, env: dict[str, str]) -> Launch:
     command: list[Any] = [
         *(setting.program, "eval", "--config", setting.tasks, *setting.options),
         *("--extension", f"file://{HOOK}:beforeAll", "--output", setting.folder / "result.jsonl"),
-        *("--no-cache", "--no-write", "--no-share", "--no-table", "--no-progress-bar"),
+        # With --no-write the output would be empty. Its database goes in the episode's folder.
+        *("--no-cache", "--no-share", "--no-table", "--no-progress-bar"),
         *("--repeat", "1", "--max-concurrency", "1"),
     ]
     env |= {f"PROMPTFOO_DISABLE_{name}": "1" for name in _SWITCHED_OFF}

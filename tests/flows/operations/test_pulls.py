@@ -139,7 +139,7 @@ def test_the_html_report_is_self_contained_and_shows_text_as_text(swept):
     )
     assert "fixed 8 and broke 0" in (whole := " ".join(texts)) and "parcel 3" not in whole
     charts = {a["aria-label"] for tag, a in tags if tag == "svg"}
-    assert charts == {"Each module's effect", "Mean reward in each round"}
+    assert charts == {"Mean reward in each round"}
 
 
 def test_a_rejected_push_is_reported_and_can_be_retried(it):

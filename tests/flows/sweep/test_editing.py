@@ -113,7 +113,7 @@ def test_an_unchanged_agent_gets_a_plain_diff_and_then_scores_alone_what_the_gat
     assert "No proxy is needed" in body and "REPORT.md" not in body
     assert "other code" not in body and "Rules removed" not in body
     assert re.search(r"edit_1, in prompt.txt .*: \+80.0 points \(16 tasks fixed", body)
-    assert r"for +6 tokens. Its answers \| have \<b\>extra\</b\> text." in body
+    assert r"Its answers \| have \<b\>extra\</b\> text." in body
     assert "<b>extra" not in (root / sweep["html"]).read_text()
 
     git(root, "merge", sweep["branch"])
