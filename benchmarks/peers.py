@@ -1,8 +1,8 @@
 """Rivals of a sweep, on `papers.py`'s tasks: GEPA, DSPy, and a method with no language model.
 
-Each learns from the evolve and search tasks, and is scored on confirm by the same grader. GEPA and
-MIPROv2 get as many episodes as the sweep with papers took, and a capable model's recorded replies.
-A run resumes with --keep.
+Each learns from the evolve and search tasks, and is scored on confirm by the same grader. GEPA
+stops once it has used as many of a capable model's tokens as the sweep with papers, or twice its
+episodes. MIPROv2 has its own light budget. Their replies are recorded. A run resumes with --keep.
 """
 
 import argparse
@@ -20,7 +20,7 @@ from uv import find_uv_bin
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
-from capable import REPLIES, Capable
+from capable import REPLIES, TOKEN_CHARS, Capable
 from no_model import SlotFiller
 from outside import FILES, set_up
 
@@ -47,7 +47,8 @@ from support.server import ModelServer, completion
 from tasksets import TASK_SETS
 
 PEERS = ("gepa==0.1.4", "dspy==3.5.1", "optuna", "scikit-learn")
-EPISODES = {"assistant": 910, "bfcl-mixed": 465}
+# The episodes and the capable model's tokens that each sweep with papers took.
+SPENT = {"assistant": (910, 626_000), "bfcl-mixed": (465, 536_000)}
 METHODS = ("no-model", "knn", "gepa", "mipro")
 REFLECTING = ("gepa", "mipro")  # Without --live, these run only where replies are recorded.
 
@@ -104,7 +105,9 @@ class Contest:
                 for name in ("evolve", "search", "confirm")
             }
             job |= {"method": method, "host": host.url, "capable": writer.url}
-            job |= {"episodes": EPISODES[self._name], "seed": self._options.seed}
+            episodes, tokens = SPENT[self._name]
+            job |= {"episodes": 2 * episodes, "characters": tokens * TOKEN_CHARS}
+            job["seed"] = self._options.seed
             job["output"] = str(output := self._project.root / "peer.json")
             env = os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "DO_NOT_TRACK": "1"}
             command = [_peers_python(), FILES / "run_peer.py"]
@@ -165,7 +168,7 @@ def _peers_python() -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", default=list(EPISODES), choices=EPISODES)
+    parser.add_argument("--tasks", nargs="+", default=list(SPENT), choices=SPENT)
     parser.add_argument("--methods", nargs="+", default=METHODS, choices=METHODS)
     parser.add_argument("--model", default="granite-4.0-350m")
     parser.add_argument("--seed", type=int, default=0, help="draws the tasks, and seeds the search")
@@ -179,11 +182,10 @@ def main() -> None:
             with closing(Contest(scratch.absolute() / run / "peers", name, options)) as contest:
                 for method in options.methods:
                     has_replies = options.live or (REPLIES / f"{run}-{method}.json").exists()
+                    if method in REFLECTING and not has_replies:
+                        continue
                     # BFCL's tools differ from task to task, so there is nothing to classify.
-                    if (method in REFLECTING and not has_replies) or (method, name) == (
-                        "no-model",
-                        "bfcl-mixed",
-                    ):
+                    if method == "no-model" and name != "assistant":
                         continue
                     result = contest.result(method, f"{run}-{method}")
                     score = round(100 * fmean(result.pop("rewards").values()), 1)

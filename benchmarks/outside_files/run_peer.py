@@ -11,7 +11,7 @@ from pathlib import Path
 
 SEED_PROMPT = "Call the tool that does what the user asks, if one does."
 DSPY_FORMAT = 'Write each call on a line of its own, as name(argument="value"), or write none.'
-REPLY_TOKENS, NEIGHBOURS, MINIBATCH = 256, 8, 8
+REPLY_TOKENS, NEIGHBOURS, MINIBATCH = 256, 8, 24
 
 job = json.load(sys.stdin)
 
@@ -45,16 +45,22 @@ def with_gepa():
                 ]
             }
 
+    exchanged = []
+
+    def reflect(text):
+        reply = post(job["capable"], messages=[{"role": "user", "content": text}])
+        exchanged.append(len(text) + len(reply))
+        return reply
+
     found = gepa.optimize(
         seed_candidate={"prompt": SEED_PROMPT},
         trainset=job["evolve"],
         valset=job["search"],
         adapter=Adapter(),
-        reflection_lm=lambda text: post(
-            job["capable"], messages=[{"role": "user", "content": text}]
-        ),
+        reflection_lm=reflect,
         reflection_minibatch_size=MINIBATCH,
         max_metric_calls=job["episodes"],
+        stop_callbacks=[lambda _: sum(exchanged) >= job["characters"]],
         seed=job["seed"],
     )
     ids, prompt = [task["id"] for task in job["confirm"]], found.best_candidate["prompt"]
