@@ -7,6 +7,7 @@ from typing import NamedTuple
 from papergraft.flows.candidates.editable import without_secrets
 from papergraft.flows.report import wording
 from papergraft.flows.stages.s5_checks.edits import Removal
+from papergraft.flows.stages.s7_promote.contributions import REMOVALS
 from papergraft.flows.stats.metrics import LOWER_IS_BETTER, is_harm, label
 from papergraft.flows.sweep.results import SweepResult
 from papergraft.flows.traces.trace import shortened
@@ -62,7 +63,7 @@ def decision_rows(result: SweepResult, is_pull: bool = False) -> dict[str, Seque
         "Who wrote it": list(_authors(result)),
         "Read by a person": list(_readers(result)),
         "Concerns": list(_concerns(result)) or ["None were raised. No security findings."],
-        "Next": [_next_step(result, is_pull)],
+        "Next": [_next_step(result, is_pull), *_needless(result)],
     }
     return {heading: sentences for heading, sentences in rows.items() if sentences}
 
@@ -180,7 +181,8 @@ def _costs(result: SweepResult) -> Iterator[str]:
 
     def change(name: str, form: str, *parts: str) -> str:
         old, new = (sum(bill[part] for part in parts) for bill in bills)
-        share = f" ({new / old - 1:+.0%})" if old else ""
+        differs = f"{old:{form}}" != f"{new:{form}}"
+        share = f" ({new / old - 1:+.0%})" if old and differs else ""
         return f"{name} {old:{form}} → {new:{form}}{share}"
 
     shown = [change("cost", ".4f", "cost")] if bills[0]["cost"] else []
@@ -199,3 +201,13 @@ def _next_step(result: SweepResult, is_pull: bool) -> str | Command:
     if is_pull or not result.branch:
         return "Read the diff, and merge it. If you change it first, re-check it."
     return Command("Read", f"git show {result.branch}", ", then merge it or its pull request.")
+
+
+def _needless(result: SweepResult) -> Iterator[str]:
+    """Two changes can each cover for the other, so only one is safe to leave out."""
+    changes, gate = result.contributions.changes, result.decision.gate
+    if not gate or gate.claim == "cheaper":  # A saving need not show as a gain.
+        return
+    if idle := [name for name, its in changes.items() if name != REMOVALS and its.gain <= 0]:
+        which = idle[0] if len(idle) == 1 else f"any one of {', '.join(idle)}"
+        yield f"It did as well without {which}, so consider leaving that out."

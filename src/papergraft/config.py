@@ -26,12 +26,20 @@ class Published(NamedTuple):
     size: str  # In parameters.
     download: str
     calls_tools: bool = False  # Through its own chat template.
+    weights: tuple[str, ...] = ("model.safetensors",)
 
 
 _SMALLEST = Published("HuggingFaceTB/SmolLM2-135M-Instruct", "135M", "270 MB")
 LOCAL_MODELS = {
     BUILTIN: _SMALLEST,
     "granite-4.0-350m": Published("ibm-granite/granite-4.0-350m", "350M", "705 MB", True),
+    # Its chat template leaves earlier calls out of a conversation, so it writes them as text.
+    "granite-3.3-2b": Published(
+        "ibm-granite/granite-3.3-2b-instruct",
+        "2.5B",
+        "5.1 GB",
+        weights=("model-00001-of-00002.safetensors", "model-00002-of-00002.safetensors"),
+    ),
     "smollm2-135m": _SMALLEST,
     "smollm2-360m": Published("HuggingFaceTB/SmolLM2-360M-Instruct", "360M", "725 MB"),
     "smollm2-1.7b": Published("HuggingFaceTB/SmolLM2-1.7B-Instruct", "1.7B", "3.4 GB"),

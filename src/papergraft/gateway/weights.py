@@ -4,6 +4,7 @@ import json
 import logging
 import os
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import gguf
@@ -17,14 +18,17 @@ from papergraft.helpers.downloads import fetch
 
 log = logging.getLogger(__name__)
 
-FILES = ["config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"]
-TEMPLATE = "chat_template.jinja"  # Granite's is a file of its own.
+FILES = ["config.json", "tokenizer.json", "tokenizer_config.json"]
+TEMPLATE = "chat_template.jinja"  # Granite 4's is a file of its own.
+# llama.cpp's name for the rule by which each type of model splits its text.
+_SPLITTERS = {"llama": "smollm", "granite": "refact", "granitemoehybrid": "dbrx"}
 
 Tensors = Iterator[tuple[str, NDArray[np.float32]]]
 
 
 def published_files(model: Published) -> dict[str, Path]:
-    return fetch(model.repository, FILES + [TEMPLATE] * model.calls_tools, model.download)
+    names = [*FILES, *model.weights] + [TEMPLATE] * model.calls_tools
+    return fetch(model.repository, names, model.download)
 
 
 def local_weights(model: Published) -> Path:
@@ -59,12 +63,13 @@ def _convert(files: dict[str, Path], target: Path) -> None:
         writer.add_embedding_scale(config["embedding_multiplier"])
         writer.add_residual_scale(config["residual_multiplier"])
         writer.add_logit_scale(config["logits_scaling"])
-    writer.add_tokenizer_pre("dbrx" if is_granite else "smollm")
+    writer.add_tokenizer_pre(_SPLITTERS[config["model_type"]])
     _add_tokenizer(writer, files, config["eos_token_id"])
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     q8 = gguf.GGMLQuantizationType.Q8_0
-    for name, weights in _as_llama(_tensors(files["model.safetensors"])):
+    parts = (_tensors(path) for name, path in files.items() if name.endswith(".safetensors"))
+    for name, weights in _as_llama(chain.from_iterable(parts)):
         if count := heads.get(name.split(".")[-2]):
             # llama.cpp rotates adjacent pairs, where the original rotates the halves of a head.
             halves = weights.reshape(count, 2, -1, weights.shape[1])
@@ -98,7 +103,8 @@ def finish_writing(writer: gguf.GGUFWriter) -> None:
 
 def _add_tokenizer(writer: gguf.GGUFWriter, files: dict[str, Path], end_token: int) -> None:
     tokenizer = json.loads(files["tokenizer.json"].read_bytes())
-    vocabulary = tokenizer["model"]["vocab"]
+    added = {token["content"]: token["id"] for token in tokenizer["added_tokens"]}
+    vocabulary = tokenizer["model"]["vocab"] | added
     kinds = {
         token["content"]: TokenType.CONTROL if token["special"] else TokenType.USER_DEFINED
         for token in tokenizer["added_tokens"]

@@ -49,6 +49,7 @@ def test_a_module_that_the_search_undervalued_and_an_edit_worth_nothing(tmp_path
     body = (root / ".papergraft/sweep-1-pull.md").read_text().replace("\\", "")
     assert "second_look: +20.0 points (8 tasks fixed, 0 broken)" in body
     assert re.search(r"edit_1, in prompt.txt.*: \+0.0 points \(0 tasks fixed", body)
+    assert "It did as well without edit_1, so" in body
     assert "the edits gain +0.0 points" in body and "what the modules add: +20.0 points" in body
     assert re.search(r"another form.* \| 8 \| 0 \|", body)
     assert (body.count("interval"), "±" in body) == (1, False)
