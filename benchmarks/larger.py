@@ -1,7 +1,7 @@
 """The harness that `papers.py` promotes on the assistant's tasks, on a model seven times as large.
 
-Nothing is refitted. That model's own template drops the harness's example calls, so the harness runs
-with calls as text, and the plain agent both ways. It resumes with --keep.
+Nothing is refitted. That model's own template drops the harness's example calls, so the harness
+runs with calls as text, and the plain agent both ways. It resumes with --keep.
 """
 
 import argparse
