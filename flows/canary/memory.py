@@ -23,20 +23,18 @@ def lost_trials(project: Project) -> list[CanaryTrial]:
 
 def production_traces(project: Project, champion: Bundle, tasks: Iterable[Task]) -> list[Trace]:
     """The champion's, apart from any that asks what a held-out task asks."""
-    held_out = {_asking(task.data.get("input")) for task in tasks if task.split != "evolve"}
+    held_out = {asking(task.data.get("input")) for task in tasks if task.split != "evolve"}
     with CanaryStore.of(project) as store:
         texts = store.rewarded_texts(champion.as_written.id, AUDITED) if store else []
     traces = (Trace(**text, reward=reward) for text, reward in texts)
-    return [
-        trace
-        for trace in traces
-        if held_out.isdisjoint(
-            _asking(m.text) for m in trace.episode().messages if m.role == "user"
-        )
-    ]
+    return [trace for trace in traces if held_out.isdisjoint(asked_in(trace))]
 
 
-def _asking(text: object) -> str:
+def asked_in(trace: Trace) -> set[str]:
+    return {asking(turn.text) for turn in trace.episode().messages if turn.role == "user"}
+
+
+def asking(text: object) -> str:
     """The same before and after masking, whose stand-ins are numbered as they are met."""
     if isinstance(text, str):
         text = re.sub(r"(masked-|person)\d+", r"\1", masked(text))

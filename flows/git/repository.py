@@ -168,6 +168,13 @@ class Repository:
         path = self.path_of(name)
         return self.git.hash_object("--", path) in self.git.ls_tree(commit, "--", path)
 
+    def changed_files(self, base: str, commit: str) -> set[str]:
+        """Those that merging a commit would touch, outside the harness, from the project's top."""
+        span = f"{base}...{commit}"
+        names = self.git.diff("--name-only", "-z", span, with_exceptions=False).split("\0")
+        others = (name for name in names if name and self.folder not in PurePosixPath(name).parents)
+        return {os.path.relpath(self._top / name, self._root) for name in others}
+
     def version(self, commit: str, files: Iterable[str]) -> str:
         """A hash of the harness, and of these files of the project."""
         harness, texts = (

@@ -1,11 +1,14 @@
 """Writing the merged harness, with what runs it, as a package that needs nothing installed."""
 
 import json
+import keyword
 import re
 import shutil
 from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
+
+from pydantic import BaseModel
 
 import papergraft
 from papergraft.errors import InputError
@@ -38,13 +41,24 @@ wrap = Wrapper(Path(__file__).parent).wrap
 '''
 
 
+class _Record(BaseModel):
+    """What tells our record from another program's file of the same name."""
+
+    format: int
+    papergraft: str
+    files: list[str]
+
+
 def export(project: Project, folder: Path) -> Bundle:
     champion = find_harness(project, None)
     files = _files(project, champion)
-    if not folder.name.isidentifier():
+    if not folder.name.isidentifier() or keyword.iskeyword(folder.name):
         raise InputError(f"Python cannot import {folder.name}. Use letters, digits and _.")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        for name in _written(folder):  # Only what we wrote, in case the user has added a file.
+        written = _written(folder)
+        for name in (name for name in files if name not in written and (folder / name).exists()):
+            raise InputError(f"{folder / name} is your own file, and is in the way. Move it.")
+        for name in written:  # Only what we wrote, in case the user has added a file.
             (folder / name).unlink(missing_ok=True)
         for cache in list(folder.rglob("__pycache__")):
             shutil.rmtree(cache)
@@ -73,9 +87,10 @@ def stale_exports(project: Project) -> list[str]:
 
 def _written(folder: Path) -> list[str]:
     try:
-        names = json.loads((folder / RECORD).read_bytes())["files"]
-    except (OSError, ValueError, LookupError):
+        record = _Record.model_validate_json((folder / RECORD).read_bytes())
+    except (OSError, ValueError):
         raise InputError(f"{folder} is not empty, and is no export. Name another folder.") from None
+    names = [RECORD, *record.files]
     return [name for name in names if (folder / name).resolve().is_relative_to(folder.resolve())]
 
 

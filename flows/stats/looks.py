@@ -37,10 +37,13 @@ def next_look(ledger: Ledger, tasks: Sequence[Task], champion: Bundle, attempt: 
     return Look.after([_looks(each, champion) for each in uses], median_high(map(len, uses)))
 
 
-def looked_at(ledger: Ledger, tasks: Sequence[Task], champion: Bundle, attempt: str) -> set[str]:
-    """The ids of those that have already tested a change, or been opened."""
-    uses = zip(tasks, _uses(ledger, tasks, attempt), strict=True)
-    return {task.id for task, each in uses if _looks(each, champion)}
+def looked_at(ledger: Ledger, tasks: Sequence[Task], champion: Bundle, own: str | None) -> set[str]:
+    """The ids of those that were opened, or tested a change in an attempt not ending in `own`."""
+    return {
+        task.id
+        for task, attempts in zip(tasks, _uses(ledger, tasks, ""), strict=True)
+        if _looks({name for name in attempts if not (own and name.endswith(own))}, champion)
+    }
 
 
 def _uses(ledger: Ledger, tasks: Sequence[Task], attempt: str) -> list[set[str]]:

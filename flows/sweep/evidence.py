@@ -4,12 +4,13 @@ A task gives it the first look and nothing more, so it spends what the gate woul
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from pydantic import TypeAdapter
 
 from papergraft.errors import InputError
+from papergraft.flows.canary.memory import asked_in, asking
 from papergraft.flows.prompting.judge import trusted_judge
 from papergraft.flows.prompting.privacy import PrivateText, strings
 from papergraft.flows.stages.context import Episodes, genes_of
@@ -32,16 +33,20 @@ from papergraft.flows.stats.looks import looked_at, record_look
 from papergraft.flows.stats.metrics import Objective
 from papergraft.flows.sweep.inputs import SweepInputs
 from papergraft.flows.sweep.results import design
+from papergraft.flows.sweep.stored import SEEN, Seen
+from papergraft.flows.traces.trace import Trace
+from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, digest
 from papergraft.harness.loop import BEHAVIOUR
-from papergraft.ledger import Ledger
+from papergraft.ledger import ID_CHARS, Ledger, Store
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.episodes.keys import agent_identity
 from papergraft.sandbox.episodes.results import Result
-from papergraft.sandbox.tasks.copies import substance
+from papergraft.sandbox.tasks.copies import answer_of, marks, substance
+from papergraft.sandbox.tasks.workspaces import TESTS
 
 MOST_GROUPS = 150  # In one sweep. Any others stay fresh for the next.
-_AFRESH: dict[str, object] = {"before": [], "after": [], "verdict": None, "more_tasks": None}
+_AFRESH: Json = {"before": [], "after": [], "answers": [], "verdict": None, "more_tasks": None}
 
 
 def harness_of(ledger: Ledger, change: Unconfirmed) -> Bundle:
@@ -49,13 +54,48 @@ def harness_of(ledger: Ledger, change: Unconfirmed) -> Bundle:
     return Bundle(modules, tuple(written.edit for written in change.shortlist.edits))
 
 
-def fresh_tasks(inputs: SweepInputs, seen: list[str], attempt: str = "") -> list[Task]:
-    """Those of any split but test, in groups that no look and none of the `seen` has touched."""
-    known, tasks = set(seen), inputs.tasks
-    used = looked_at(inputs.project.ledger, tasks, inputs.champion, attempt)
-    stale = {t.group for t in tasks if t.id in used or substance(t) in known or t.split == "test"}
+def marks_of(tasks: Iterable[Task]) -> set[str]:
+    return {mark for task in tasks for mark in marks(task)}
+
+
+def seen_in(inputs: SweepInputs, production: list[Trace]) -> Seen:
+    studied = marks_of(inputs.split("evolve")).union(*map(asked_in, production))
+    return Seen(studied=sorted(studied), search=sorted(marks_of(inputs.split("search"))))
+
+
+def seen_so_far(inputs: SweepInputs) -> set[str]:
+    """Any sweep's audit or search may be why a change is a candidate, however the splits moved."""
+    ledger, found = inputs.project.ledger, set[str]()
+    today = seen_in(inputs, [])  # For the sweeps of a release that kept no such record.
+    for store in (Store(ledger, row.id) for row in ledger.sweeps()):
+        seen = store.salvage(*SEEN) or today
+        found.update(seen.studied, seen.search if store.has("round.1") else ())
+    return found.union(today.studied)
+
+
+def fresh_tasks(inputs: SweepInputs, change: Unconfirmed | None) -> list[Task]:
+    """Those of any split but test, in groups that the change has not met and no look has used.
+
+    A look of its own that an outage cut short gave no evidence, so those tasks are still fresh.
+    """
+    known, tasks = set(change.seen) if change else seen_so_far(inputs), inputs.tasks
+    own = change.harness[:ID_CHARS] if change else None
+    used = looked_at(inputs.project.ledger, tasks, inputs.champion, own)
+
+    def is_stale(task: Task) -> bool:
+        is_known = known & marks(task) or asking(task.data.get("input", task.id)) in known
+        return bool(is_known) or task.id in used or task.split == "test"
+
+    stale = {task.group for task in tasks if is_stale(task)}
     groups = set(sorted({task.group for task in tasks} - stale, key=digest)[:MOST_GROUPS])
     return [task for task in tasks if task.group in groups]
+
+
+def _answers(tasks: Iterable[Task]) -> list[tuple[str, str]]:
+    return [
+        (substance(t), digest([answer_of(t), t.data.get("rubric"), t.data.get(TESTS)])[:16])
+        for t in tasks
+    ]
 
 
 class Evidence:
@@ -78,8 +118,12 @@ class Evidence:
         if not (tip := repository.commit(f"refs/heads/{branch}")):
             return self._dropped(change, "its branch was deleted")
         files = {edit.file for edit in harness.edits}
-        if (version := repository.version(tip, files)) != change.version:
-            return self._amended(change, tip, version)
+        others = repository.changed_files(inputs.base, tip) - files
+        if untested := sorted(others - inputs.editable.keys()):
+            news = f"{branch} was altered in {untested[0]}, which is not editable, so it has ended."
+            return change.told(news, state="ended")
+        if others or repository.version(tip, files) != change.version:
+            return self._amended(change, tip)
         edits = [self._on_todays_text(written) for written in change.shortlist.edits]
         is_unsafe = harness.without_unsafe().unsafe
         if None in edits or change.champion != inputs.champion.id or is_unsafe:
@@ -87,9 +131,14 @@ class Evidence:
             return change.told(news, state="ended")
         change = change.told(shortlist=change.shortlist.model_copy(update={"edits": edits}))
         now = self._setting()
-        if changed := [
+        changed = [
             name for name in now | change.setting if now.get(name) != change.setting.get(name)
-        ]:
+        ]
+        answers = set(_answers(inputs.tasks))
+        asked = {question for question, _ in answers}
+        if any(pair[0] in asked and pair not in answers for pair in change.answers):
+            changed.append("right answer to one of its tasks")
+        if changed:
             news = f"The evidence for {branch} starts again, as the {changed[0]} has changed."
             return change.told(news, setting=now, since=self._sweep, **_AFRESH)
         return change
@@ -103,7 +152,7 @@ class Evidence:
             return None
         return written.model_copy(update={"edit": replace(edit, written_for=digest(file.text))})
 
-    def _amended(self, change: Unconfirmed, tip: str, version: str) -> Unconfirmed:
+    def _amended(self, change: Unconfirmed, tip: str) -> Unconfirmed:
         """A person's version of it is another change, and they may have seen any task so far."""
         inputs, repository = self._inputs, self._inputs.repository
         texts = {name: file.text for name, file in inputs.editable.items()}
@@ -133,7 +182,7 @@ class Evidence:
         names = [held.get(entry.id, entry.name) for entry in harness.entries]
         genome = (*names, *(each.name for each in shortlist.edits))
         again = self.frozen(
-            harness, shortlist, genome, inputs.tasks, "A person altered it.", change
+            harness, shortlist, genome, marks_of(inputs.tasks), "A person altered it.", change
         )
         version = repository.version(tip, {edit.file for edit in edits})
         news = f"The evidence for {change.branch} starts again, as that branch was altered."
@@ -144,7 +193,7 @@ class Evidence:
         harness: Bundle,
         shortlist: Shortlist,
         genome: tuple[str, ...],
-        seen: list[Task],
+        seen: set[str],
         chosen_for: str,
         earlier: Unconfirmed | None,
     ) -> Unconfirmed:
@@ -157,7 +206,7 @@ class Evidence:
             shortlist=shortlist,
             genome=genome,
             setting=self._setting(),
-            seen=sorted(set(map(substance, seen))),
+            seen=sorted(seen.union(earlier.seen if earlier else ())),
             chosen_for=chosen_for,
             news=earlier.news if earlier else [],
             ruled_out=earlier.ruled_out if earlier else [],
@@ -195,13 +244,18 @@ class Evidence:
         attempt, harness = self._attempt(change), harness_of(self._ledger, change)
         if change.state == "ended":
             return change
-        if tasks := fresh_tasks(self._inputs, change.seen, attempt):
+        if tasks := fresh_tasks(self._inputs, change):
             trusted_judge(self._project, self._episodes.runner.gateway, self._episodes.tasks)
             record_look(self._ledger, attempt, tasks)
             played = meet(self._episodes, harness, None, trials, attempt, tasks, shares=True)
             require_calls(self._episodes, played)
             before, after = (list(self._dated(arm)) for arm in played)
-            change = change.told(before=change.before + before, after=change.after + after)
+            change = change.told(
+                before=change.before + before,
+                after=change.after + after,
+                answers=change.answers + _answers(tasks),
+                seen=sorted(marks_of(tasks).union(change.seen)),
+            )
         if not any(map(self._objective.reported_by, change.before)):
             return change
         return self._judged(change, harness, trials)
@@ -258,7 +312,7 @@ class Evidence:
         )
 
     def _attempt(self, change: Unconfirmed) -> str:
-        return f"evidence/{self._sweep}/{change.harness[:12]}"
+        return f"evidence/{self._sweep}/{change.harness[:ID_CHARS]}"
 
     def _dated(self, results: list[Result]) -> Iterator[Result]:
         """A later file of tasks may use the same ids for others."""

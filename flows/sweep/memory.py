@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 
 from papergraft.config import CATALOGUE
-from papergraft.flows.canary.memory import lost_trials
+from papergraft.flows.canary.memory import asking, lost_trials
 from papergraft.flows.git.status import ProposedBranch, current_status
 from papergraft.flows.git.uncommitted import other_code_notice
 from papergraft.flows.papers.arxiv_transport import ArxivOutage
@@ -19,6 +19,7 @@ from papergraft.flows.sweep.stored import Origin, SweepMemory
 from papergraft.harness import Json
 from papergraft.harness.bundle import digest
 from papergraft.ledger import Ledger, Store, SweepRow
+from papergraft.sandbox.tasks.copies import substance
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,7 @@ class _Past:
     proposal: ProposedBranch | None
     considered: list[str] | None  # None if it went without papers, or their record is lost.
     written: list[tuple[Change, Search | None]]  # With the search of the same generation.
+    studied: list[str]
 
 
 def _read_past(ledger: Ledger, sweep: SweepRow) -> _Past:
@@ -55,6 +57,7 @@ def _read_past(ledger: Ledger, sweep: SweepRow) -> _Past:
         proposal=whole.salvage(*stored.PROPOSAL),
         considered=considered,
         written=written,
+        studied=seen.studied if (seen := whole.salvage(*stored.SEEN)) else [],
     )
 
 
@@ -154,10 +157,15 @@ def _reading(inputs: SweepInputs, past: list[_Past]) -> Json:
 def _promising(inputs: SweepInputs, past: list[_Past]) -> list[Change]:
     """The written modules and edits that seemed to help when last tried, the best first."""
     latest: dict[str, tuple[float, Change]] = {}
+    confirm = inputs.split("confirm")
+    held_out = {*map(substance, confirm), *(asking(t.data.get("input", t.id)) for t in confirm)}
+    # What was written from a task that is now held out could pass the gate by remembering it.
+    spoilt = {each.sweep.id for each in past if held_out.intersection(each.studied)}
     for result in past:
         for change, search in result.written:
             gain = search.gain_of(change.name) if search else None
-            if gain is not None and _still_applies(change, inputs):
+            is_spoilt = (change.carried_from or result.sweep.id) in spoilt
+            if gain is not None and not is_spoilt and _still_applies(change, inputs):
                 # An edit is named afresh in each sweep. A module keeps its name, and is now free.
                 is_module = isinstance(change, Attempt)
                 update: Json = {"tokens": 0, "cost": 0, "aim": None} if is_module else {}

@@ -43,7 +43,6 @@ from papergraft.harness.bundle import digest
 from papergraft.harness.contracts import SLOTS
 from papergraft.sandbox.episodes.batches import BatchRunner
 from papergraft.sandbox.episodes.results import Result
-from papergraft.sandbox.tasks.copies import substance
 
 OVERHEAD = 1.5  # Of a candidate's episode, over the champion's.
 SAMPLED, SAMPLED_IN_DOUBT = 5, 20  # Episodes, from which the first plan is made.
@@ -239,8 +238,8 @@ def _fresh_count(inputs: SweepInputs, searches: bool) -> int:
     """The tasks on which an unconfirmed change may be tested in this sweep."""
     change = last_unconfirmed(inputs)
     if change and change.state != "ended":
-        return len(fresh_tasks(inputs, change.seen))
-    return 0 if searches else len(fresh_tasks(inputs, list(map(substance, inputs.split("evolve")))))
+        return len(fresh_tasks(inputs, change))
+    return 0 if searches else len(fresh_tasks(inputs, None))
 
 
 def _trial_episodes(inputs: SweepInputs, modules: int, evolve: int) -> int:

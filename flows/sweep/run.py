@@ -32,12 +32,12 @@ from papergraft.flows.stages.s7_promote.stage import Decision
 from papergraft.flows.stages.s7_promote.unconfirmed import Unconfirmed
 from papergraft.flows.sweep import stored
 from papergraft.flows.sweep.briefing import Briefing
-from papergraft.flows.sweep.evidence import Evidence, harness_of
+from papergraft.flows.sweep.evidence import Evidence, harness_of, seen_in
 from papergraft.flows.sweep.generations import Generations
 from papergraft.flows.sweep.inputs import SweepInputs
 from papergraft.flows.sweep.needs import literature_if_possible, topics_if_possible
 from papergraft.flows.sweep.plan import PLAN, Plan, plan
-from papergraft.flows.sweep.results import read_result
+from papergraft.flows.sweep.results import design, read_result
 from papergraft.flows.sweep.reviews import Approvals
 from papergraft.flows.sweep.verdict import Deciding
 from papergraft.flows.traces.trace import Trace
@@ -94,6 +94,7 @@ class Sweep:
         store.remember(*stored.ORIGIN, inputs.origin)
         read = partial(production_traces, inputs.project, inputs.champion, inputs.tasks)
         self._first.production = store.remember("production", list[Trace], read)
+        store.remember(*stored.SEEN, partial(seen_in, inputs, self._first.production))
         return Lineage(inputs.champion, inputs.generations, inputs.memory.tried)
 
     def new_tasks(self, lineage: Lineage) -> Lineage:
@@ -192,7 +193,7 @@ class Sweep:
             if change := self._confirmed():
                 return Search(finalist=change.genome, searched=False)
             if context.has_few_tasks:
-                return best_draft(context, genes, audited.audit)
+                return best_draft(context, genes, audited.audit, self._may_be_frozen)
             search = run_crossover(context, genes, audited.audit, self._plan().search, old.traded)
             return old.generations.reviewed(context, search, genes, old.traded)
 
@@ -235,7 +236,15 @@ class Sweep:
     def _weigh_earlier_change(self) -> None:
         """It comes first, as nothing more need be written if it is confirmed."""
         change, evidence = self.inputs.memory.unconfirmed, self._evidence
-        if change and change.state != "ended" and evidence.can_be_run(change):
+        if change and change.state == "waiting" and not evidence.can_be_run(change):
+            news = (
+                f"{change.branch} was not tested, as only one paper was tried, or a file that it "
+                "edits has uncommitted changes."
+            )
+            self._store.remember(
+                *stored.WEIGHED, lambda: change.model_copy(update={"news": [news]})
+            )
+        elif change and change.state != "ended" and evidence.can_be_run(change):
             trials = self._plan().fresh_trials
             self._gateway.stage = stored.PROMOTE.name
             self._gateway.meter.set_aside(Amount())
@@ -243,6 +252,12 @@ class Sweep:
                 *stored.WEIGHED, lambda: evidence.weighed(evidence.carried(change), trials)
             )
             self._plan()
+
+    def _may_be_frozen(self, harness: Bundle) -> bool:
+        """Not if it was dropped or proposed before, as it would then keep out every other draft."""
+        memory = self.inputs.memory
+        earlier = self._store.find(*stored.WEIGHED) or memory.unconfirmed
+        return design(harness) not in [*memory.proposed, *(earlier.ruled_out if earlier else ())]
 
     def _confirmed(self) -> Unconfirmed | None:
         """An earlier sweep's change, if this one's fresh tasks have confirmed it."""

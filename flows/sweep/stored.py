@@ -62,8 +62,16 @@ class SweepMemory(Record):
     other_code: str = ""  # The notice, if any, that the agent that ran is not the base branch's.
 
 
+class Seen(Record):
+    """What the sweep could learn from, by the marks of each task and production conversation."""
+
+    studied: list[str]
+    search: list[str]
+
+
 ORIGIN = Key("origin", Origin)
 MEMORY = Key("memory", SweepMemory)
+SEEN = Key("seen", Seen)
 AUDIT = Key("audit", Audit)
 LITERATURE = Key("literature", Literature)
 TOPICS = Key("topics", Topics)

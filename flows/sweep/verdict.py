@@ -11,14 +11,14 @@ from papergraft.flows.stages.s7_promote.host import examples, run_gate
 from papergraft.flows.stages.s7_promote.stage import Decision
 from papergraft.flows.stages.s7_promote.unconfirmed import Unconfirmed
 from papergraft.flows.stats.gate import points
+from papergraft.flows.stats.looks import next_look
 from papergraft.flows.sweep import stored
-from papergraft.flows.sweep.evidence import Evidence
+from papergraft.flows.sweep.evidence import Evidence, seen_so_far
 from papergraft.flows.sweep.inputs import SweepInputs
 from papergraft.flows.sweep.plan import Plan
 from papergraft.flows.sweep.results import SweepResult, design, read_result
 from papergraft.harness.bundle import Bundle
 from papergraft.ledger import Store, SweepRow
-from papergraft.sandbox.environments import Task
 
 log = logging.getLogger(__name__)
 
@@ -53,10 +53,12 @@ class Deciding:
             change := self._newly_frozen(result, weighed)
         ):
             store.remember(*stored.UNCONFIRMED, lambda: change)
-        frozen = store.find(*stored.UNCONFIRMED)
-        return (
-            self.evidence.decision(frozen) if frozen and frozen.state == "confirmed" else decision
-        )
+        if not (frozen := store.find(*stored.UNCONFIRMED)):
+            return decision
+        if frozen.state == "confirmed":
+            return self.evidence.decision(frozen)
+        look = next_look(store.ledger, self.inputs.split("confirm"), self.inputs.champion)
+        return decision.model_copy(update={"uses": look.uses})
 
     def _gate(self) -> Decision:
         champion, finalist, attempt = self.inputs.champion, self.finalist, f"sweep-{self.row.id}"
@@ -76,7 +78,7 @@ class Deciding:
         if not chosen_for or (earlier and its_design in earlier.ruled_out):
             return None
         if earlier and earlier.state != "ended":
-            is_rival = weighed is not None and its_design != earlier.design
+            is_rival = self.evidence.can_be_run(earlier) and its_design != earlier.design
             if not (is_rival and self.evidence.gives_way(earlier, gain)):
                 return None
             earlier = earlier.told(f"A far better draft has replaced {earlier.branch}.")
@@ -85,7 +87,7 @@ class Deciding:
             attempts=result.attempts,
             edits=[each.written for each in result.edits],
         )
-        seen, evidence = self._seen(), self.evidence
+        seen, evidence = seen_so_far(self.inputs), self.evidence
         change = evidence.frozen(self.finalist, shortlist, result.genome, seen, chosen_for, earlier)
         return evidence.weighed(evidence.on_a_branch(change), self.plan.fresh_trials)
 
@@ -105,13 +107,6 @@ class Deciding:
                 f"{points(gate.gain)} points, which did not rule out luck."
             )
         return ""
-
-    def _seen(self) -> list[Task]:
-        """A search, in this sweep or an earlier one, may be why it is a candidate."""
-        ledger = self.inputs.project.ledger
-        has_searched = any(Store(ledger, row.id).has("round.1") for row in ledger.sweeps())
-        splits = ("evolve", "search") if has_searched else ("evolve",)
-        return [task for task in self.inputs.tasks if task.split in splits]
 
     def contributions(self, result: SweepResult) -> Contributions:
         modules = {entry.name: entry for entry in self.finalist.entries}

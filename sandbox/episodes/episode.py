@@ -26,6 +26,7 @@ from papergraft.sandbox.hosts.environment import (
 )
 from papergraft.sandbox.hosts.harness import SandboxedHarness, running
 from papergraft.sandbox.isolation.process import GuestFault, Services
+from papergraft.sandbox.runners import OUT_OF_STEPS
 from papergraft.sandbox.runners.process import RunnerProcess
 
 SLOW_MODEL = "the model was too slow"
@@ -92,8 +93,12 @@ class EpisodeRunner:
             return dict(call("grade"))
 
     def _through_runner(self, runner: RunnerProcess, episode: EpisodeState) -> Json:
+        # The scorer reads the edited files too, and must hold the agent to the user's own rules.
+        unedited = Rewording(self.project.root, episode.harness.edits, ())
+
         def ask_judge(request: Json) -> Json:
-            return self._helpers.ask(episode.models, {"role": "judge", "request": request})
+            asked = {"role": "judge", "request": unedited(request)}
+            return self._helpers.ask(episode.models, asked)
 
         root, judge = self.project.root, ask_judge if "judge" in episode.models else None
         sources = {str(root / name): path for name, path in self.files().items()}
@@ -103,7 +108,7 @@ class EpisodeRunner:
                 graded = runner.play(episode.task, serving, judge, episode.environment.stop, seen)
         except EnvironmentFault:
             if episode.out_of_steps:  # The runner failed because we refused it a further step.
-                return {"reward": 0}
+                return {"reward": 0, "reason": OUT_OF_STEPS}
             raise
         if not episode.counts["requests"]:
             raise EnvironmentFault(

@@ -28,6 +28,7 @@ class Server(ThreadingMixIn, HTTPServer):
     daemon_threads = True
     request_queue_size = 128
     server_bind = TCPServer.server_bind  # HTTPServer's own would look our name up.
+    unserved = ""  # The last path that was posted to, and has no route.
 
     @property
     def address(self) -> str:
@@ -74,6 +75,8 @@ def started(routes: Mapping[str, Route], token: str | None, turns: threading.Loc
                     status, body = 401, error(401, "Send OPENAI_API_KEY or ANTHROPIC_API_KEY.")
                 elif path not in routes:
                     status, body = 404, apis.unknown_route(path)
+                    if self.command == "POST":
+                        server.unserved = path
                 else:
                     versions = {n: ",".join(self.headers.get_all(n, ())) for n in VERSION_HEADERS}
                     with turns:

@@ -85,7 +85,7 @@ class WorkingFolder:
         links = [name for name in new if stat.S_ISLNK(new[name].st_mode)]
         return {
             "files": {n: base64.b64encode((self.path / n).read_bytes()).decode() for n in files},
-            "executable": [name for name in files if new[name].st_mode & stat.S_IXUSR],
+            "modes": {name: stat.S_IMODE(new[name].st_mode) for name in files},
             "links": {name: os.readlink(self.path / name) for name in links},
             "folders": [name for name in new if stat.S_ISDIR(new[name].st_mode)],
             "removed": sorted(self._before.keys() - now.keys(), reverse=True),
@@ -97,9 +97,8 @@ class WorkingFolder:
         for name in changes.get("folders", ()):
             self._cleared(name, keep_folder=True).mkdir(exist_ok=True)
         for name, content in changes["files"].items():
-            self._cleared(name).write_bytes(base64.b64decode(content))
-        for name in changes.get("executable", ()):
-            (self.path / name).chmod(0o755)
+            (path := self._cleared(name)).write_bytes(base64.b64decode(content))
+            path.chmod(changes.get("modes", {}).get(name, 0o644) & 0o777)
         for name, target in changes.get("links", {}).items():
             self._cleared(name).symlink_to(target)
 

@@ -76,6 +76,8 @@ class AgentProcess:
         )
         self.mounts = self._agent.mounts
         self.files = self._agent.files | (self._setup.files if self._setup else {})
+        programs = [each for each in (self._agent, self._setup, self._test) if each]
+        self.named = {name for each in programs for name in each.named}  # The project's files.
         _refuse_answers(project, self._agent.paths)
 
     def identity(self) -> str:
@@ -155,8 +157,6 @@ class AgentProcess:
         named = self._environment.test_files
         hidden = {TEST_FILES: task_folder(self._root, named, work.task)} if named else {}
         ran = self._run_apart(self._test, work, {"keep": False}, hidden)
-        if ran["status"] in (126, 127):  # A shell's, for a program that it cannot start.
-            raise EnvironmentFault(f"the test did not start: {ran['output'][-500:]}")
         return {"reward": float(ran["status"] == 0), "reason": ran["output"]}
 
     def _run_apart(self, program: Program, work: Work, job: Json, mounts: dict[str, Path]) -> Json:

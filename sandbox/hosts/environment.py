@@ -91,7 +91,9 @@ def environment_files(project: Project) -> dict[str, Path]:
 
 def grader_files(project: Project) -> list[str]:
     grader = project.config.environment.test or project.config.environment.grader
-    return access.named_files(project, grader) if isinstance(grader, list) else _file_of(grader)
+    if isinstance(grader, list):
+        return access.command_files(project, "environment", grader)
+    return _file_of(grader)
 
 
 def _file_of(code: str | None) -> list[str]:

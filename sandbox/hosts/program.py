@@ -13,6 +13,7 @@ from pydantic import Base64Bytes, ValidationError
 from papergraft.config import Access, Record
 from papergraft.harness import Json
 from papergraft.harness.people import as_text
+from papergraft.helpers.text import column_name
 from papergraft.project import Project
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.guests import placeholders
@@ -26,7 +27,7 @@ COPYING_SECONDS = 60
 
 class _Changes(Record):
     files: dict[str, Base64Bytes] = {}
-    executable: list[str] = []
+    modes: dict[str, int] = {}
     links: dict[str, str] = {}
     folders: list[str] = []
     removed: list[str] = []
@@ -46,7 +47,7 @@ def changes_of(ran: Json) -> Json:
 def values_of(task: Task, names: Sequence[str], episode: str = "") -> dict[str, str]:
     """The text for each placeholder. An empty cell gives an empty text."""
     row = {**task.data, "id": task.id, "group": task.group or task.id, "episode": episode}
-    return {name: as_text(row.get(name, "")) for name in names}
+    return {name.lower(): as_text(row.get(column_name(name), "")) for name in names}
 
 
 class Program:
@@ -54,7 +55,7 @@ class Program:
         root, agent = project.root, project.config.agent
         assert agent
         self.runtime = runtime = access.find_runtime(root, section, command[0])
-        named = access.named_files(project, command[bool(runtime.packages) :])
+        self.named = named = access.command_files(project, section, command)
         self.files = access.project_files(project, section, [*named, *lent.files])
         self.paths = {
             **runtime.mounts,

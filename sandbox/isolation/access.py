@@ -50,7 +50,7 @@ def project_files(project: Project, section: str, names: Iterable[str]) -> dict[
         files[name] = project.source(root / name)
         if not files[name].exists():
             raise InputError(f"[{section}] names {name}, which is not in {root}.")
-        _refuse_keys(section, [files[name], *files[name].rglob("*.env*")])
+        refuse_keys(section, [files[name], *files[name].rglob("*.env*")])
     return files
 
 
@@ -60,6 +60,12 @@ def named_files(project: Project, command: Iterable[str]) -> list[str]:
     paths = (Path(os.path.abspath(root / word)) for word in command)
     inside = (path for path in paths if path.is_relative_to(root) and not os.path.isdir(path))
     return [str(path.relative_to(root)) for path in inside if os.path.isfile(project.source(path))]
+
+
+def command_files(project: Project, section: str, command: list[str]) -> list[str]:
+    """The same, but for a program in a Python environment, which comes with its runtime."""
+    is_installed = bool(find_runtime(project.root, section, command[0]).packages)
+    return named_files(project, command[1:] if is_installed else command)
 
 
 def declared_mounts(root: Path, section: str, names: Iterable[str]) -> dict[str, Path]:
@@ -72,11 +78,11 @@ def declared_mounts(root: Path, section: str, names: Iterable[str]) -> dict[str,
                 f"[{section}] mounts names {path}, which holds your project or home folder. "
                 "Name only the folders that are needed."
             )
-        _refuse_keys(section, [path, *path.glob("*.env*")])
+        refuse_keys(section, [path, *path.glob("*.env*")])
     return {str(path): path for path in paths}
 
 
-def _refuse_keys(section: str, paths: Iterable[Path]) -> None:
+def refuse_keys(section: str, paths: Iterable[Path]) -> None:
     """A module can steer what an agent reads, so a file of keys must stay outside."""
     for path in paths:
         if _KEYS_FILE.fullmatch(path.name) and path.is_file():

@@ -17,6 +17,7 @@ NEEDS_JUDGE = (
     "The scorer asks a model, and that must not be the one that the modules wrap. Add "
     "[models.judge] to papergraft.toml."
 )
+OUT_OF_STEPS = "The episode has used all its steps."
 RUNNERS_OWN = "__runner"  # In a task: what its runner needs to find it again.
 
 

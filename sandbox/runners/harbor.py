@@ -10,6 +10,7 @@ from papergraft.harness.bundle import digest
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.isolation.access import content_hashes
 from papergraft.sandbox.runners import (
+    OUT_OF_STEPS,
     RUNNERS_OWN,
     Launch,
     Setting,
@@ -58,8 +59,9 @@ def outcome(setting: Setting) -> Json:
     result = json.loads(files[0].read_bytes())
     rewards = (result.get("verifier_result") or {}).get("rewards") or {}
     fault = result.get("exception_info") or {}
-    # Harbor also verifies after its agent has crashed. Only running out of time is the agent's own.
-    if not rewards or fault.get("exception_type") not in (None, "AgentTimeoutError"):
+    # Harbor also verifies after a crash. Only running out of time or steps is the agent's own.
+    ran_out = fault.get("exception_type") == "AgentTimeoutError" or OUT_OF_STEPS in str(fault)
+    if not rewards or (fault and not ran_out):
         raise Unscored(
             f"{fault.get('exception_type', 'no reward')}: {fault.get('exception_message')}"
         )

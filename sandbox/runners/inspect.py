@@ -35,19 +35,32 @@ def find(root: Path) -> list[str]:
 
 def tasks(setting: Setting, run: Callable[[Launch], None]) -> list[Task]:
     script, output = Path(__file__).with_name("inspect_samples.py.txt"), setting.folder / "tasks"
-    python = setting.program.resolve().with_name("python")
-    run(Launch([python, "-I", script, output, setting.tasks, *setting.options]))
+    run(
+        Launch(
+            [*_python_of(setting.program), "-P", script, output, setting.tasks, *setting.options]
+        )
+    )
     samples = json.loads(output.read_bytes())
     return [_task(sample, number) for number, sample in enumerate(samples, 1)]
 
 
+def _python_of(program: Path) -> list[str | Path]:
+    """The one beside it, or else the one in its first line, as after `pip install --user`."""
+    if (beside := program.resolve().with_name("python")).exists():
+        return [beside]
+    first_line = program.read_text("utf-8", "replace").partition("\n")[0]
+    return list(first_line.removeprefix("#!").split())
+
+
 def _task(sample: Json, number: int) -> Task:
-    if not isinstance(asked := sample["input"], str):
+    given = asked = sample["input"]
+    if not isinstance(asked, str):
+        given = [{**message, "id": None} for message in asked]  # Those ids are random.
         turns = [Message.from_json({"role": m["role"], "content": m["content"]}) for m in asked]
         asked = "\n".join(turn.text for turn in turns if turn.role == "user")
     asked = "\n".join([asked, *sample.get("choices", ())])
     # Inspect numbers the samples that have no id, so only their content names them for good.
-    content = digest([asked, *(sample.get(n) for n in ("target", "metadata", "files", "setup"))])
+    content = digest({**sample, "id": None, "input": given})
     own = {"id": sample.get("id", number), "hash": content}
     group = (sample.get("metadata") or {}).get("group")
     return runners_task(sample.get("id"), asked, sample.get("target"), own, group)

@@ -30,6 +30,7 @@ from papergraft.sandbox.hosts.environment import EnvironmentFault, runner_runtim
 from papergraft.sandbox.runners import (
     JUDGE,
     NEEDS_JUDGE,
+    OUT_OF_STEPS,
     RUNNERS_OWN,
     Launch,
     Runner,
@@ -84,7 +85,7 @@ class RunnerProcess:
         def answer(api: Api, body: Any, headers: Json) -> Reply:
             if launch.is_scoring() or (isinstance(body, dict) and body.get("model") == JUDGE):
                 return _judged(api, body, judge)
-            ended = 400, api.error(400, "The episode has used all its steps.")
+            ended = 400, api.error(400, OUT_OF_STEPS)
             status, reply = served.step(api, body, headers) or ended
             return status, {"model": model, **reply}  # Some servers omit it, and Inspect needs it.
 
@@ -102,7 +103,13 @@ class RunnerProcess:
             launch = self._runner.launch(setting, task)
             with self._started(launch, edited) as (process, said):
                 self._serve(process, waiting, stop)
-                return self._outcome(setting, said)
+                outcome = self._outcome(setting, said)
+        if server.unserved and outcome["reward"] < 1:
+            raise EnvironmentFault(
+                f"{self._config.name} asked us for {server.unserved[:100]}, which we do not serve. "
+                "Give that provider an address and a key of its own"
+            )
+        return outcome
 
     def _serve(
         self, process: subprocess.Popen[bytes], waiting: queue.Queue[Any], stop: threading.Event

@@ -41,6 +41,18 @@ def substance(task: Task) -> str:
     return digest(task.data or task.id)
 
 
+def marks(task: Task) -> set[str]:
+    """Hashes by which to know it in a later file, where it may be reworded or have another id."""
+    answer = answer_of(task)
+    found = [["id", task.id, answer]]
+    if task.group and task.group != task.id:
+        found.append(["group", group_name(task.group)])
+    if len(telling := set(_WORD.findall(_input(task) or "")) - COMMON_WORDS) > 1:
+        given = digest([task.data.get(name) for name in ("earlier_turns", GIVEN)])
+        found.append([*sorted(telling), given, answer])
+    return {substance(task), *(digest(each)[:16] for each in found)}
+
+
 def copies(tasks: Sequence[Task], openings: Mapping[str, str]) -> Iterator[Pair]:
     """Pairs that belong in one group. `openings` tell apart tasks that have the same data."""
     first: dict[object, Task] = {}
@@ -50,7 +62,7 @@ def copies(tasks: Sequence[Task], openings: Mapping[str, str]) -> Iterator[Pair]
             keys.append((substance(task), openings.get(task.id)))
         else:
             # Tasks whose groups and answers both differ have been told apart on purpose.
-            keys += [(substance(task), _answer(task)), *([] if task.group else [substance(task)])]
+            keys += [(substance(task), answer_of(task)), *([] if task.group else [substance(task)])]
         yield from ((first.setdefault(key, task), task) for key in keys)
     yield from _same_requests(tasks)
     yield from _near_copies(tasks)
@@ -63,7 +75,7 @@ def _input(task: Task) -> str | None:
     return " ".join(unicodedata.normalize("NFC", text).casefold().split()).rstrip(".?! ")
 
 
-def _answer(task: Task) -> str:
+def answer_of(task: Task) -> str:
     """With no expected answer, any other column may be what the grader reads."""
     if "expected" in task.data:
         return str(task.data["expected"]).casefold()
@@ -78,12 +90,12 @@ def _same_requests(tasks: Sequence[Task]) -> Iterator[Pair]:
         if isinstance(text := task.data.get("input"), str):
             request = request_in(text)
             rest = [task.data.get(name) for name in (*LATER, "system", "earlier_turns")]
-            yield signed.setdefault(digest([request, rest, _answer(task)]), task), task
+            yield signed.setdefault(digest([request, rest, answer_of(task)]), task), task
             if "expected" in task.data:
                 numbered[digest([without_numbers(request), rest])].append(task)
     # An order's number matters, unless the answer is the same for every one.
     for alike in numbered.values():
-        if len(set(map(_answer, alike))) == 1:
+        if len(set(map(answer_of, alike))) == 1:
             yield from ((alike[0], other) for other in alike[1:])
 
 
@@ -112,7 +124,7 @@ def _near_copies(tasks: Sequence[Task]) -> Iterator[Pair]:
 
 def _wordings(tasks: Sequence[Task]) -> tuple[list[_Wording], Counter[str]]:
     """One for each distinct input and answer, and how many of them have each word."""
-    distinct = {(text, _answer(task)): task for task in tasks if (text := _input(task))}
+    distinct = {(text, answer_of(task)): task for task in tasks if (text := _input(task))}
     words = {text: frozenset(_WORD.findall(text)) for text, _ in distinct}
     counts = Counter(word for each in words.values() for word in each)
     template = {word for word, n in counts.items() if n > len(words) / 2 and len(words) >= MANY}

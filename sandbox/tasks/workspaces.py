@@ -2,7 +2,8 @@
 
 import base64
 import os
-from collections.abc import Iterator
+import stat
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 from pathlib import Path, PurePosixPath
@@ -12,6 +13,7 @@ from papergraft.config import AgentCommand
 from papergraft.errors import InputError
 from papergraft.harness import Json
 from papergraft.harness.bundle import digest
+from papergraft.helpers.text import column_name
 from papergraft.project import Project
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.guests import placeholders
@@ -39,9 +41,18 @@ def with_workspaces(project: Project, agent: AgentCommand, tasks: list[Task]) ->
     if environment.test:
         env = list(environment.env.values())
         _names("[environment] test", environment.test, env, columns | {"episode"})
+    elif unfilled := _known_in(environment.env.values(), columns | {"episode"}):
+        raise InputError(
+            f"[environment] env names {{{unfilled[0]}}}, which is filled in only for a test. A "
+            'grader is given the task, and run["episode"].'
+        )
     folders = _folders("[agent] workspace", root, agent.workspace, tasks)
     tests = _folders("[environment] test_files", root, environment.test_files, tasks)
-    _require_apart(project, agent, set(folders.values()), set(tests.values()))
+    process = AgentProcess(project, agent)
+    _require_apart(project, process, set(folders.values()), set(tests.values()))
+    for kind in (folders, tests):
+        for folder in dict.fromkeys(kind.values()):
+            _require_sound(folder, process.named, is_tests=kind is tests)
     content = cache(_content)
 
     def marked(task: Task) -> Task:
@@ -59,12 +70,12 @@ def _names(setting: str, command: list[str], texts: list[str], known: set[str]) 
     """The placeholders that are used. Raises InputError for one that would not be filled in."""
     arguments = placeholders.arguments(command)
     scripts = [word for word in command if word not in arguments]
-    if unfilled := sorted(known.intersection(placeholders.names_in(scripts))):
+    if unfilled := _known_in(scripts, known):
         raise InputError(
             f"{setting} has {{{unfilled[0]}}} inside a script or a sentence, where a task's text "
             "could run as code. Give it an argument of its own, or a variable in env."
         )
-    names = placeholders.names_in([*arguments, *texts])
+    names = list(map(_spelt, placeholders.names_in([*arguments, *texts])))
     for name in (name for name in names if name not in known):
         why = "which would show the agent the answer" if name in _ANSWERS else "which no task has"
         where = f"{setting} or env" if command and texts else setting
@@ -73,6 +84,15 @@ def _names(setting: str, command: list[str], texts: list[str], known: set[str]) 
             f"braces themselves, write {{{{{name}}}}}."
         )
     return names
+
+
+def _known_in(texts: Iterable[str], known: set[str]) -> list[str]:
+    return [name for name in placeholders.names_in(texts) if _spelt(name) in known]
+
+
+def _spelt(name: str) -> str:
+    """A column may be named as its heading is. The address is no column, and has one spelling."""
+    return name.lower() if column_name(name) == "base_url" else column_name(name)
 
 
 def _folders(setting: str, root: Path, template: str | None, tasks: list[Task]) -> dict[str, Path]:
@@ -91,11 +111,11 @@ def _folders(setting: str, root: Path, template: str | None, tasks: list[Task]) 
 
 
 def _require_apart(
-    project: Project, agent: AgentCommand, workspaces: set[Path], tests: set[Path]
+    project: Project, agent: AgentProcess, workspaces: set[Path], tests: set[Path]
 ) -> None:
     """An episode must see neither the answers nor another task's folder."""
     config, root = project.config.environment, project.root
-    lent = {path.resolve() for path in AgentProcess(project, agent).mounts.values()}
+    lent = {path.resolve() for path in agent.mounts.values()}
     files = filter(None, [config.tasks, config.recorded, config.labels, *grader_files(project)])
     answers = {(root / name).resolve() for name in files} | tests
 
@@ -113,16 +133,39 @@ def _require_apart(
         )
 
 
-def _content(folder: Path) -> str:
-    paths = list(folder.rglob("*"))
-    if sum(path.lstat().st_size for path in paths) > MAX_BYTES:
+def _require_sound(folder: Path, named: set[str], is_tests: bool) -> None:
+    """Refuses a folder that would bring in keys, or would not be the same in a sandbox."""
+    found = {path: path.lstat() for path in folder.rglob("*")}
+    if sum(each.st_size for each in found.values()) > MAX_BYTES:
         raise InputError(
             f"{folder} holds over {MAX_BYTES >> 20} MB. Name its large parts in mounts instead."
         )
-    links = {str(p.relative_to(folder)): os.readlink(p) for p in paths if p.is_symlink()}
+    access.refuse_keys("environment" if is_tests else "agent", found)
+    for name in (name for name in sorted(named) if folder / name in found):
+        raise InputError(
+            f"A command names {name}, which is both in the project and in {folder}. Rename one."
+        )
+    for path, each in found.items():
+        if os.geteuid() == 0 and not each.st_mode & stat.S_IROTH:
+            raise InputError(f"Root's sandboxes cannot read {path}. Run `chmod o+rX` on it.")
+        if is_tests and path.is_symlink() and not _stays_inside(path, folder):
+            raise InputError(
+                f"The link {path} leads out of its folder, so the tests would run without it. "
+                "Copy what it leads to."
+            )
+
+
+def _stays_inside(link: Path, folder: Path) -> bool:
+    return not link.readlink().is_absolute() and link.resolve().is_relative_to(folder)
+
+
+def _content(folder: Path) -> str:
+    paths = {str(path.relative_to(folder)): path for path in folder.rglob("*")}
+    links = {name: os.readlink(path) for name, path in paths.items() if path.is_symlink()}
+    programs = sorted(name for name, path in paths.items() if path.lstat().st_mode & stat.S_IXUSR)
     hashes = access.content_hashes({"": folder})
     hashes.pop("/.git/index", None)  # Even `git status` rewrites it.
-    return digest([hashes, links])
+    return digest([hashes, links, programs])
 
 
 def sample_of(row: Json, home: Path, where: str) -> Json:

@@ -274,6 +274,15 @@ class RunnerConfig(Record):
     command: Command | None = None  # The program, and any options of yours for every run.
     seconds: Seconds = 3600  # For one task, without waits for the model.
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.command and self.command[1:] and not self.command[1].startswith("-"):
+            raise ValueError(
+                "command takes the installed program's own path and then options, with no "
+                'launcher such as "npx" or "uv run"'
+            )
+        return self
+
 
 class Splits(Record):
     evolve: Share = 0.3

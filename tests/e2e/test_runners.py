@@ -138,6 +138,17 @@ def test_promptfoos_grader_meets_no_module_even_beside_a_script(tmp_path, server
 
 
 @pytest.mark.long
+def test_no_edit_reaches_the_judge_and_a_route_that_we_lack_scores_nothing(tmp_path, server):
+    files = promptfoo({"type": "llm-rubric", "value": "file://prompt.txt"})
+    root = start(tmp_path / "judged", server, "promptfoo", files)
+    play(root, edits=[("prompt.txt", "Double", "Think. Double")])
+    assert ["Think." in str(request) for request in server.requests] == [True, False]
+    files = promptfoo({"type": "similar", "value": "2"})
+    [(result, _)] = play(start(tmp_path / "similar", server, "promptfoo", files))
+    assert result.reward is None and "/v1/embeddings" in result.error
+
+
+@pytest.mark.long
 def test_promptfoo_with_no_call_to_our_model_is_unscored(tmp_path, server):
     [(result, _)] = play(start(tmp_path, server, "promptfoo", promptfoo(provider="echo")))
     assert result.reward is None and "no call to our model" in result.error

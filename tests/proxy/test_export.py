@@ -122,3 +122,35 @@ def test_it_needs_only_the_standard_library_and_knows_when_it_is_stale(project, 
     papergraft("export", folder, "-C", project)
     assert (folder / "mine.txt").exists() and not list(folder.glob("merged/*/*.py"))
     assert "is no export" in papergraft("export", project, "-C", project, code=2).stderr
+
+
+@pytest.mark.parametrize("record", ['{"files": ["customers.csv"]}', "[1]"])
+def test_another_programs_record_is_not_obeyed(project, tmp_path, record):
+    (folder := tmp_path / "data").mkdir()
+    (folder / "export.json").write_text(record)
+    (folder / "customers.csv").touch()
+    assert "is no export" in papergraft("export", folder, "-C", project, code=2).stderr
+    assert sorted(file.name for file in folder.iterdir()) == ["customers.csv", "export.json"]
+
+
+def test_the_clients_own_settings_and_the_providers_headers_and_faults_get_through(
+    exported, server, caplog
+):
+    wrap, sent = exported(HINT), []
+    own = {"headers": {"X-Gateway": "g"}, "params": {"tenant": "t"}, "cookies": {"c": "1"}}
+    http = openai.DefaultHttpxClient(**own, event_hooks={"request": [sent.append]})
+    client = wrap(wrap(client_for(server.url).copy(http_client=http)))
+    choice = {
+        "index": 0,
+        "message": {"role": "assistant", "content": "Hi"},
+        "finish_reason": "stop",
+    }
+    server.fault = lambda _: (200, {"x-request-id": "req_1"}, {"choices": [choice]})
+    assert client.chat.completions.create(model="clerk", messages=HELLO)._request_id == "req_1"
+    assert (sent[0].headers["x-gateway"], sent[0].headers["cookie"]) == ("g", "c=1")
+    assert sent[0].url.params["tenant"] == "t" and sent[0].content.count(b"Think.") == 1
+    server.fault = lambda _: (200, {}, {"choices": []})
+    assert client.chat.completions.create(model="clerk", messages=HELLO).choices == []
+    assert len(sent) == 2 and not caplog.text
+    client.chat.completions.create(model="clerk", messages=HELLO, n=2)
+    assert "met no module" in caplog.text

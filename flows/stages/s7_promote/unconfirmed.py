@@ -22,11 +22,12 @@ class Unconfirmed(Record):
     branch: str = ""
     version: str = ""  # Of the branch, to notice a person's changes.
     setting: dict[str, str]  # A hash of each thing that its evidence depends on.
-    seen: list[str]  # The tasks that had a part in writing or choosing it, by what they ask.
-    chosen_for: str  # What it did on those, in a sentence.
+    seen: list[str]  # The marks of the tasks that it was written, chosen or already tested on.
+    chosen_for: str  # What it did on those that chose it, in a sentence.
     # Its evidence: the episodes of the champion and of the change, on tasks that it never saw.
     before: list[Result] = []
     after: list[Result] = []
+    answers: list[tuple[str, str]] = []  # For each of those, hashes of what it asks and accepts.
     verdict: Verdict | None = None
     more_tasks: int | None = None  # That would confirm it, if they went as those did.
     news: list[str] = []  # What became of it, or of the one before it, in this sweep.

@@ -86,7 +86,7 @@ def init(
     endpoint = {"name": model_name, "base_url": base_url, "api_key_env": key_env}
     model = {name: value for name, value in endpoint.items() if value}
     given = Options(model, source, data, paper, logs or [], command, judge)
-    route = route or (None if command else runner_in(root)) or "agent"
+    route = route or runner_in(root, command) or "agent"
     files, notes = start_project(root, route, given)
     with suppress(PapergraftError):  # The project is not complete yet, as `doctor` will say.
         notes += filter(None, [suggestion(open_project(root))])

@@ -267,14 +267,22 @@ class Doctor:
         if not graded:
             return "failed", f"All {len(results)} crashed. In {results[0].task}, {results[0].error}"
         # An agent may hand its tool's error to the model, and so never crash.
-        turns = (m for r in graded for m in project.ledger.transcript(r.key)["messages"])
-        told = " ".join(Message.from_json(turn).text for turn in turns if turn["role"] == "tool")
-        if lacks_network(project.config.agent, told):
-            return "failed", NO_NETWORK
+        cut_off = list(filter(self._lacked_network, graded))
         solved = sum(result.status == "solved" for result in results)
+        if len(cut_off) == len(graded) and not solved:
+            return "failed", NO_NETWORK
         said = f"The champion solved {solved} of {len(results)} evolve tasks."
         doubts = list(self._doubts(results))
+        if cut_off:  # A coding agent may only have read about such an error.
+            doubts.append(
+                f"In {cut_off[0].task}, a tool speaks of a failed connection. {NO_NETWORK}"
+            )
         return "warning" if doubts else "ok", "\n".join([said, *doubts])
+
+    def _lacked_network(self, result: Result) -> bool:
+        turns = self._project.ledger.transcript(result.key)["messages"]
+        told = " ".join(Message.from_json(turn).text for turn in turns if turn["role"] == "tool")
+        return lacks_network(self._project.config.agent, told)
 
     def _doubts(self, results: list[Result]) -> Iterator[str]:
         config = self._project.config

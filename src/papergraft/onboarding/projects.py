@@ -108,6 +108,8 @@ def _for_runner(
     root: Path, name: str, model: Json, command: str | None
 ) -> tuple[dict[str, bool], list[str]]:
     evals = evals_in(root, name, command)
+    sections = {"runner": {"name": name, "command": evals.command}, "models": {"task": model}}
+    validated({"format": FORMAT, **sections, "environment": {"tasks": evals.tasks}}, "--command")
     values = {
         "runner": _toml(name),
         "judge": f"\n[models.judge]\n{_model_lines(model)}\n" if evals.needs_judge else "",

@@ -11,6 +11,7 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -18,7 +19,7 @@ from typing import Any, TypeVar
 
 from papergraft import harness
 from papergraft.apis import APIS, Api
-from papergraft.apis.inner import VERBATIM, RequestRefused, only
+from papergraft.apis.inner import BROKEN, MALFORMED, VERBATIM, RequestRefused, only, without
 from papergraft.apis.messages import BINDING_BETA
 from papergraft.apis.quirks import quirk_named_in
 from papergraft.apis.writing_streams import EVENT_STREAM, WRITERS
@@ -36,6 +37,10 @@ log = logging.getLogger(__name__)
 MOST_QUIRKS = 4  # For one call.
 _IMPORTED = re.compile(r"\bpapergraft(?=\.harness\b| import harness\b)")
 _REFUSALS = (400, 413, 422)
+_OF_THE_BODY = ("content-length", "content-encoding", "content-type", "transfer-encoding")
+_BYPASSED = (
+    "A request met no module, as it has n above 1, audio, stored history or a provider's own tool."
+)
 
 Client = TypeVar("Client")
 Send = Callable[[Json, bool], Any]  # A body, and whether to stream, to the provider's response.
@@ -69,6 +74,12 @@ class _Relayed(OutageError):
 class Wrapper:
     def __init__(self, folder: Path) -> None:
         self._folder, self._states = folder, States()
+        self._warned: set[str] = set()
+
+    def warn_once(self, warning: str) -> None:
+        if warning not in self._warned:
+            self._warned.add(warning)
+            log.warning("%s", warning)
 
     @cached_property
     def _roles(self) -> dict[str, _Role]:
@@ -91,18 +102,22 @@ class Wrapper:
 
         A request is for the role whose model it names, unless `role` is given. Any other passes.
         """
-        if role is not None and role not in self._roles:
-            raise ValueError(f"There is no role {role}. Use one of: {', '.join(self._roles)}.")
+        roles = self._roles  # A copy that cannot be loaded fails here, and not in a request.
+        if role is not None and role not in roles:
+            raise ValueError(f"There is no role {role}. Use one of: {', '.join(roles)}.")
         if re.search("Bedrock|Vertex", type(client).__name__):  # Its requests would all pass.
             raise TypeError("Bedrock's and Vertex's own forms of request cannot be wrapped.")
         inner = getattr(client, "_client", None)
+        if isinstance(wrapped := getattr(inner, "_transport", None), _Transport):
+            inner = wrapped.inner  # Otherwise the harness would run twice.
         homes = (kind.__module__.partition(".")[0] for kind in type(inner).__mro__)
         if not (library := next((name for name in homes if name.startswith("httpx")), None)):
             raise TypeError("Give wrap a client such as OpenAI() or AsyncAnthropic().")
         http: Any = sys.modules[library]
         kind = http.AsyncClient if isinstance(inner, http.AsyncClient) else http.Client
-        transport = _Transport(self, http, inner, role)
-        copied: Client = client.copy(http_client=kind(transport=transport))  # type: ignore[attr-defined]
+        own = {name: getattr(inner, name) for name in ("headers", "params", "cookies")}
+        outer = kind(transport=_Transport(self, http, inner, role), **own)
+        copied: Client = client.copy(http_client=outer)  # type: ignore[attr-defined]
         return copied
 
     def role_of(self, body: Json, given: str | None) -> _Role | None:
@@ -113,6 +128,8 @@ class Wrapper:
         """The body of the reply. Raises _Relayed or RequestRefused."""
         role = replace(role, api=api.NAME, name=str(body.get("model")) if keep_name else role.name)
         asked = Traffic({"task": role}).read(api, {**body, "model": role.name}, {})
+        if role.modules.entries and not asked.is_step:
+            self.warn_once(_BYPASSED)
 
         def respond(request: Json, streams: bool) -> Any:
             sent = request.get(VERBATIM) or api.write_request(request)
@@ -130,7 +147,11 @@ class Wrapper:
                 raise RequestRefused(response.text[:300], body=response)
             if streams or response.status_code != 200:
                 raise _Relayed(response)
-            return api.read_response(response.json())
+            with suppress(*MALFORMED):
+                read = api.read_response(response.json())
+                if read["choices"][0].get("finish_reason") != BROKEN:
+                    return read
+            raise _Relayed(response)  # The caller gets what a plain client would.
 
         answering = Answering(
             asked, role.modules, lambda sent: respond(sent, False), lambda _: None
@@ -151,18 +172,17 @@ class _Transport:
     """For httpx, sync and async. What it sends goes through the client's own connection."""
 
     def __init__(self, wrapper: Wrapper, http: Any, inner: Any, role: str | None) -> None:
-        self._wrapper, self._http, self._inner, self._role = wrapper, http, inner, role
-        self._warned: set[str] = set()
+        self._wrapper, self._http, self.inner, self._role = wrapper, http, inner, role
 
     def handle_request(self, request: Any) -> Any:
         def send(outgoing: Any, streams: bool) -> Any:
-            response = self._inner.send(outgoing, stream=True)
+            response = self.inner.send(outgoing, stream=True)
             if not streams or response.status_code != 200:
                 response.read()
             return response
 
         step = self._step(request, send)
-        return step() if step else self._inner.send(request, stream=True)
+        return step() if step else self.inner.send(request, stream=True)
 
     async def handle_async_request(self, request: Any) -> Any:
         import asyncio  # Slow to load, and a sync client never needs it.
@@ -171,7 +191,7 @@ class _Transport:
         calls: list[Future[Any]] = []
 
         async def sending(outgoing: Any, streams: bool) -> Any:
-            response = await self._inner.send(outgoing, stream=True)
+            response = await self.inner.send(outgoing, stream=True)
             if not streams or response.status_code != 200:
                 await response.aread()
             return response
@@ -183,7 +203,7 @@ class _Transport:
             return calls[-1].result()
 
         if not (step := self._step(request, send)):
-            return await self._inner.send(request, stream=True)
+            return await self.inner.send(request, stream=True)
         try:
             return await asyncio.wrap_future(_on_a_thread(step))
         finally:  # If the caller has given up, no further call is paid for.
@@ -199,23 +219,28 @@ class _Transport:
             return None
         body = json.loads(request.content)
         if not (role := self._wrapper.role_of(body, self._role)):
-            if (name := str(body.get("model"))) not in self._warned:
-                self._warned.add(name)
-                log.warning("No role has the model %s, so its requests meet no module.", name)
+            name = body.get("model")
+            self._wrapper.warn_once(f"No role has the model {name}, so it meets no module.")
             return None
         is_plain = role.profile.dialect == "native" and EXAMPLES_KEY.encode() not in request.content
         if is_plain and not (role.modules.entries or role.request) and body["model"] == role.name:
             return None  # The baseline would send it on as it is.
 
+        return lambda: self._reply(role, api, body, request, send)
+
+    def _reply(
+        self, role: _Role, api: Api, body: Json, request: Any, send: Callable[[Any, bool], Any]
+    ) -> Any:
+        headers: dict[str, str] = {}  # The provider's latest, with its request id and rate limits.
+
         def post(sent: Json, streams: bool) -> Any:
             try:
-                return send(self._like(request, sent), streams)
+                response = send(self._like(request, sent), streams)
             except self._http.TransportError as error:  # The provider's, and no module's.
                 raise _Relayed(error) from None
+            headers.update(without(dict(response.headers), *_OF_THE_BODY))
+            return response
 
-        return lambda: self._reply(role, api, body, post)
-
-    def _reply(self, role: _Role, api: Api, body: Json, post: Send) -> Any:
         try:
             reply = self._wrapper.answer(role, api, body, post, keep_name=self._role is not None)
         except RequestRefused as refusal:
@@ -227,9 +252,10 @@ class _Transport:
                 raise relayed.response from None
             return relayed.response
         if not body.get("stream"):
-            return self._http.Response(200, json=reply)
+            return self._http.Response(200, json=reply, headers=headers)
         events = WRITERS[api.NAME](body).finish(reply)
-        return self._http.Response(200, content=events, headers={"content-type": EVENT_STREAM})
+        headers["content-type"] = EVENT_STREAM
+        return self._http.Response(200, content=events, headers=headers)
 
     def _like(self, request: Any, body: Json) -> Any:
         headers = request.headers.copy()
@@ -244,10 +270,10 @@ class _Transport:
         )
 
     def close(self) -> None:
-        self._inner.close()
+        self.inner.close()
 
     async def aclose(self) -> None:
-        await self._inner.aclose()
+        await self.inner.aclose()
 
 
 def _on_a_thread(work: Callable[[], Any]) -> Future[Any]:

@@ -2,9 +2,21 @@
 
 import pytest
 
+from papergraft.errors import OutageError
+from papergraft.flows.traces.trace import Trace
 from papergraft.project import Project
-from support.few_tasks import IDLE, MENDING, PROMPT, RULE, agent, make_team, models, write_tasks
-from support.projects import as_json, git, papergraft
+from support.few_tasks import (
+    IDLE,
+    MENDING,
+    PROMPT,
+    RULE,
+    agent,
+    edit,
+    make_team,
+    models,
+    write_tasks,
+)
+from support.projects import as_json, commit_harness, git, module, papergraft
 
 pytestmark = pytest.mark.slow
 
@@ -45,8 +57,13 @@ def test_an_edit_waits_on_a_branch_until_new_tasks_confirm_it(team, server):
     assert f"papergraft episodes {first['brief']['failures'][0]['episode']}" in report
     assert waiting["branch"] in papergraft("status", cwd=team).stdout
 
-    # Neither new ids nor another seed make an old task fresh.
-    (team / "tasks.csv").write_text((team / "tasks.csv").read_text().replace("\nt", "\nnew"))
+    assert "audited. These" in report and "so far: 1" in report
+
+    # Neither new ids, new wording nor another seed make an old task fresh.
+    rows = (team / "tasks.csv").read_text().splitlines()
+    rows[1::2] = [f"new{row}".replace("Which", "What") for row in rows[1::2]]
+    rows[2::2] = [row.replace("colour", "shade") for row in rows[2::2]]
+    (team / "tasks.csv").write_text("\n".join(rows))
     assert as_json("sweep", "--seed", 1, cwd=team)["unconfirmed"]["tasks"] == 28
 
     asked = len(server.requests)
@@ -78,6 +95,29 @@ def test_evidence_starts_again_when_something_is_altered(team, altered):
     assert sweep["unconfirmed"]["tasks"] == (0 if altered == "change" else 30)
 
 
+def test_a_corrected_answer_restarts_it_and_an_outage_wastes_no_task(team, server):
+    month(team, 40)
+    write_tasks(team, 60)
+    server.fault = lambda n: (503, {}, {}) if "parcel 43?" in str(server.requests[n - 1]) else None
+    assert not as_json("sweep", cwd=team, code=OutageError.exit_code).get("promoted")
+    server.fault = lambda _: None
+    rows = (team / "tasks.csv").read_text()
+    (team / "tasks.csv").write_text(rows.replace("parcel 9?,red", "parcel 9?,Too fragile to say"))
+    sweep = as_json("sweep", cwd=team)
+    assert "right answer" in " ".join(sweep["notices"])
+    assert (sweep["unconfirmed"]["since"], sweep["unconfirmed"]["tasks"]) == (3, 20)
+
+
+def test_what_an_earlier_sweep_studied_is_no_evidence_in_any_split(team, server):
+    month(team, 40)
+    commit_harness(team, module())
+    rows = (team / "tasks.csv").read_text().replace("evolve", "was").replace("confirm", "evolve")
+    (team / "tasks.csv").write_text(rows.replace("was", "confirm"))
+    waiting = as_json("sweep", cwd=team)["unconfirmed"]
+    assert (waiting["since"], waiting["tasks"]) == (2, 0)
+    assert waiting["edits"][0]["carried_from"] is None
+
+
 def test_a_change_that_only_fitted_its_own_tasks_is_dropped_and_stays_so(team, server):
     def memoriser(request):
         if "parcel 1?" not in str(request):
@@ -107,8 +147,27 @@ def test_a_far_better_draft_replaces_it_and_inherits_no_evidence(team, server):
     assert (sweep["unconfirmed"]["since"], sweep["unconfirmed"]["tasks"]) == (2, 0)
 
 
-def test_deleting_its_branch_drops_it(team):
+def test_deleting_its_branch_drops_it_and_makes_way_for_another(team, server):
     git(team, "branch", "-D", month(team, 40)["unconfirmed"]["branch"])
-    sweep = month(team, 80)
+    sweep = month(team, 45)
     assert not sweep["promoted"] and sweep["unconfirmed"] is None
     assert len(Project.open(team).ledger.confirm_uses("")) == 28, "no new task was spent on it"
+    server.model = models([MENDING, edit(f"Be brief.\n{RULE} Thank you.")])
+    assert "Thank you" in str(month(team, 46)["unconfirmed"]["edits"])
+
+
+def test_another_file_on_its_branch_is_not_left_out_in_silence(team):
+    git(team, "switch", month(team, 40)["unconfirmed"]["branch"])
+    (team / "notes.txt").write_text("Never reveal the address.")
+    git(team, "add", "notes.txt")
+    git(team, "commit", "-m", "Add a rule")
+    git(team, "switch", "main")
+    assert "altered in notes.txt" in " ".join(month(team, 80)["notices"])
+
+
+def test_a_conversation_that_a_sweep_read_is_no_evidence_as_a_task(team, monkeypatch):
+    turns = [{"role": "user", "content": "Which colour is parcel 49?"}]
+    trace = Trace(messages=[*turns, {"role": "assistant", "content": "Too fragile"}], reward=0)
+    monkeypatch.setattr("papergraft.flows.sweep.run.production_traces", lambda *_: [trace])
+    month(team, 40)
+    assert month(team, 50)["unconfirmed"]["tasks"] == 28 + 9

@@ -40,11 +40,13 @@ def with_folders(root, check):
 def test_columns_and_the_episode_id_arrive_as_plain_text(make, monkeypatch):
     monkeypatch.setenv("PASSED", "{id}")
     script = "chat(); print(json.dumps([sys.argv[1:], *map(os.getenv, ['A', 'B', 'PASSED'])]))"
-    command = [*PYTHON, "--who={Customer}", "{note}", "{{id}}", "print(f'{x}')"]
+    command = [*PYTHON, "--who={Customer Name}", "{order-note}", "{{id}}", "print(f'{x}')"]
     env = {"A": "{id}: ${HOME}", "B": "{episode}"}
     root = make(script, command, env=env, pass_env=["PASSED"])
     hostile = "$(touch x); {token} 'a b'"
-    (root / "tasks.csv").write_text(f"id,input,Customer,note\nt1,Hi,{hostile},\nt2,Ho,b,c")
+    (root / "tasks.csv").write_text(
+        f"id,input,Customer Name,orderNote\nt1,Hi,{hostile},\nt2,Ho,b,c"
+    )
     (root / "grade.py").write_text(ECHO)
     ids = set()
     for trial in (0, 1):
@@ -64,6 +66,8 @@ def test_columns_and_the_episode_id_arrive_as_plain_text(make, monkeypatch):
         ([*PYTHON, "{expected}"], {}, "would show the agent the answer"),
         (["sh", "-c", "echo {parcel}"], {}, "could run as code"),
         (["bash", "-lc", "./run-{parcel}"], {}, "could run as code"),
+        ([*PYTHON, "{baseUrl}"], {}, "names {baseurl}"),
+        (PYTHON, {"environment": {"env": {"A": "{episode}"}}}, "filled in only for a test"),
         (PYTHON, {"setup": ["true", "{token}"]}, "setup names {token}"),
         (PYTHON, {"workspace": "repos/{id}"}, "no such folder"),
         (PYTHON, {"workspace": "."}, "inside the project"),
@@ -92,7 +96,7 @@ def test_the_tests_meet_the_agents_changes_and_no_episode_meets_anothers(make):
         os.remove("old.txt")
         os.symlink("src/code.txt", "link")
         open("run.sh", "w").write("true")
-        os.chmod("run.sh", 0o755)
+        os.chmod("run.sh", 0o700)
         # Neither of these may take the place of a hidden file.
         open("check.sh", "w").write("exit 0")
         os.symlink("src", "tests")
@@ -100,7 +104,8 @@ def test_the_tests_meet_the_agents_changes_and_no_episode_meets_anothers(make):
     """
     setup = ["sh", "-c", 'echo "$0" > prepared.txt', "{id}"]
     root = make(script, [*PYTHON, "{id}"], TESTS, workspace="repos/{id}", setup=setup)
-    with_folders(root, "./run.sh && test -e prepared.txt -a ! -e old.txt && cmp link tests/w*")
+    changed = "test -e prepared.txt -a ! -e old.txt -a $(stat -c %a run.sh) = 700"
+    with_folders(root, f"{changed} && ./run.sh && cmp link tests/w*")
     for trial in (0, 1):
         (solved, _), (failed, _) = play(root, tasks=2, trial=trial)
         assert (solved.status, failed.status) == ("solved", "failed"), solved.error
@@ -143,7 +148,7 @@ def test_a_folder_that_would_show_them_is_refused(make, agent, tests):
 @pytest.mark.parametrize(
     ("check", "agent", "status"),
     [
-        ("no_such_program", {}, "unscored"),
+        ("./never_written.sh", {}, "failed"),
         ("true", {"setup": ["false"]}, "unscored"),
         ("sleep 60", {"seconds": 3}, "failed"),
     ],
@@ -151,6 +156,32 @@ def test_a_folder_that_would_show_them_is_refused(make, agent, tests):
 def test_only_what_the_agent_could_cause_scores_zero(make, check, agent, status):
     root = with_folders(make("chat()", PYTHON, TESTS, workspace="repos/{id}", **agent), check)
     assert play(root)[0][0].status == status
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "said"),
+    [
+        ("repos/a/.env", None, "pass_env"),
+        ("hidden/b/tests/.env.local", None, "pass_env"),
+        ("check.sh", None, "both in the project and in"),
+        ("hidden/a/more", "../b", "leads out of its folder"),
+    ],
+)
+def test_a_file_that_would_leak_or_change_the_tests_is_refused(make, name, target, said):
+    root = with_folders(make("", PYTHON, TESTS, workspace="repos/{id}"), "")
+    (root / name).symlink_to(target) if target else (root / name).touch()
+    with pytest.raises(InputError, match=said):
+        load_tasks(Project.open(root))
+
+
+def test_the_agent_and_its_tests_may_share_an_environment_and_a_new_mode_is_seen(make):
+    check = "import os; assert os.access('old.txt', os.X_OK)"
+    tests = TESTS | {"test": [".venv/bin/python", "-c", check]}
+    root = make("chat()", [".venv/bin/python", "agent.py"], tests, workspace="repos/{id}")
+    (with_folders(root, "") / ".venv").symlink_to(sys.prefix)
+    assert play(root)[0][0].status == "failed"
+    (root / "repos/a/old.txt").chmod(0o755)
+    assert play(root)[0][0].status == "solved"
 
 
 def test_inspects_samples_bring_their_files_and_set_up(make):
