@@ -64,7 +64,7 @@ class ModelServer(Loopback):
                 answer = outer.fault(number) or (200, {}, completion(outer.model(request), read))
                 status, headers, body = answer
                 data = body if isinstance(body, bytes) else json.dumps(body).encode()
-                status = status if self.path == "/v1/chat/completions" else 404
+                status = status if self.path.partition("?")[0] == "/v1/chat/completions" else 404
                 outer.send(self, status, {"Content-Type": "application/json", **headers}, data)
 
         super().__init__(Handler, port)

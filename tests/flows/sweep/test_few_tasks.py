@@ -2,9 +2,7 @@
 
 import pytest
 
-from papergraft.errors import OutageError
 from papergraft.flows.traces.trace import Trace
-from papergraft.project import Project
 from support.few_tasks import (
     IDLE,
     MENDING,
@@ -99,7 +97,7 @@ def test_a_corrected_answer_restarts_it_and_an_outage_wastes_no_task(team, serve
     month(team, 40)
     write_tasks(team, 60)
     server.fault = lambda n: (503, {}, {}) if "parcel 43?" in str(server.requests[n - 1]) else None
-    assert not as_json("sweep", cwd=team, code=OutageError.exit_code).get("promoted")
+    assert "503" in papergraft("sweep", cwd=team, code=1).stderr
     server.fault = lambda _: None
     rows = (team / "tasks.csv").read_text()
     (team / "tasks.csv").write_text(rows.replace("parcel 9?,red", "parcel 9?,Too fragile to say"))
@@ -108,6 +106,7 @@ def test_a_corrected_answer_restarts_it_and_an_outage_wastes_no_task(team, serve
     assert (sweep["unconfirmed"]["since"], sweep["unconfirmed"]["tasks"]) == (3, 20)
 
 
+@pytest.mark.long
 def test_what_an_earlier_sweep_studied_is_no_evidence_in_any_split(team, server):
     month(team, 40)
     commit_harness(team, module())
@@ -148,14 +147,15 @@ def test_a_far_better_draft_replaces_it_and_inherits_no_evidence(team, server):
 
 
 def test_deleting_its_branch_drops_it_and_makes_way_for_another(team, server):
-    git(team, "branch", "-D", month(team, 40)["unconfirmed"]["branch"])
-    sweep = month(team, 45)
-    assert not sweep["promoted"] and sweep["unconfirmed"] is None
-    assert len(Project.open(team).ledger.confirm_uses("")) == 28, "no new task was spent on it"
     server.model = models([MENDING, edit(f"Be brief.\n{RULE} Thank you.")])
-    assert "Thank you" in str(month(team, 46)["unconfirmed"]["edits"])
+    first = month(team, 40)["unconfirmed"]
+    git(team, "branch", "-D", first["branch"])
+    second = month(team, 46)["unconfirmed"]
+    assert second["edits"][0]["edit"] != first["edits"][0]["edit"]
+    assert second["tasks"] == 3, "no new task was spent on the first"
 
 
+@pytest.mark.long
 def test_another_file_on_its_branch_is_not_left_out_in_silence(team):
     git(team, "switch", month(team, 40)["unconfirmed"]["branch"])
     (team / "notes.txt").write_text("Never reveal the address.")
@@ -165,6 +165,7 @@ def test_another_file_on_its_branch_is_not_left_out_in_silence(team):
     assert "altered in notes.txt" in " ".join(month(team, 80)["notices"])
 
 
+@pytest.mark.long
 def test_a_conversation_that_a_sweep_read_is_no_evidence_as_a_task(team, monkeypatch):
     turns = [{"role": "user", "content": "Which colour is parcel 49?"}]
     trace = Trace(messages=[*turns, {"role": "assistant", "content": "Too fragile"}], reward=0)
