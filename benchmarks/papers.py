@@ -23,6 +23,7 @@ from outside import FILES, percent_solved, set_up
 
 from builtin import LEDGER, folder, papergraft, share_replies
 from papergraft.flows.candidates.folders import write_folder
+from papergraft.flows.operations.evaluate import find_harness
 from papergraft.flows.stats.gate import compare_trials
 from papergraft.flows.stats.trials import Trial
 from papergraft.harness import Json
@@ -114,6 +115,10 @@ def lead_of_papers(run: Path) -> Json:
         project = Project.open(run / arm)
         confirm = {task.id for task in load_tasks(project) if task.split == "confirm"}
         played = [e for e in project.ledger.recent_episodes(10**6) if e["task"] in confirm]
+        if branch := json.loads((run / arm / "sweep.json").read_bytes())["branch"]:
+            # After a promotion, parts of the finalist are played too.
+            finalist = find_harness(project, branch).id
+            played = [episode for episode in played if episode["harness"] == finalist]
         played.sort(key=lambda episode: episode["harness"] != Bundle().id)  # The finalist's last.
         rewards = {episode["task"]: episode["reward"] for episode in played}
         return [Trial(task, "", reward) for task, reward in rewards.items()]
