@@ -162,9 +162,9 @@ def _concerns(result: SweepResult) -> Iterator[str]:
         if attempt.abstract_only:
             yield f"Only the abstract was read for {name}."
         for concern in attempt.concerns[:MOST_CONCERNS]:
-            yield f"The review's concern about {name}: {concern[:250]}"
+            yield f"The review's concern about {name}: {shortened(concern, 400)}"
         for flag in attempt.flags[:MOST_CONCERNS]:
-            yield f"The sources of {name} address the model: {flag[:250]}"
+            yield f"The sources of {name} address the model: {shortened(flag, 400)}"
     for written, _ in result.edits:
         if _TURN_MARK.search(written.edit.new) and not _TURN_MARK.search(written.edit.old):
             yield (

@@ -30,7 +30,7 @@ NO_NETWORK = (
     "[agent], and point it at a test system."
 )
 _UNREACHED = re.compile(
-    r"connection refused|connect(ion)? ?error|ECONNREFUSED|ENOTFOUND|EAI_AGAIN|fetch failed"
+    r"connection refused|connect(ion)? ?error|ECONNREFUSED|\bENOTFOUND|EAI_AGAIN|fetch failed"
     r"|network is unreachable|name resolution|name or service not known|could(n't| not) resolve"
     r"|failed to (connect|establish a new connection)|all connection attempts failed",
     re.I,

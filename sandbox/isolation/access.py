@@ -164,10 +164,11 @@ def find_runtime(root: Path, section: str, name: str) -> Runtime:
     program = Path(os.path.abspath(found))
     if program.name.startswith("python"):
         return _python(program, root)
-    if (program.parents[1] / "pyvenv.cfg").is_file():
-        python = _python(program.with_name("python"), root)
-        return Runtime(program, python.mounts, python.links, python.packages)
     real = program.resolve()
+    for script in (real, program):  # Its first line names its Python by where that really is.
+        if (script.parent.parent / "pyvenv.cfg").is_file():
+            python = _python(script.with_name("python"), root)
+            return Runtime(script, python.mounts, python.links, python.packages)
     beside = [real.parents[1] / "lib"] if real.parent.name == "bin" else []
     return _runtime(program, [real, *beside], root)
 

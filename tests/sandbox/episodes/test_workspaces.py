@@ -175,10 +175,11 @@ def test_a_file_that_would_leak_or_change_the_tests_is_refused(make, name, targe
 
 
 def test_the_agent_and_its_tests_may_share_an_environment_and_a_new_mode_is_seen(make):
-    check = "import os; assert os.access('old.txt', os.X_OK)"
-    tests = TESTS | {"test": [".venv/bin/python", "-c", check]}
+    tests = TESTS | {"test": [".venv/bin/pytest", "test_it.py"]}
     root = make("chat()", [".venv/bin/python", "agent.py"], tests, workspace="repos/{id}")
     (with_folders(root, "") / ".venv").symlink_to(sys.prefix)
+    check = "import os\ndef test_it():\n    assert os.access('old.txt', os.X_OK)"
+    (root / "hidden/a/test_it.py").write_text(check)
     assert play(root)[0][0].status == "failed"
     (root / "repos/a/old.txt").chmod(0o755)
     assert play(root)[0][0].status == "solved"
@@ -195,6 +196,11 @@ def test_inspects_samples_bring_their_files_and_set_up(make):
     (root / "samples.jsonl").write_text(json.dumps(row | {"files": {"a": "/etc/hostname"}}))
     with pytest.raises(InputError, match="not inside"):
         play(root)
+
+
+def test_a_missing_file_is_not_blamed_on_the_network(make):
+    [(result, _)] = play(make("open('absent.txt')"))
+    assert "FileNotFoundError" in result.error and "network" not in result.error
 
 
 @pytest.mark.parametrize("swallows", [False, True])
