@@ -1,8 +1,8 @@
 """Rivals of a sweep, on `papers.py`'s tasks: GEPA, DSPy, and a method with no language model.
 
 Each learns from the evolve and search tasks, and is scored on confirm by the same grader. GEPA
-stops once it has used as many episodes as the sweep with papers, or as many of a capable model's
-tokens. MIPROv2 has its own light budget. Their replies are recorded. A run resumes with --keep.
+stops once it has used as many of a capable model's tokens as the sweep with papers, or twice its
+episodes. MIPROv2 has its own light budget. Their replies are recorded. A run resumes with --keep.
 """
 
 import argparse
@@ -106,7 +106,7 @@ class Contest:
             }
             job |= {"method": method, "host": host.url, "capable": writer.url}
             episodes, tokens = SPENT[self._name]
-            job |= {"episodes": episodes, "characters": tokens * TOKEN_CHARS}
+            job |= {"episodes": 2 * episodes, "characters": tokens * TOKEN_CHARS}
             job["seed"] = self._options.seed
             job["output"] = str(output := self._project.root / "peer.json")
             env = os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "DO_NOT_TRACK": "1"}
