@@ -8,7 +8,8 @@ from papergraft.flows.candidates.editable import without_secrets
 from papergraft.flows.report import wording
 from papergraft.flows.stages.s5_checks.edits import Removal
 from papergraft.flows.stages.s7_promote.contributions import REMOVALS
-from papergraft.flows.stats.metrics import LOWER_IS_BETTER, is_harm, label
+from papergraft.flows.stages.s7_promote.stage import Decision
+from papergraft.flows.stats.metrics import HIGHER_IS_BETTER, LOWER_IS_BETTER, is_harm, label
 from papergraft.flows.sweep.results import SweepResult
 from papergraft.flows.traces.trace import shortened
 from papergraft.helpers.text import counted
@@ -58,6 +59,7 @@ def decision_rows(result: SweepResult, is_pull: bool = False) -> dict[str, Seque
             *_gathered(result),
         ],
         "Got worse": list(_got_worse(result)),
+        "Also changed": [text for text, worse in moved_metrics(result.decision) if worse is None],
         "The edits alone": list(_edits_alone(result)),
         "Costs": list(_costs(result)),
         "Who wrote it": list(_authors(result)),
@@ -90,10 +92,21 @@ def _got_worse(result: SweepResult) -> Iterator[str | Command]:
         yield Command(f"{both} To open those, run", command) if worse else both
     if (crashed := decision.finalist.crashed) > decision.champion.crashed:
         yield f"Crashed episodes rose from {decision.champion.crashed} to {crashed}."
+    yield from (change for change, is_worse in moved_metrics(decision) if is_worse)
+
+
+def moved_metrics(decision: Decision) -> Iterator[tuple[str, bool | None]]:
+    """Each change, and whether it is for the worse. That is None if nothing says which way is."""
     for name, (old, new) in decision.metrics().items():
-        is_lower_better = name in (*decision.lower_is_better, *LOWER_IS_BETTER) or is_harm(name)
-        if new > old if is_lower_better else new < old:
-            yield f"The metric {label(name)} went from {old:.3g} to {new:.3g}."
+        change = f"The metric {label(name)} went from {old:.3g} to {new:.3g}."
+        if name in decision.higher_is_better:
+            yield change, new < old
+        elif name in (*decision.lower_is_better, *LOWER_IS_BETTER) or is_harm(name):
+            yield change, new > old
+        elif name in (*HIGHER_IS_BETTER, "pair"):
+            yield change, new < old
+        elif new != old:
+            yield change, None
 
 
 def _edits_alone(result: SweepResult) -> Iterator[str]:

@@ -39,7 +39,9 @@ class Deciding:
     def decision(self) -> Decision:
         metrics = self.inputs.project.config.gate.metrics
         lower = [name for name, metric in metrics.items() if metric.better == "lower"]
-        return self._decided().model_copy(update={"lower_is_better": lower})
+        higher = [name for name, metric in metrics.items() if metric.better == "higher"]
+        directions = {"lower_is_better": lower, "higher_is_better": higher}
+        return self._decided().model_copy(update=directions)
 
     def _decided(self) -> Decision:
         store, weighed = self._store, self._store.find(*stored.WEIGHED)

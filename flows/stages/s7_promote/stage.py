@@ -77,6 +77,7 @@ class Decision(Record):
     same_actions: int = 0  # Tasks that got better although the agent made the same calls.
     repeats: int | None = None  # The sweep that has already proposed the finalist's modules.
     lower_is_better: list[str] = []  # The metrics that [gate.metrics] says so of.
+    higher_is_better: list[str] = []
     since: int | None = None  # The sweep that froze it, if its evidence was gathered over several.
     searched: bool = True  # Otherwise the tasks were too few for a search and the gate.
 

@@ -7,7 +7,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from papergraft.errors import InputError
+from papergraft.flows.report.decision import moved_metrics
 from papergraft.flows.report.wording import describe
+from papergraft.flows.stages.s7_promote.stage import Arm, Decision
 from papergraft.flows.stats.gate import Verdict, compare_trials
 from papergraft.flows.stats.power import detectable_gain
 from papergraft.flows.stats.trials import Trial
@@ -167,3 +169,24 @@ def test_mismatched_tasks_and_groups_are_named():
         compare_trials([Trial("a", "", 1)], [Trial("b", "", 1)], 0.05)
     with pytest.raises(InputError, match="Task a is in groups x and y"):
         compare_trials([Trial("a", "x", 1)], [Trial("a", "y", 1)], 0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "judged"),
+    [
+        ("tool_errors", 0.8, 0.2, [None]),
+        ("tool_errors", 0.2, 0.8, [None]),
+        ("tool_errors", 0.2, 0.2, []),
+        ("delay", 0.2, 0.8, [True]),
+        ("accuracy", 0.8, 0.2, [True]),
+        ("accuracy", 0.2, 0.8, [False]),
+        ("harm_rate", 0.8, 0.2, [False]),
+        ("pair", 0.8, 0.2, [True]),
+    ],
+)
+def test_a_metric_is_called_worse_only_if_its_direction_is_known(name, old, new, judged):
+    before, after = (Arm(crashed=0, usage={}, metrics={name: value}) for value in (old, new))
+    decision = Decision(
+        champion=before, finalist=after, lower_is_better=["delay"], higher_is_better=["accuracy"]
+    )
+    assert [is_worse for _, is_worse in moved_metrics(decision)] == judged
