@@ -6,6 +6,7 @@ runs with calls as text, and the plain agent both ways. It resumes with --keep.
 
 import argparse
 import json
+import random
 import sys
 from contextlib import closing
 from pathlib import Path
@@ -33,7 +34,7 @@ from support.projects import shared_data
 from tasksets import assistant
 
 SMALLER, LARGER = "granite-4.0-350m", "granite-3.3-2b"
-TASKS = 50  # The first of the confirm split, since a call takes up to half a minute.
+TASKS = 50  # Drawn from the confirm split, since a call takes up to half a minute.
 
 
 def promoted_harness(scratch: Path) -> Bundle:
@@ -47,10 +48,10 @@ def promoted_harness(scratch: Path) -> Bundle:
 def play(root: Path, harness: Bundle, dialect: str) -> list[Trial]:
     config = set_up(root, assistant(shared_data("tasksets")), LARGER, seed=0)
     config["models"]["task"] |= {"dialect": dialect, "timeout_seconds": 1800}
-    config["workers"] = 1  # Each worker would read the tools again.
     (root / "papergraft.toml").write_text(tomli_w.dumps(config))
     project = Project.open(root)
-    tasks = [task for task in load_tasks(project) if task.split == "confirm"][:TASKS]
+    confirm = [task for task in load_tasks(project) if task.split == "confirm"]
+    tasks = random.Random(0).sample(confirm, TASKS)
     with closing(Gateway(project, NO_SWEEP)) as gateway:
         jobs = [Job(harness, task, "larger") for task in tasks]
         results = BatchRunner(project, gateway, NO_SWEEP).run("Playing", jobs)
