@@ -236,6 +236,7 @@ def test_runs_wait_their_turn_and_cancelling_ends_every_process(served):
     assert state(served, second)["message"] == "Mean reward 0.333. See the artifact."
 
 
+@pytest.mark.long
 def test_a_form_is_typed_and_a_fault_is_a_message(served):
     schema = deployment(served, "try-this-paper")["parameter_openapi_schema"]
     assert schema["required"] == ["paper"]

@@ -308,6 +308,7 @@ def test_bad_modules_do_not_stop_a_sweep_and_the_finalist_is_refitted(project, s
     assert "Send parcel" in local and "Quillfeather" not in local, "its fit never saw the name"
 
 
+@pytest.mark.long
 def test_generations_share_one_gate_and_a_veto_leaves_no_branch(project, server):
     search = {"strategy": "published", "trials": 1, "generations": 3}
     gate = {"trials": 1, "guard_tasks": ["private-id-102"], "max_cost_ratio": 0.5}

@@ -178,7 +178,7 @@ def test_a_judge_no_better_than_chance_stops_a_sweep_before_any_episode(tmp_path
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_judge_is_measured_and_the_pull_request_says_how_good_it_is(tmp_path, server):
     root = tmp_path / "project"
     labelled(root, server, lambda n, text: "pass" if "Error" not in text and n else "fail")

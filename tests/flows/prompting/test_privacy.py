@@ -104,7 +104,9 @@ def test_an_artifact_holds_no_secret_of_a_policy_or_a_task_id():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("roles", [("research", "coding"), ("coding",)])
+@pytest.mark.parametrize(
+    "roles", [("research", "coding"), pytest.param(("coding",), marks=pytest.mark.long)]
+)
 def test_no_planted_value_leaves_a_sweep_and_the_writers_see_the_facts(tmp_path, roles):
     reached, facts = sweep(tmp_path, [*plant()[:40], *plant()[-3:]], roles)
     assert not any(reached.values()), reached

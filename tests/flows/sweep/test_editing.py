@@ -196,6 +196,7 @@ def test_a_dropped_rule_is_refused_until_it_is_named_and_then_opens_the_pull_req
     assert '"Its key is masked-secret-1." No reason was given.' in pull_body(root)
 
 
+@pytest.mark.long
 def test_a_later_generation_is_told_what_the_search_found(tmp_path, server):
     root = make(tmp_path / "project", server, search={"episodes": 96, "generations": 2})
     asked = answer_with(server, [GOOD, IDLE], [])
@@ -287,6 +288,7 @@ def test_a_file_with_uncommitted_changes_gets_no_edits(tmp_path, server):
     assert not as_json("sweep", "-C", root)["promoted"] and not asked
 
 
+@pytest.mark.long
 def test_a_gain_that_only_uncommitted_code_shows_is_said_to_be_measured_on_other_code(
     tmp_path, server
 ):

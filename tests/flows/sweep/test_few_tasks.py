@@ -76,7 +76,10 @@ def test_an_edit_waits_on_a_branch_until_new_tasks_confirm_it(team, server):
     assert not month(team, 90)["promoted"], "it is proposed once"
 
 
-@pytest.mark.parametrize("altered", ["model", "agent", "change"])
+@pytest.mark.parametrize(
+    "altered",
+    ["change", *(pytest.param(each, marks=pytest.mark.long) for each in ("model", "agent"))],
+)
 def test_evidence_starts_again_when_something_is_altered(team, altered):
     branch = month(team, 40)["unconfirmed"]["branch"]
     if altered == "model":
@@ -93,6 +96,7 @@ def test_evidence_starts_again_when_something_is_altered(team, altered):
     assert sweep["unconfirmed"]["tasks"] == (0 if altered == "change" else 30)
 
 
+@pytest.mark.long
 def test_a_corrected_answer_restarts_it_and_an_outage_wastes_no_task(team, server):
     month(team, 40)
     write_tasks(team, 60)
@@ -117,6 +121,7 @@ def test_what_an_earlier_sweep_studied_is_no_evidence_in_any_split(team, server)
     assert waiting["edits"][0]["carried_from"] is None
 
 
+@pytest.mark.long
 def test_a_change_that_only_fitted_its_own_tasks_is_dropped_and_stays_so(team, server):
     def memoriser(request):
         if "parcel 1?" not in str(request):
@@ -130,6 +135,7 @@ def test_a_change_that_only_fitted_its_own_tasks_is_dropped_and_stays_so(team, s
     assert month(team, 112)["unconfirmed"] is None
 
 
+@pytest.mark.long
 def test_a_far_better_draft_replaces_it_and_inherits_no_evidence(team, server):
     def easily_pleased(request):
         is_pleased = "Be kind." in str(request) and "parcel 1?" in str(request)

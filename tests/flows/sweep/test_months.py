@@ -153,6 +153,7 @@ def test_arxiv_windows_lose_no_month_and_changes_are_noticed(project, server, ar
     assert "not checked for withdrawals" in month("2026-05-31", name="newer").stderr
 
 
+@pytest.mark.long
 def test_one_paper_is_tried_and_its_promising_module_comes_back_for_free(project, server):
     server.model = lambda request: scribe(request) if job(request) else clerk(request)
     paper = {"id": "2601.00001", "title": "Mender: {x}", "abstract": "A way for LLM agents."}

@@ -18,7 +18,7 @@ from support.projects import as_json, make_project
 from support.scribe import job, scribe
 from support.server import ModelServer
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.long
 WORDINGS = {"wordings": 60}
 
 
@@ -72,7 +72,6 @@ def stuck(tmp_path_factory):
     yield from coevolved(tmp_path_factory.mktemp("stuck"), "query_budget", rounds=2)
 
 
-@pytest.mark.long
 def test_it_learns_to_stop_without_acting_less(run):
     metrics = run.result["metrics"]
     assert (run.result["promoted"], run.result["added"]) == (True, ["precondition_check"])
