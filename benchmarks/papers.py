@@ -84,9 +84,9 @@ def measure(scratch: Path, name: str, arm: str, options: argparse.Namespace) -> 
             config["papers"] = {"source": "papers.jsonl"}
             config["implement"] = {"traces": arm == "traces"}
             config["candidates"] = {"library": False}
-        if name == "textworld":  # A default sweep of such long episodes takes hours on two cores.
-            config["papers"]["choose"] = 1
-            config["search"] = {"episodes": 160}
+        if (name, arm) == ("textworld", "papers"):
+            # A whole sweep takes hours on two cores. This is the first paper that one chose.
+            config["papers"] |= {"only": "2511.01912", "slot": "workflow"}
         (root / "papergraft.toml").write_text(tomli_w.dumps(config))
         if arm == "prompt":
             source = (FILES / "instruction.py").read_text()
