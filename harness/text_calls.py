@@ -12,7 +12,11 @@ from papergraft.harness.messages import Call, Json, Tool
 
 MAX_CALLS = 16
 _OPENING = re.compile(r"^[ \t`]*([A-Za-z_][\w.-]*)\(", re.M)
-_PIECES = re.compile(r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[()]""")
+_QUOTED = r""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'"""
+_PIECES = re.compile(rf"{_QUOTED}|[()]")
+# Models copy a signature's colon. It counts before a value, and not before the name of a type.
+_COLON = r""":(?=\s*(?:["'\[{\d-]|(?:[Tt]rue|[Ff]alse|null|None)\b))"""
+_ARGUMENT_PIECES = re.compile(rf"{_QUOTED}|[{{}}]|\b(?P<name>\w+)\??\s*(?:=|{_COLON})")
 _TYPE_NAMES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool"}
 # What the rest of a signature already says, or what means nothing to a model.
 _NOT_NOTED = {
@@ -94,11 +98,8 @@ def _closing(text: str, start: int) -> int:
 
 
 def _arguments(written: str, names: list[str]) -> dict[str, Any]:
-    # Parameters such as `from` are keywords in Python, so every name gets a suffix.
-    quoted_or_name = r"""("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*')|\b(\w+)(?=\s*=)"""
-    escaped = re.sub(quoted_or_name, lambda found: found[1] or f"{found[2]}_", written)
     with warnings.catch_warnings(action="ignore"):
-        node = ast.parse(f"f({escaped})", mode="eval").body
+        node = ast.parse(f"f({_as_python(written)})", mode="eval").body
     if not isinstance(node, ast.Call) or any(k.arg is None for k in node.keywords):
         raise ValueError("not a plain call")
     names = names + [f"arg{n + 1}" for n in range(len(names), len(node.args))]
@@ -106,6 +107,18 @@ def _arguments(written: str, names: list[str]) -> dict[str, Any]:
     arguments |= {str(k.arg)[:-1]: _value(k.value) for k in node.keywords}
     json.dumps(arguments, allow_nan=False)
     return arguments
+
+
+def _as_python(written: str) -> str:
+    """Parameters such as `from` are keywords in Python, so every name gets a suffix."""
+    depth = 0  # Inside braces, a colon is a dictionary's.
+
+    def rewritten(piece: re.Match[str]) -> str:
+        nonlocal depth
+        depth += {"{": 1, "}": -1}.get(piece[0], 0)
+        return f"{piece['name']}_=" if piece["name"] and not depth else piece[0]
+
+    return _ARGUMENT_PIECES.sub(rewritten, written)
 
 
 def _value(node: ast.expr) -> Any:

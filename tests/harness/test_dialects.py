@@ -32,7 +32,22 @@ def test_the_ways_that_models_write_a_call(text):
     assert parse_calls(text, [SEND]) == (Call("send", {"parcel": 7, "to": "Oslo"}),)
 
 
-@pytest.mark.parametrize("text", ["send(parcel=12", "send(parcel=print(1))", "send(parcel=1e999)"])
+@pytest.mark.parametrize("mark", [": ", "?: ", "?="])
+@given(st.dictionaries(NAMES, VALUES, max_size=4))
+def test_a_call_may_copy_the_signatures_marks(mark, arguments):
+    written = ", ".join(f"{name}{mark}{value!r}" for name, value in arguments.items())
+    assert parse_calls(f"send({written})", []) == (Call("send", arguments),)
+
+
+def test_a_colon_in_braces_or_quotes_names_no_argument():
+    [call] = parse_calls('send(to: "at: 9", parcel: {size: 2, kind: "box"})', [SEND])
+    assert call.arguments == {"to": "at: 9", "parcel": {"size": 2, "kind": "box"}}
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["send(parcel=12", "send(parcel=print(1))", "send(parcel=1e999)", "send(parcel: int, to: str)"],
+)
 def test_cut_or_computed_arguments_are_malformed(text):
     assert parse_calls(text, [SEND])[0].malformed is not None
 
