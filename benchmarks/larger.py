@@ -1,7 +1,7 @@
 """The harness that `papers.py` promotes on the assistant's tasks, on a model seven times as large.
 
-Nothing is refitted. That model's own template drops the harness's example calls, so the harness
-runs with calls as text, and the plain agent both ways. It resumes with --keep.
+Nothing is refitted. Calls are text, since llama.cpp does not read those that this model makes
+through its own template. It resumes with --keep.
 """
 
 import argparse
@@ -45,9 +45,9 @@ def promoted_harness(scratch: Path) -> Bundle:
     return find_harness(Project.open(root), branch)
 
 
-def play(root: Path, harness: Bundle, dialect: str) -> list[Trial]:
+def play(root: Path, harness: Bundle) -> list[Trial]:
     config = set_up(root, assistant(shared_data("tasksets")), LARGER, seed=0)
-    config["models"]["task"] |= {"dialect": dialect, "timeout_seconds": 1800}
+    config["models"]["task"]["timeout_seconds"] = 1800
     (root / "papergraft.toml").write_text(tomli_w.dumps(config))
     project = Project.open(root)
     confirm = [task for task in load_tasks(project) if task.split == "confirm"]
@@ -67,15 +67,14 @@ def main() -> None:
     options = parser.parse_args()
     with folder(options.keep) as scratch:
         harness, root = promoted_harness(scratch.absolute()), scratch.absolute() / LARGER
-        plain = {name: play(root / name, Bundle(), name) for name in ("text", "native")}
-        with_harness = play(root / "text", harness, "text")
+        arms = {"plain": play(root, Bundle()), "harness": play(root, harness)}
     scores = {
         name: round(100 * fmean(trial.reward for trial in trials), 1)
-        for name, trials in (plain | {"harness": with_harness}).items()
+        for name, trials in arms.items()
     }
-    verdict = compare_trials(plain[max(plain, key=scores.get)], with_harness, alpha=0.05)
+    verdict = compare_trials(*arms.values(), alpha=0.05)
     lead = {name: round(100 * getattr(verdict, name), 1) for name in ("gain", "low", "high")}
-    print(json.dumps({**scores, "over_the_better": lead}, indent=None if options.json else 2))
+    print(json.dumps({**scores, **lead}, indent=None if options.json else 2))
 
 
 if __name__ == "__main__":
