@@ -50,6 +50,8 @@ INSTRUCTIONS = {
     "gsm8k": "Write down each quantity first. Do one operation at a time, and check it.",
 }
 INSTRUCTIONS["bfcl-unseen"] = INSTRUCTIONS["bfcl-mixed"]
+# By default these take many hours on two cores. TextWorld's paper is the first that a sweep chose.
+FEWER_PAPERS = {"textworld": {"only": "2511.01912", "slot": "workflow"}, "gsm8k": {"choose": 1}}
 PORT = 8760  # A model's address is part of its replies' keys, so a run resumes on the same one.
 
 
@@ -84,9 +86,8 @@ def measure(scratch: Path, name: str, arm: str, options: argparse.Namespace) -> 
             config["papers"] = {"source": "papers.jsonl"}
             config["implement"] = {"traces": arm == "traces"}
             config["candidates"] = {"library": False}
-        if (name, arm) == ("textworld", "papers"):
-            # A whole sweep takes hours on two cores. This is the first paper that one chose.
-            config["papers"] |= {"only": "2511.01912", "slot": "workflow"}
+        if arm == "papers":
+            config["papers"] |= FEWER_PAPERS.get(name, {})
         (root / "papergraft.toml").write_text(tomli_w.dumps(config))
         if arm == "prompt":
             source = (FILES / "instruction.py").read_text()
