@@ -1,4 +1,4 @@
-"""The assistant's tasks with no language model: one classifier of tools, and one of words."""
+"""Methods with no language model: classifiers for the assistant, and patterns for TextWorld."""
 
 import re
 from itertools import groupby
@@ -11,6 +11,26 @@ from sklearn.pipeline import make_pipeline
 from papergraft.harness import Call, Json
 
 NONE = ""
+_ROOM = r"(?: (?:in|inside|within) the .+?)?"
+# The wordings of TextWorld's evolve tasks. The first that fits a sentence's last clause decides.
+_STEPS = (
+    ("go", r"(?P<direction>north|south|east|west)$"),
+    ("unlock", rf"into the (?P<name>.+?)(?:'s lock)?{_ROOM} to unlock it"),
+    ("lock", rf"into the (?P<name>.+?)(?:'s lock)?{_ROOM} to lock it"),
+    ("unlock", rf"the (?P<name>.+?){_ROOM} is unlocked"),
+    ("lock", rf"the (?P<name>.+?){_ROOM} is locked"),
+    ("open", rf"the (?P<name>.+?){_ROOM} is (?:open|ajar)"),
+    ("close", rf"the (?P<name>.+?){_ROOM} is closed"),
+    ("unlock", rf"unlock the (?P<name>.+?){_ROOM}(?: with |$)"),
+    ("lock", rf"lock the (?P<name>.+?){_ROOM}(?: with |$)"),
+    ("open", rf"open the (?P<name>.+?){_ROOM}$"),
+    ("close", rf"close the (?P<name>.+?){_ROOM}$"),
+    ("eat", r"eat the (?P<item>.+)"),
+    ("take", r"the (?P<item>.+?) from the "),
+    ("drop", r"the (?P<item>.+?) on the floor"),
+    ("put", rf"the (?P<item>.+?) on the (?P<surface>.+?){_ROOM}$"),
+    ("insert", rf"the (?P<item>.+?) (?:into|inside) the (?P<container>.+?){_ROOM}$"),
+)
 
 
 def _words(text: str) -> list[str]:
@@ -68,3 +88,26 @@ class SlotFiller:
             if tag != NONE:
                 arguments.setdefault(tag, " ".join(word for _, word in run))
         return (Call(tool, arguments, "call"),)
+
+
+def quest_calls(objective: str) -> tuple[Call, ...]:
+    """One call for each step that the objective names, with no look at the game."""
+    calls: list[Call] = []
+    for sentence in re.split(r"[.!?]", objective):
+        clause = sentence.rpartition(",")[2]
+        for tool, pattern in _STEPS:
+            if found := re.search(pattern, clause):
+                arguments = found.groupdict()
+                if tool in ("lock", "unlock"):
+                    arguments["key"] = _key(clause, calls)
+                calls.append(Call(tool, arguments, f"call-{len(calls)}"))
+                break
+    return tuple(calls)
+
+
+def _key(clause: str, earlier: list[Call]) -> str:
+    """The key that is named, or else the last thing taken. The game guesses at a blank."""
+    if named := re.search(r"the (.+?) into |with the (.+)$", clause):
+        return named[1] or named[2]
+    taken = [call.arguments["item"] for call in earlier if call.name == "take"]
+    return taken[-1] if taken else ""

@@ -21,7 +21,7 @@ from uv import find_uv_bin
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
 from capable import REPLIES, TOKEN_CHARS, Capable
-from no_model import SlotFiller
+from no_model import SlotFiller, quest_calls
 from outside import FILES, set_up
 
 from builtin import folder
@@ -50,6 +50,8 @@ PEERS = ("gepa==0.1.4", "dspy==3.5.1", "optuna", "scikit-learn")
 # The episodes and the capable model's tokens that each sweep with papers took.
 SPENT = {"assistant": (910, 626_000), "bfcl-mixed": (465, 536_000)}
 METHODS = ("no-model", "knn", "gepa", "mipro")
+# BFCL's tools differ by task, so there is nothing to classify. TextWorld has no answers to show.
+RIVALS = {"assistant": METHODS, "bfcl-mixed": METHODS[1:], "textworld": METHODS[:1]}
 REFLECTING = ("gepa", "mipro")  # Without --live, these run only where replies are recorded.
 
 
@@ -82,11 +84,11 @@ class Contest:
         return [task for task in self._tasks.values() if task.split in names]
 
     def _without_model(self) -> Json:
-        filler = SlotFiller([task.data for task in self._split("evolve", "search")])
+        calls = quest_calls
+        if self._name == "assistant":
+            calls = SlotFiller([task.data for task in self._split("evolve", "search")]).calls
         rewards = {
-            task.id: self._reward(
-                task, Message("assistant", calls=filler.calls(task.data["input"]))
-            )
+            task.id: self._reward(task, Message("assistant", calls=calls(task.data["input"])))
             for task in self._split("confirm")
         }
         return {"rewards": rewards, "episodes": 0}
@@ -168,7 +170,7 @@ def _peers_python() -> Path:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--tasks", nargs="+", default=list(SPENT), choices=SPENT)
+    parser.add_argument("--tasks", nargs="+", default=list(RIVALS), choices=RIVALS)
     parser.add_argument("--methods", nargs="+", default=METHODS, choices=METHODS)
     parser.add_argument("--model", default="granite-4.0-350m")
     parser.add_argument("--seed", type=int, default=0, help="draws the tasks, and seeds the search")
@@ -184,8 +186,7 @@ def main() -> None:
                     has_replies = options.live or (REPLIES / f"{run}-{method}.json").exists()
                     if method in REFLECTING and not has_replies:
                         continue
-                    # BFCL's tools differ from task to task, so there is nothing to classify.
-                    if method == "no-model" and name != "assistant":
+                    if method not in RIVALS[name]:
                         continue
                     result = contest.result(method, f"{run}-{method}")
                     score = round(100 * fmean(result.pop("rewards").values()), 1)
