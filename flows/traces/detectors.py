@@ -39,6 +39,7 @@ MODES = {
 }
 
 _IDENTIFIER = re.compile(r"\b[^\W\d]*\d\w+")
+_NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 _OVERFLOW = re.compile(r"context.(length|size|window)|too long|too many tokens", re.I)
 _EXIT = re.compile(r"\W*(returncode>|exit.code\W+)-?[1-9]", re.I)
 _SUCCESS = re.compile(r"\b(successfully|all set|(has|have) been \w+ed)\b", re.I)
@@ -64,7 +65,7 @@ def detect(trace: Trace) -> dict[str, int | None]:
         "missed_action": any(wanted["name"] not in used for wanted in unmade),
         "wrong_arguments": any(wanted["name"] in used for wanted in unmade),
         "step_limit": trace.out_of_steps,
-        **_in_answer(trace, episode),
+        **_in_answer(trace),
         **_in_stopping(trace, episode),
     }
     found |= dict.fromkeys(mode for mode, shown in overall.items() if shown)
@@ -73,15 +74,37 @@ def detect(trace: Trace) -> dict[str, int | None]:
     return {mode: found[mode] for mode in MODES if mode in found}
 
 
-def _in_answer(trace: Trace, episode: Episode) -> dict[str, bool]:
+def _in_answer(trace: Trace) -> dict[str, bool]:
     if not trace.answer or trace.status != "failed":
         return {}
-    said = next((m.text for m in reversed(episode.messages) if m.role == "assistant"), "")
+    is_misshapen = has_other_form(trace) and not _ends_on_another_number(trace)
+    return {"wrong_form": is_misshapen, "wrong_answer": not is_misshapen}
+
+
+def has_other_form(trace: Trace) -> bool:
+    """Whether the last reply is unlike the expected answer, as prose is unlike a label."""
+    if not trace.answer:
+        return False
+    said = _last_reply(trace)
     if _is_json(trace.answer):
-        alike = _is_json(said)
-    else:
-        alike = 0 < len(said.split()) <= 2 * len(trace.answer.split()) + 1
-    return {"wrong_form": not alike, "wrong_answer": alike}
+        return not _is_json(said)
+    return not 0 < len(said.split()) <= 2 * len(trace.answer.split()) + 1
+
+
+def _ends_on_another_number(trace: Trace) -> bool:
+    """Working that leads to the wrong number would be wrong in any form."""
+    numbers = _NUMBER.findall(_last_reply(trace).replace(",", ""))
+    wanted = _expected_number(trace)
+    return wanted is not None and bool(numbers) and float(numbers[-1]) != wanted
+
+
+def _expected_number(trace: Trace) -> float | None:
+    found = _NUMBER.fullmatch(trace.answer.replace(",", "").strip())
+    return float(found[0]) if found else None
+
+
+def _last_reply(trace: Trace) -> str:
+    return next((m.text for m in reversed(trace.episode().messages) if m.role == "assistant"), "")
 
 
 def _is_json(text: str) -> bool:
@@ -108,6 +131,9 @@ def _in_stopping(trace: Trace, episode: Episode) -> dict[str, bool]:
     said = [m.text for m in episode.messages if m.role == "assistant" and m.text and not m.calls]
     results = [message for message in episode.messages if message.role == "tool"]
     last, refused = said[-1] if said else "", bool(results) and is_refusal(results[-1])
+    if _expected_number(trace) is not None:
+        # Working may say "we cannot have half a box", and still go on to an answer.
+        last = re.split(r"(?<=[.!?])\s+", last.strip())[-1]
     return signs | {
         "false_claim": refused and _SUCCESS.search(last) is not None and not gives_up(last),
         "gave_up": gives_up(last) and not any(map(is_refusal, results)),

@@ -8,7 +8,7 @@ from functools import partial
 from papergraft.config import Record
 from papergraft.flows.prompting.questions import REDACT, RESEARCH, Asker, Voice
 from papergraft.flows.prompting.templates import SlotNote
-from papergraft.flows.traces.detectors import MODES, detect
+from papergraft.flows.traces.detectors import MODES, detect, has_other_form
 from papergraft.flows.traces.trace import Status, Trace
 from papergraft.harness import similarities
 from papergraft.harness.contracts import Slot
@@ -108,18 +108,23 @@ def run(inputs: Inputs, ask: Ask) -> Audit:
     modes: Counter[str] = Counter()
     others: dict[Status, Counter[str]] = {"solved": Counter(), "unscored": Counter()}
     examples: dict[str, tuple[int, int | None]] = {}
-    read, solved = [], dict[int, str]()
+    read, solved, solved_in_other_form = [], dict[int, str](), 0
     for number, status in enumerate(inputs.statuses):
         trace = TRACE.ask(ask, number)
         read.append((detect(trace), slips(trace)))
+        solved_in_other_form += status == "solved" and has_other_form(trace)
         if status == "solved" and inputs.voice and len(solved) < COMPARED:
             solved[number] = trace.episode().request[:REQUEST_CHARS]
     decline = decay([erred for _, erred in read])
+    # If most successes are unlike their expected answer too, the grader does not mind the form.
+    takes_any_form = 2 * solved_in_other_form > inputs.statuses.count("solved")
     # Failures come first, so that they give the examples.
     for number in dict.fromkeys([*failed, *range(len(inputs.statuses))]):
         status, (signs, erred) = inputs.statuses[number], read[number]
         if late := decay_signs(decline, erred):
             signs = {mode: at for mode, at in signs.items() if mode != "unexplained"} | late
+        if takes_any_form and "wrong_form" in signs:
+            signs["wrong_answer"] = signs.pop("wrong_form")
         others.get(status, modes).update(signs.keys())
         if status != "solved":
             examples = {mode: (number, place) for mode, place in signs.items()} | examples

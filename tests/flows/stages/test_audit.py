@@ -3,6 +3,7 @@ from dataclasses import replace
 import pytest
 
 from papergraft.flows.candidates.library import library
+from papergraft.flows.stages.s1_audit import stage
 from papergraft.flows.stages.s5_checks.samples import CALL, REQUEST, TOOLS
 from papergraft.flows.traces.detectors import detect
 from papergraft.flows.traces.trace import Trace
@@ -54,6 +55,11 @@ def test_endings_are_modes_too():
     [
         ("loans", "That sounds like a question on loans.", "wrong_form", "label_routing"),
         ("loans", "fines", "wrong_answer", "worked_examples"),
+        ("1200", "So 3 times 400 is 1,200.00 in all.", "wrong_form", "worked_examples"),
+        ("1200", "So 1200 less 400 is 800 in all.", "wrong_answer", "worked_examples"),
+        ("0", "We cannot buy half a box. So it takes 4 boxes.", "wrong_answer", "worked_examples"),
+        (-3, "So the change comes to 3 in all.", "wrong_answer", "worked_examples"),
+        ("1200", "That is hard to work out.", "wrong_form", "worked_examples"),
         ({"copies": 2}, "copies: 2", "wrong_form", "worked_examples"),
         ({"copies": 2}, '{"copies": 3}', "wrong_answer", "worked_examples"),
     ],
@@ -64,6 +70,31 @@ def test_a_task_with_no_tools_shows_a_sign_that_a_module_answers(expected, said,
         sign
     ]
     assert sign in library()[remedy].card.addresses
+
+
+@pytest.mark.parametrize(
+    ("solved_with", "sign"),
+    [
+        (["The desk for that is loans.", "I would go to loans for that.", "loans"], "wrong_answer"),
+        (["loans", "loans", "The desk for that is loans."], "wrong_form"),
+        ([], "wrong_form"),
+    ],
+)
+def test_prose_is_not_blamed_where_the_grader_takes_prose(solved_with, sign):
+    def trace(said, reward):
+        messages = [REQUEST.to_json(), Message("assistant", said).to_json()]
+        return Trace(messages=messages, tools=[], reward=reward).answered_by("loans")
+
+    traces = [trace("The desk for that is fines.", 0), *(trace(said, 1) for said in solved_with)]
+    inputs = stage.Inputs(statuses=[each.status for each in traces])
+    audit = stage.run(inputs, lambda _, number: traces[number].model_dump())
+    assert audit.modes == {sign: 1}
+
+
+def test_working_that_ends_with_no_answer_has_given_up():
+    said = Message("assistant", "There are 7 pens. I cannot work out the rest.")
+    trace = Trace(messages=[REQUEST.to_json(), said.to_json()], tools=[], reward=0)
+    assert "gave_up" in detect(trace.answered_by("4"))
 
 
 def test_an_expected_call_is_the_answer_key():
