@@ -184,9 +184,7 @@ def main() -> None:
             with closing(Contest(scratch.absolute() / run / "peers", name, options)) as contest:
                 for method in options.methods:
                     has_replies = options.live or (REPLIES / f"{run}-{method}.json").exists()
-                    if method in REFLECTING and not has_replies:
-                        continue
-                    if method not in RIVALS[name]:
+                    if method not in RIVALS[name] or (method in REFLECTING and not has_replies):
                         continue
                     result = contest.result(method, f"{run}-{method}")
                     score = round(100 * fmean(result.pop("rewards").values()), 1)

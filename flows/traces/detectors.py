@@ -65,7 +65,7 @@ def detect(trace: Trace) -> dict[str, int | None]:
         "missed_action": any(wanted["name"] not in used for wanted in unmade),
         "wrong_arguments": any(wanted["name"] in used for wanted in unmade),
         "step_limit": trace.out_of_steps,
-        **_in_answer(trace),
+        **_in_answer(trace, episode),
         **_in_stopping(trace, episode),
     }
     found |= dict.fromkeys(mode for mode, shown in overall.items() if shown)
@@ -74,37 +74,39 @@ def detect(trace: Trace) -> dict[str, int | None]:
     return {mode: found[mode] for mode in MODES if mode in found}
 
 
-def _in_answer(trace: Trace) -> dict[str, bool]:
+def _in_answer(trace: Trace, episode: Episode) -> dict[str, bool]:
     if not trace.answer or trace.status != "failed":
         return {}
-    is_misshapen = has_other_form(trace) and not _ends_on_another_number(trace)
+    said, answer = _last_reply(episode), trace.answer
+    is_misshapen = _is_unlike(said, answer) and not _ends_on_another_number(said, answer)
     return {"wrong_form": is_misshapen, "wrong_answer": not is_misshapen}
 
 
 def has_other_form(trace: Trace) -> bool:
     """Whether the last reply is unlike the expected answer, as prose is unlike a label."""
-    if not trace.answer:
-        return False
-    said = _last_reply(trace)
-    if _is_json(trace.answer):
+    return bool(trace.answer) and _is_unlike(_last_reply(trace.episode()), trace.answer)
+
+
+def _is_unlike(said: str, answer: str) -> bool:
+    if _is_json(answer):
         return not _is_json(said)
-    return not 0 < len(said.split()) <= 2 * len(trace.answer.split()) + 1
+    return not 0 < len(said.split()) <= 2 * len(answer.split()) + 1
 
 
-def _ends_on_another_number(trace: Trace) -> bool:
+def _ends_on_another_number(said: str, answer: str) -> bool:
     """Working that leads to the wrong number would be wrong in any form."""
-    numbers = _NUMBER.findall(_last_reply(trace).replace(",", ""))
-    wanted = _expected_number(trace)
+    numbers = _NUMBER.findall(said.replace(",", ""))
+    wanted = _as_number(answer)
     return wanted is not None and bool(numbers) and float(numbers[-1]) != wanted
 
 
-def _expected_number(trace: Trace) -> float | None:
-    found = _NUMBER.fullmatch(trace.answer.replace(",", "").strip())
+def _as_number(answer: str) -> float | None:
+    found = _NUMBER.fullmatch(answer.replace(",", "").strip())
     return float(found[0]) if found else None
 
 
-def _last_reply(trace: Trace) -> str:
-    return next((m.text for m in reversed(trace.episode().messages) if m.role == "assistant"), "")
+def _last_reply(episode: Episode) -> str:
+    return next((m.text for m in reversed(episode.messages) if m.role == "assistant"), "")
 
 
 def _is_json(text: str) -> bool:
@@ -131,7 +133,7 @@ def _in_stopping(trace: Trace, episode: Episode) -> dict[str, bool]:
     said = [m.text for m in episode.messages if m.role == "assistant" and m.text and not m.calls]
     results = [message for message in episode.messages if message.role == "tool"]
     last, refused = said[-1] if said else "", bool(results) and is_refusal(results[-1])
-    if _expected_number(trace) is not None:
+    if _as_number(trace.answer) is not None:
         # Working may say "we cannot have half a box", and still go on to an answer.
         last = re.split(r"(?<=[.!?])\s+", last.strip())[-1]
     return signs | {
