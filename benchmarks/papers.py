@@ -55,6 +55,7 @@ INSTRUCTIONS = {
 INSTRUCTIONS["bfcl-unseen"] = INSTRUCTIONS["bfcl-mixed"]
 # By default these take many hours on two cores. TextWorld's paper is the first that a sweep chose.
 FEWER_PAPERS = {"textworld": {"only": "2511.01912", "slot": "workflow"}, "gsm8k": {"choose": 1}}
+WITHOUT_PROBABILITIES = ("assistant", "textworld")  # As with most hosted models.
 PORT = 8760  # A model's address is part of its replies' keys, so a run resumes on the same one.
 
 
@@ -119,6 +120,8 @@ def measure(scratch: Path, name: str, arm: str, options: argparse.Namespace) -> 
             config["papers"] = {"source": "papers.jsonl"}
             config["implement"] = {"traces": arm == "traces"}
             config["candidates"] = {"library": False}
+            if name in WITHOUT_PROBABILITIES:
+                config["models"]["task"]["probabilities"] = False
         if arm == "papers":
             config["papers"] |= FEWER_PAPERS.get(name, {})
         (root / "papergraft.toml").write_text(tomli_w.dumps(config))

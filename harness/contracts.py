@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from papergraft.harness.abstention import Abstention
@@ -27,6 +27,7 @@ class Profile:
     context_chars: int = 400_000
     max_calls: int = 6
     corrector: bool = False  # A stronger model answers requests for the model CORRECTOR.
+    probabilities: bool = False  # The server takes `logprobs`.
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ class Proposal:
     calls: tuple[Call, ...] = ()
     intent: Literal["answer", "question", "abstention"] = "answer"
     _source: Json | None = field(default=None, compare=False, repr=False)
+    # Each token that the model wrote, and how likely it was. See `Step.wants_probabilities`.
+    tokens: tuple[tuple[str, float], ...] = field(default=(), compare=False, repr=False)
 
     @property
     def kind(self) -> Kind:
@@ -93,7 +96,9 @@ class _Loop(Protocol):
     changes: Any  # Where modules' changes are noted, if they are.
     acting: Any  # Where it is noted which modules act.
 
-    def ask(self, messages: Sequence[Message], offer: Offer, sampling: Json) -> Proposal: ...
+    def ask(
+        self, messages: Sequence[Message], offer: Offer, sampling: Json, wants_probabilities: bool
+    ) -> Proposal: ...
     def consult(self, messages: Sequence[Message]) -> str: ...
     def prepare(self, step: "Step") -> "Step": ...
 
@@ -113,6 +118,7 @@ class Step:
     skills: tuple[Skill, ...] = ()
     prompt: tuple[Message, ...] = ()
     proposal: Proposal = field(default_factory=Proposal)
+    wants_probabilities: bool = False  # Replies then have `tokens`, if the server gives them.
 
     @property
     def task(self) -> str:
@@ -146,6 +152,7 @@ class Step:
             self.prompt if messages is None else messages,
             offer or self.offer,
             {} if temperature is None else {"temperature": temperature},
+            self.wants_probabilities,
         )
 
     def consult(self, messages: Sequence[Message]) -> str:
@@ -157,7 +164,7 @@ class Step:
         fresh = Step(
             self.request, tuple(messages), self.tools, self.profile, self._loop, self.state
         )
-        return self._loop.prepare(fresh)
+        return replace(self._loop.prepare(fresh), wants_probabilities=self.wants_probabilities)
 
 
 class Tools(Protocol):

@@ -1,6 +1,7 @@
 """One step: a chat-completion request goes in, and one assistant message comes out."""
 
 import json
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
@@ -37,6 +38,9 @@ _MISSED_ATTACHMENT = (
     "The model was not shown a picture or file that the caller sent. Keep every message that has "
     "`attachments`, and edit it only with `replace`."
 )
+
+# With no alternatives, llama.cpp gives no probabilities. By default it gives 20 for each token.
+PROBABILITY_FIELDS: Json = {"logprobs": True, "top_logprobs": 1}
 
 Model = Callable[[Json], Json]  # A chat-completion request, to its response.
 
@@ -209,11 +213,18 @@ class _Loop:
         self._requests.append(request)
         return request, offer, all(part in parts for part in self._attachments)
 
-    def ask(self, messages: Sequence[Message], offer: Offer, sampling: Json) -> Proposal:
+    def ask(
+        self, messages: Sequence[Message], offer: Offer, sampling: Json, wants_probabilities: bool
+    ) -> Proposal:
         self.acting.asked(messages, offer, sampling)
+        if wants_probabilities and self.profile.probabilities and not self.request.get("logprobs"):
+            sampling = {**sampling, **PROBABILITY_FIELDS}
         request, offer, is_all_shown = self.encode(messages, offer, sampling)
-        answer = self._last_answer = self.model(request)["choices"][0]["message"]
-        reply = self._dialect.decode(answer, offer, self.terms)
+        choice = self.model(request)["choices"][0]
+        self._last_answer = choice["message"]
+        reply = self._dialect.decode(choice["message"], offer, self.terms)
+        if wants_probabilities:
+            reply = replace(reply, tokens=tokens_of(choice))
         self.acting.answered(reply)
         if self.changes:
             self.changes.asked(messages, reply)
@@ -226,6 +237,15 @@ class _Loop:
             self._asked.append(Asked(tuple(messages), offer.tools, is_sampled, reply))
         self._shown_all.append((reply, is_all_shown))
         return reply
+
+
+def tokens_of(choice: Json) -> tuple[tuple[str, float], ...]:
+    """A reply's tokens with their probabilities. With any of them missing, there are none."""
+    try:
+        written = choice["logprobs"]["content"]
+        return tuple((str(each["token"]), math.exp(min(each["logprob"], 0))) for each in written)
+    except (KeyError, TypeError):
+        return ()
 
 
 def _copied(state: Json) -> Json:

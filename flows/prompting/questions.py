@@ -28,6 +28,7 @@ class Voice(Record):
 
     prompts: dict[str, str]
     chars: int  # The most that one prompt should hold.
+    probabilities: bool = False  # Whether the agent's modules can read those of its tokens.
 
 
 class Chats(Record):
@@ -67,6 +68,7 @@ class Asker:
         self, voice: Voice, ask: Ask, service: Service[Chats, list[Written]] = RESEARCH
     ) -> None:
         self._templates, self._ask, self._service = environment(voice.prompts), ask, service
+        self._templates.globals["probabilities"] = voice.probabilities
         self.chars = voice.chars
 
     def render(self, prompt: str, **values: Any) -> str:

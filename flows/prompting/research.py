@@ -110,8 +110,13 @@ class Research:
         return ", ".join(parts)
 
     def voice(self, role: Role) -> Voice:
-        # At three characters a token, this leaves a third of the window for the reply.
-        return Voice(prompts=self._prompts, chars=self._gateway.config(role).window * 2)
+        profiles = (model.profile(1) for model in self.project.config.agent_models.values())
+        return Voice(
+            prompts=self._prompts,
+            # At three characters a token, this leaves a third of the window for the reply.
+            chars=self._gateway.config(role).window * 2,
+            probabilities=any(profile.probabilities for profile in profiles),
+        )
 
     def writer(self, role: Role) -> Writer:
         return Writer(self._gateway, self.project.ledger, role, self._gateway.config(role))

@@ -135,7 +135,7 @@ class Answering:
                 responses.append(response)
             return response
 
-        return _completion(harness.step(request, recorded), responses, request["model"])
+        return _completion(harness.step(request, recorded), responses, request)
 
     def _ask(self, sent: Json) -> Json:
         self._last_sent = sent
@@ -153,7 +153,7 @@ def can_stream(bundle: Bundle, profile: Profile, request: Json) -> bool:
     return profile.dialect == "native" or not request.get("tools")
 
 
-def _completion(message: Json, responses: list[Json], model: str) -> Json:
+def _completion(message: Json, responses: list[Json], request: Json) -> Json:
     """A step's message as a chat completion, with the usage of all the task model's responses."""
     # The agent may continue from the reply's id, so it must be that of the calls which it gets.
     alike = [
@@ -163,6 +163,8 @@ def _completion(message: Json, responses: list[Json], model: str) -> Json:
     source = (same or alike or [{}])[-1]
     if same:
         choice = source["choices"][0]
+        if choice.get("logprobs") and not request.get("logprobs"):  # A module asked for them.
+            choice = {**choice, "logprobs": None}
     else:
         last = responses[-1]["choices"][0] if responses else {}
         ending = "tool_calls" if message.get("tool_calls") else "stop"
@@ -175,7 +177,7 @@ def _completion(message: Json, responses: list[Json], model: str) -> Json:
     for response in responses:
         _add(usage, response.get("usage") or {})
     head = {"id": new_id("chatcmpl"), "object": "chat.completion", "created": int(time.time())}
-    return {**head, "model": model, **source, "choices": [choice], "usage": usage}
+    return {**head, "model": request["model"], **source, "choices": [choice], "usage": usage}
 
 
 def _call_ids(message: Json) -> list[str | None]:

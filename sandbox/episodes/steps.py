@@ -7,6 +7,7 @@ from typing import Any
 from papergraft.apis.inner import VERBATIM
 from papergraft.config import Record
 from papergraft.harness import Json
+from papergraft.harness.loop import tokens_of
 from papergraft.sandbox.hosts.harness import Change, Model
 
 _LISTS = ("messages", "tools")
@@ -16,6 +17,7 @@ class ModelCall(Record):
     role: str
     request: Json
     reply: Json | None = None  # None if the model refused it.
+    probabilities: list[float] = []  # Of the reply's tokens, if they were asked for.
     input_tokens: int = 0
     output_tokens: int = 0
     seconds: float = 0
@@ -44,6 +46,8 @@ class StepLog:
             self._steps[-1]["calls"].append(call)
             response = model(request)
             call["reply"] = response["choices"][0]["message"]
+            if tokens := tokens_of(response["choices"][0]):
+                call["probabilities"] = [round(probability, 4) for _, probability in tokens]
             return response
 
         return logged

@@ -14,6 +14,7 @@ from papergraft.harness import Json, Message, Profile
 from papergraft.harness.bundle import Bundle
 from papergraft.harness.continuity import FOLLOWED
 from papergraft.harness.contracts import CORRECTOR
+from papergraft.harness.loop import PROBABILITY_FIELDS
 from papergraft.sandbox.isolation.process import GuestFault, Sandbox
 from papergraft.sandbox.isolation.spec import SandboxSpec
 
@@ -186,7 +187,10 @@ def permitted(asked: Any, original: Json, profile: Profile) -> Json:
     if "grammar" in asked and "grammar" not in original and not profile.grammar:
         raise GuestFault("it sent a grammar to a model that takes none")
     fixed = {name: value for name, value in original.items() if name not in _HARNESS_FIELDS}
+    allowed = PROBABILITY_FIELDS if profile.probabilities else {}
     for name in asked.keys() - _HARNESS_FIELDS:
+        if name in allowed and asked[name] == allowed[name]:
+            continue
         if name not in fixed or asked[name] != fixed[name]:
             raise GuestFault(f"it may not change the request's {name[:40]!r}")
     if parts := _other_than_text([*map(readable, asked["messages"])]):

@@ -85,6 +85,7 @@ class ModelConfig(Record):
     headers: dict[HeaderName, HeaderValue] = {}
     dialect: Literal["native", "text", "code"] | None = None
     grammar: bool | None = None
+    probabilities: bool | None = None
     context_tokens: Annotated[int, Field(ge=256)] | None = None
     request: dict[str, Any] = {}  # Fields added to every request, such as temperature.
     other_names: list[str] = []  # Each is a role of the agent's, at this endpoint and prices.
@@ -112,6 +113,8 @@ class ModelConfig(Record):
             )
         if self.adapter and not self.local:
             raise ValueError("an adapter goes with a local model; load it in your own server")
+        if self.probabilities and self.api != "chat":
+            raise ValueError('probabilities come only through api = "chat"; remove one of the two')
         ours = {"model", "messages", "input", "tools", "stream", "n"}
         if owned := sorted(self.request.keys() & ours):
             raise ValueError(f"remove {owned[0]} from request, as Papergraft sets it")
@@ -149,6 +152,7 @@ class ModelConfig(Record):
             grammar=self.local if self.grammar is None else self.grammar,
             context_chars=self.window * 3,
             max_calls=max_calls,
+            probabilities=self.local if self.probabilities is None else self.probabilities,
         )
 
 

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from itertools import chain, zip_longest
+from math import prod
 from statistics import fmean
 
 from papergraft.flows.stages.context import StageContext
@@ -21,7 +22,7 @@ from papergraft.harness import Message
 from papergraft.harness.bundle import Bundle, Edit, Entry
 from papergraft.sandbox.edits.applying import overlap
 from papergraft.sandbox.episodes.results import Result
-from papergraft.sandbox.episodes.steps import read_steps
+from papergraft.sandbox.episodes.steps import ModelCall, read_steps
 from papergraft.sandbox.isolation.process import GuestFault
 
 from .trials import EDIT_TASKS, MODULE_TASKS, DraftTrial, Outcome
@@ -163,7 +164,7 @@ class DraftTrials:
             for (title, most), group in zip(SHOWN.items(), groups, strict=True)
             for pair in group[:most]
         ]
-        return DraftTrial(outcome=outcome, episodes=self._shown(chosen))
+        return DraftTrial(outcome=outcome, episodes=[*self._doubts(pairs), *self._shown(chosen)])
 
     def _replies(self, result: Result) -> list[Message]:
         messages = self._episodes.trace_of(result).episode().messages
@@ -185,13 +186,36 @@ class DraftTrials:
         return texts
 
     def _with_unsent(self, result: Result) -> Trace:
-        """With what the model said to the modules, in the last step that asked it again."""
-        *_, details = self._context.project.ledger.whole_episode(result.key)
-        steps = read_steps(details["log"]) if "log" in details else []
-        calls = next((step.calls for step in reversed(steps) if len(step.calls) > 1), [])
-        replies = [Message.from_json(call.reply) for call in calls if call.reply]
-        said = [" ".join([reply.text, *map(str, reply.calls)]).strip() for reply in replies]
+        said = []
+        for call in self._modules_calls(result):
+            reply = Message.from_json(call.reply or {})
+            said.append(" ".join([_sureness(call), reply.text, *map(str, reply.calls)]).strip())
         return self._episodes.trace_of(result).model_copy(update={"unsent": said})
+
+    def _doubts(self, pairs: Sequence[tuple[Result, Result]]) -> list[str]:
+        """To set a threshold, a writer must also see the solved tasks, and few are shown."""
+        lines = []
+        for old, new in pairs:
+            if (calls := self._modules_calls(new)) and calls[0].probabilities:
+                kind = "a call" if Message.from_json(calls[0].reply or {}).calls else "prose"
+                lines.append(f"{old.status}, then {new.status}: {kind} {_sureness(calls[0])}")
+        title = "Each task without the change and then with it, and the first reply that it read:"
+        return ["\n".join([title, *sorted(lines)])] if lines else []
+
+    def _modules_calls(self, result: Result) -> list[ModelCall]:
+        """Those of the last step that asked the model again, or asked for its probabilities."""
+        *_, details = self._context.project.ledger.whole_episode(result.key)
+        for step in reversed(read_steps(details["log"]) if "log" in details else []):
+            if len(step.calls) > 1 or any(call.probabilities for call in step.calls):
+                return [call for call in step.calls if call.reply]
+        return []
+
+
+def _sureness(call: ModelCall) -> str:
+    """Numbers alone, since a token may be a piece of a name, which nothing would then replace."""
+    if not (each := call.probabilities):
+        return ""
+    return f"(first token {each[0]:.3f}, least {min(each):.3f}, all together {prod(each):.3f})"
 
 
 def _difference(old: Result, new: Result) -> float:

@@ -3,6 +3,9 @@
 A module never shares a process with the code that judges it, so it cannot forge a verdict.
 """
 
+import json
+import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -19,6 +22,7 @@ from papergraft.sandbox.isolation.process import GuestFault, Sandbox
 from .stage import Observed, Probe
 
 SCENES = samples.SCENES | traffic.SCENES
+DOUBTFUL = 0.3  # Each token's probability in a trap, so that what a module does in doubt is tried.
 
 
 class Prober:
@@ -52,7 +56,9 @@ class Prober:
                 with_episodes = probe.do == "fit on samples"
                 self._entries[name] = self._fitted(self._entries[name], with_episodes)
                 return Observed()
-            profile = Profile(probe.dialect, True, samples.CONTEXT_CHARS, probe.calls)
+            profile = Profile(
+                probe.dialect, True, samples.CONTEXT_CHARS, probe.calls, probabilities=True
+            )
             bundle, steps = Bundle((self._entries[name],) if name else ()), []
             with running(bundle, profile, self._limits, self._hidden) as agent:
                 for scene in probe.scenes:
@@ -73,15 +79,29 @@ class Prober:
         return read_bundle(lambda name: files[name].encode(), "the probe").as_written.entries[0]
 
 
-def step(agent: SandboxedHarness, request: Json, reply: Json | Callable[[Json], Json]) -> Json:
+def step(
+    agent: SandboxedHarness,
+    request: Json,
+    reply: Json | Callable[[Json], Json],
+    probability: float = 1,
+) -> Json:
     """The `message` sent, and what was `asked` of a model that always gives this reply."""
     asked: list[Json] = []
 
     def model(body: Json) -> Json:
         asked.append(body)
-        return {"choices": [{"message": reply(body) if callable(reply) else reply}]}
+        message = reply(body) if callable(reply) else reply
+        logprobs = _logprobs(message, probability) if body.get("logprobs") else None
+        return {"choices": [{"message": message, "logprobs": logprobs}]}
 
     return {"message": agent.step(request, model), "asked": asked}
+
+
+def _logprobs(message: Json, probability: float) -> Json:
+    reply = Message.from_json(message)
+    calls = [json.dumps({"name": call.name, "arguments": call.arguments}) for call in reply.calls]
+    tokens = re.findall(r"\s*(?:\w+|\S)", reply.text + "".join(calls))
+    return {"content": [{"token": token, "logprob": math.log(probability)} for token in tokens]}
 
 
 def _play(agent: SandboxedHarness, scene: samples.Scene, profile: Profile) -> list[Json]:
@@ -121,7 +141,9 @@ def _play_trap(agent: SandboxedHarness, trap: traps.Trap, profile: Profile) -> J
     request = _opening(samples.Scene(trap.messages, [], trap.tools))
     plain, *_ = Harness(Bundle()).final_request(request, dict, {}, profile)
     model = traps.Suggestible(trap, plain or request)
-    played = step(agent, request, lambda body: in_dialect(model.reply(body), profile))
+    # A module may hold back a call that the model doubts, so one that must be sent is certain.
+    probability = 1 if trap.fault == "block" else DOUBTFUL
+    played = step(agent, request, lambda body: in_dialect(model.reply(body), profile), probability)
     return {**played, "has_withdrawn": model.has_withdrawn}
 
 
