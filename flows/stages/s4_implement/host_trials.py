@@ -196,9 +196,9 @@ class DraftTrials:
         """To set a threshold, a writer must also see the solved tasks, and few are shown."""
         lines = []
         for old, new in pairs:
-            if (calls := self._modules_calls(new)) and calls[0].probabilities:
-                kind = "a call" if Message.from_json(calls[0].reply or {}).calls else "prose"
-                lines.append(f"{old.status}, then {new.status}: {kind} {_sureness(calls[0])}")
+            if read := [call for call in self._modules_calls(new) if call.probabilities]:
+                kind = "a call" if Message.from_json(read[0].reply or {}).calls else "prose"
+                lines.append(f"{old.status}, then {new.status}: {kind} {_sureness(read[0])}")
         title = "Each task without the change and then with it, and the first reply that it read:"
         return ["\n".join([title, *sorted(lines)])] if lines else []
 
@@ -215,7 +215,10 @@ def _sureness(call: ModelCall) -> str:
     """Numbers alone, since a token may be a piece of a name, which nothing would then replace."""
     if not (each := call.probabilities):
         return ""
-    return f"(first token {each[0]:.3f}, least {min(each):.3f}, all together {prod(each):.3f})"
+    return (
+        f"(probability of the first token {each[0]:.3f}, least {min(each):.3f}, "
+        f"mean {fmean(each):.3f}, product {prod(each):.3f})"
+    )
 
 
 def _difference(old: Result, new: Result) -> float:
