@@ -3,13 +3,11 @@
 The arms are the plain agent, the library alone, modules written from failures alone, modules
 written from papers and failures, and a system prompt. Each has only its own kind of candidate, and
 otherwise the default settings. The research and coding model's replies are recorded, and one is
-played only to the very request that it answered. With --months, a finalist that gained too little
-for the gate is tested on new tasks, as a team's later sweeps would do. A run resumes with --keep.
+played only to the very request that it answered. A run resumes with --keep.
 """
 
 import argparse
 import json
-import random
 import shutil
 import sys
 from collections import Counter
@@ -28,14 +26,13 @@ from papergraft.flows.candidates.folders import write_folder
 from papergraft.flows.operations.evaluate import find_harness
 from papergraft.flows.stats.gate import compare_trials
 from papergraft.flows.stats.trials import Trial
-from papergraft.flows.sweep.evidence import MOST_GROUPS
 from papergraft.harness import Json
 from papergraft.harness.bundle import Bundle, Entry
 from papergraft.project import Project
 from papergraft.sandbox.tasks.loading import load_tasks
 from support.projects import shared_data
 from support.server import ModelServer
-from tasksets import TASK_SETS, TaskSet
+from tasksets import TASK_SETS
 
 ARMS = ("plain", "library", "traces", "papers", "prompt")
 BRIEF = "brief"  # The arm with papers, but no coding model. It writes only a report.
@@ -69,36 +66,6 @@ def write_pool(root: Path, with_papers: bool) -> None:
             print(json.dumps({**paper, "file": file if (root / file).exists() else ""}), file=pool)
 
 
-def sweep_once(root: Path, name: str, capable: Capable) -> Json:
-    stored = root / f"{name}.json"
-    if not stored.exists():
-        swept = papergraft("sweep", "-C", root)
-        stored.write_text(json.dumps({**swept, "unmatched": capable.unmatched}))
-    return json.loads(stored.read_bytes())
-
-
-def later_months(root: Path, config: Json, tasks: TaskSet, months: int, capable: Capable) -> list:
-    """Sweeps with tasks that were not drawn before, and no candidate but the frozen finalist."""
-    (root / "none.jsonl").touch()
-    config = config | {"papers": {"source": "none.jsonl"}, "candidates": {"library": False}}
-    config |= {"models": {"task": config["models"]["task"]}, "implement": {}}
-    (root / "papergraft.toml").write_text(tomli_w.dumps(config))
-    first_month = (root / "tasks.jsonl").read_text()
-    drawn = {json.loads(line)["id"] for line in first_month.splitlines()}
-    rest = [row for row in tasks.rows if row["id"] not in drawn]
-    random.Random(config["seed"]).shuffle(rest)
-    found = []
-    for month, start in enumerate(range(0, len(rest), MOST_GROUPS)[: months - 1], 2):
-        with (root / "tasks.jsonl").open("a") as file:
-            file.writelines(json.dumps(row) + "\n" for row in rest[start : start + MOST_GROUPS])
-        sweep = sweep_once(root, f"month-{month}", capable)
-        found.append({key: sweep[key] for key in ("promoted", "episodes", "unconfirmed", "gate")})
-        if sweep["unconfirmed"]["state"] != "waiting":
-            break
-    (root / "tasks.jsonl").write_text(first_month)  # The arms are compared on these.
-    return found
-
-
 def measure(scratch: Path, name: str, arm: str, options: argparse.Namespace) -> Json:
     tasks, run = TASK_SETS[name](shared_data("tasksets")), f"{name}-{options.model}-{options.seed}"
     root = scratch / run / arm
@@ -129,7 +96,11 @@ def measure(scratch: Path, name: str, arm: str, options: argparse.Namespace) -> 
             source = (FILES / "instruction.py").read_text()
             write_folder(Bundle((Entry(source, {"text": INSTRUCTIONS[name]}),)), root / "prompt")
         elif arm != "plain":
-            sweep = sweep_once(root, "sweep", capable)
+            stored = root / "sweep.json"
+            if not stored.exists():
+                swept = papergraft("sweep", "-C", root)
+                stored.write_text(json.dumps({**swept, "unmatched": capable.unmatched}))
+            sweep = json.loads(stored.read_bytes())
             row |= {key: sweep[key] for key in ("promoted", "episodes", "added", "written", "gate")}
             row |= {"unmatched_replies": sweep["unmatched"], **capable.usage()}
     if arm == BRIEF:
@@ -138,10 +109,7 @@ def measure(scratch: Path, name: str, arm: str, options: argparse.Namespace) -> 
     if row["promoted"]:
         return {**row, "score": round(100 * row["gate"]["new"], 1)}
     harness = root / "prompt" if arm == "prompt" else "main"
-    row = {"unmatched_replies": 0, **row, "score": percent_solved(root, harness, "confirm", set())}
-    if options.months > 1 and row["episodes"] and sweep["unconfirmed"]:
-        row["later_months"] = later_months(root, config, tasks, options.months, capable)
-    return row
+    return {"unmatched_replies": 0, **row, "score": percent_solved(root, harness, "confirm", set())}
 
 
 def lead_of_papers(run: Path) -> Json:
@@ -173,7 +141,6 @@ def main() -> None:
     parser.add_argument("--arm", choices=(*ARMS, BRIEF), action="append")
     parser.add_argument("--model", default="granite-4.0-350m")
     parser.add_argument("--seed", type=int, default=0, help="draws the tasks, and seeds the search")
-    parser.add_argument("--months", type=int, default=1, help="the most sweeps in an arm")
     parser.add_argument("--live", metavar="URL", help="a model that writes any missing replies")
     parser.add_argument("--keep", type=Path, help="a folder to leave the projects in")
     parser.add_argument("--json", action="store_true")

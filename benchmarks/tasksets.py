@@ -21,8 +21,7 @@ from papergraft.harness import Call, Json
 CHECKER = "bfcl-eval==2026.3.23"
 TEXTWORLD, GAMES = "textworld==1.8.0", 180
 FILES = Path(__file__).with_name("outside_files")
-# Among `files`, the tasks would count as the grader, and new ones would void a change's evidence.
-_BFCL = {"use": "bfcl.py:Bfcl", "mounts": ["checker", "tasks.jsonl"]}
+_BFCL = {"use": "bfcl.py:Bfcl", "files": ["tasks.jsonl"], "mounts": ["checker"]}
 INTENTS = {
     "AddToPlaylist": ("playlist", "add something to a playlist"),
     "BookRestaurant": ("restaurant", "book a table"),
