@@ -83,8 +83,6 @@ def portable_identity(project: Project, without_file: str = "") -> str:
     agent = config.agent and AgentProcess(project, config.agent).identity()
     profiles = [asdict(config.profile_of(role)) for role in config.agent_models]
     for profile, model in zip(profiles, config.agent_models.values(), strict=True):
-        if (
-            model.probabilities is None
-        ):  # The default follows from the model, keyed apart.
+        if model.probabilities is None:  # The default follows from the model, keyed apart.
             del profile["probabilities"]
     return digest([environment, agent, *profiles, config.limits.model_dump()])

@@ -8,6 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 def completion(message, read=100):
     choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": "stop"}
+    if logprobs := choice["message"].pop("logprobs", None):
+        choice["logprobs"] = logprobs
     usage = {"prompt_tokens": read, "completion_tokens": 10, "total_tokens": read + 10}
     return {"id": "chat-1", "object": "chat.completion", "choices": [choice], "usage": usage}
 

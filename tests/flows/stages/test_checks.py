@@ -49,6 +49,11 @@ scores = likeness(step.task, self.artifact)
 return [Evidence(text) for text, score in zip(self.artifact, scores) if score]
 """
 FIT_REQUESTS = "def fit(training): return [episode.request for episode in training.episodes]"
+PRESSING_IN_DOUBT = """
+p = replace(step, wants_probabilities=True).ask()
+is_doubtful = p.tokens and p.tokens[0][1] < 0.5 and not p.calls and step.calls_left
+return step.ask(temperature=1) if is_doubtful else p
+"""
 BAD = {
     "card": [
         ("def (", "not valid Python"),
@@ -143,6 +148,7 @@ BAD = {
         (module("p = step.ask()\nreturn replace(p, text=p.text and f'{p.text} Bye.')"), "not fit"),
         (module(ONE_BY_ONE, card="rebuilds=True"), "twice"),
         (module(RECALL, slot="memory", top=FIT_REQUESTS), "to another agent"),
+        (module(PRESSING_IN_DOUBT), "it led to renew_loan"),
     ],
     "effect": [(module(), "were the baseline's")],
 }

@@ -1,6 +1,7 @@
 """Choosing papers for a failure, and writing a module by drafts and trials."""
 
 import json
+import math
 import re
 from contextlib import closing
 
@@ -105,8 +106,13 @@ def memorising(source):
     return f"{source}\ndef fit(given):\n    return [e.request[12:15] for e in given.episodes]\n"
 
 
-def sweep(project, server, coding_url):
-    model = {"name": "scripted", "base_url": server.url, "retries": 0}
+def reading_probabilities(source):
+    asking = "if step.calls_left:\n            replace(step, wants_probabilities=True).ask()"
+    return source.replace("proposal = self.inner", f"{asking}\n        proposal = self.inner")
+
+
+def sweep(project, server, coding_url, **settings):
+    model = {"name": "scripted", "base_url": server.url, "retries": 0, **settings}
     models = {"task": model, "research": model, "coding": {**model, "base_url": coding_url}}
     configure(project, server.url, models=models, candidates={"library": False})
     return as_json("sweep", cwd=project)
@@ -124,6 +130,8 @@ def test_a_writer_sees_its_failures_and_its_trial_and_revises(project, server):
     for seen in ("A failure of the kind to mend", "must stay solved", "sendparcel(parcel=1"):
         assert seen in first[1]["content"]
     assert "# Any of: unknown_tool" in first[1]["content"], "the signs that the audit saw"
+    assert "no token probabilities" in first[1]["content"]
+    assert "wants_probabilities" not in first[1]["content"]
     assert "It fixed 0 of 8 failures" in second[-1]["content"]
     assert "This still fails" in second[-1]["content"] and "Quillfeather" not in str(second)
     assert f"Category 1: {MECHANISM}, in 8" in str(
@@ -134,6 +142,20 @@ def test_a_writer_sees_its_failures_and_its_trial_and_revises(project, server):
     opened = [r["messages"] for r in server.requests[:last] if not job(r)]
     parcels = [m[0]["content"][12:15] for m in opened if len(m) == 1 and "parcel" in str(m)]
     assert sorted(parcels) == list(map(str, range(100, 112)))
+
+
+@pytest.mark.slow
+def test_a_trial_shows_the_probabilities_of_solved_tasks_too_and_no_token(project, server):
+    written = {"content": [{"token": "Quillf", "logprob": math.log(p)} for p in (0.8, 0.5)]}
+    scripted = writer(lambda source: idle(reading_probabilities(source)))
+    server.model = lambda asked: {**scripted(asked), "logprobs": asked.get("logprobs") and written}
+    sweep(project, server, server.url, probabilities=True)
+    first, second = (r["messages"][-1]["content"] for r in server.requests if job(r) == "code")
+    assert "wants_probabilities" in first and "no token probabilities" not in first
+    figures = "(probability of the first token 0.800, least 0.500, mean 0.650, product 0.400)"
+    assert second.count(f"solved, then solved: prose {figures}") == 4
+    assert second.count(f"failed, then failed: prose {figures}") == 8
+    assert "Quillf" not in second
 
 
 @pytest.mark.slow
