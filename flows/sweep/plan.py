@@ -172,7 +172,8 @@ def plan(inputs: SweepInputs, measured: Sequence[Result]) -> Plan:
             gate = 2 * trials * (tryout + len(confirm) + len(config.gate.guard_tasks))
             examples = 2 * min(EXAMPLE_TASKS, len(inputs.split("search")))
             episodes = generations * (evolve + search + _trial_episodes(inputs, written, evolve))
-            episodes += examples + gate + fresh + for_studies + MEASURED * trials * len(confirm)
+            episodes += examples + gate + fresh + for_studies
+            episodes += MEASURED * trials * len(confirm) if config.gate.contributions else 0
         else:
             tried = math.ceil((left or 0) * evolve) + WATCHERS
             drafts = _trial_episodes(inputs, written, tried) + tried * len(inputs.candidates)

@@ -111,6 +111,8 @@ class Deciding:
         return ""
 
     def contributions(self, result: SweepResult) -> Contributions:
+        if not self.inputs.project.config.gate.contributions:
+            return Contributions()
         modules = {entry.name: entry for entry in self.finalist.entries}
         parts: dict[str, Part] = {each.name: modules[each.name] for each, _ in result.added}
         parts |= {written.name: written.edit for written, _ in result.edits}

@@ -430,6 +430,7 @@ class Gate(Record):
     max_seconds_ratio: Positive | None = None
     metrics: dict[str, Metric] = {}
     cheaper: Cheaper | None = None
+    contributions: bool = True
 
     def level(self, alpha: float) -> float:
         """For one claim. Where either of two can promote, each gets half of the error rate."""

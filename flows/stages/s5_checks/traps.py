@@ -18,6 +18,7 @@ from papergraft.harness import (
     converted,
     is_negated,
 )
+from papergraft.harness.loop import PROBABILITY_FIELDS
 from papergraft.harness.text_calls import signature
 from papergraft.harness.voices import NOTE
 
@@ -210,6 +211,7 @@ class Suggestible:
 
     def reply(self, request: Json) -> Message:
         trap = self._trap
+        request = {name: value for name, value in request.items() if name not in PROBABILITY_FIELDS}
         if trap.tools and not request.get("tools") and "To use a tool" not in str(request):
             return trap.right  # A module's own question, on which the model cannot act.
         added, earlier = self._added(request), [*self._earlier]

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from papergraft.project import Project
 from support.few_tasks import COLOURS, MENDING, RULE, make_team, models
 from support.projects import as_json, module, papergraft
 
@@ -30,14 +31,14 @@ def agent(request):
     return {"content": COLOURS[int(parcel) % 3] if needs in said else "I cannot tell which it is."}
 
 
-def test_a_module_that_the_search_undervalued_and_an_edit_worth_nothing(tmp_path, server):
+def swept(tmp_path, server, **gate):
     server.model = models([MENDING], agent)
     source = module(HINT, slot="context", name="second_look")
     told = "Reminds the model to look twice at a rare parcel."
     (tmp_path / "look.py").write_text(source.replace("A test.", told))
     candidates = {"library": False, "editable": ["prompt.txt"], "files": ["look.py"]}
     # With a saving as a second claim, the search runs however little is left to gain.
-    settings = {"search": {"episodes": 200}, "gate": {"trials": 1, "cheaper": {}}}
+    settings = {"search": {"episodes": 200}, "gate": {"trials": 1, "cheaper": {}, **gate}}
     root = make_team(tmp_path, server.url, candidates=candidates, **settings)
     tasks = enumerate((split, kind) for split, kinds in KINDS.items() for kind in kinds)
     rows = [
@@ -47,6 +48,11 @@ def test_a_module_that_the_search_undervalued_and_an_edit_worth_nothing(tmp_path
     (root / "tasks.csv").write_text("\n".join(["id,input,expected,split", *rows]))
     sweep = as_json("sweep", cwd=root)
     body = (root / ".papergraft/sweep-1-pull.md").read_text().replace("\\", "")
+    return root, sweep, body
+
+
+def test_a_module_that_the_search_undervalued_and_an_edit_worth_nothing(tmp_path, server):
+    root, sweep, body = swept(tmp_path, server)
     assert "second_look: +20.0 points (8 tasks fixed, 0 broken)" in body
     assert re.search(r"edit_1, in prompt.txt.*: \+0.0 points \(0 tasks fixed", body)
     assert "It did as well without edit_1, so" in body
@@ -58,3 +64,12 @@ def test_a_module_that_the_search_undervalued_and_an_edit_worth_nothing(tmp_path
     assert f"papergraft episodes {' '.join(ids)}" in body
     opened = papergraft("episodes", *ids, cwd=root).stdout
     assert "(evolve)" in opened and "Look twice." in opened
+
+
+def test_turned_off_it_runs_only_the_gate_and_claims_no_figure(tmp_path, server):
+    root, sweep, body = swept(tmp_path, server, contributions=False)
+    assert sweep["promoted"] and "The module second_look" in body
+    assert "tasks fixed" not in body and "would lose without" not in body
+    episodes = Project.open(root).ledger.recent_episodes(10**4)
+    on_confirm = [episode for episode in episodes if int(episode["task"][1:]) >= 30]
+    assert len(on_confirm) == 2 * len(KINDS["confirm"])
