@@ -315,13 +315,14 @@ def test_a_vote_overrules_the_first_sample_and_stops_at_a_majority():
 
 FORECAST = samples.make_tool("forecast", "Gives the weather forecast for a city.", city="string")
 IN_LISBON = Call("forecast", {"city": "Lisbon"})
+NONE_FITS = says(text="A: no\nB: no\nC: no")
 
 
 @pytest.mark.parametrize(
     ("name", "answers"),
     [
-        ("fit_queries", [says(text="No.")]),
-        ("doubt_filter", [says(IN_LISBON), says(text="It would have to look up a population.")]),
+        ("batched_judge", [NONE_FITS] * 3),
+        ("hesitation_check", [says(text="A number of inhabitants.")]),
         ("purpose_check", []),  # With no word in common, it does not ask.
     ],
 )
@@ -330,6 +331,15 @@ def test_a_plainly_unrelated_call_is_withheld(name, answers):
     reply = agent.step("What is the population of Lisbon?")
     assert (reply.calls, len(agent.sent)) == ((), 1 + len(answers))
     assert Abstention.read(reply.text)
+
+
+@pytest.mark.parametrize("name", ["batched_judge", "hesitation_check"])
+@pytest.mark.parametrize(("opening", "calls"), [(0.6, ()), (0.99, (IN_LISBON,))])
+def test_a_call_whose_words_fit_is_withheld_only_if_the_model_hesitated(name, opening, calls):
+    profile = Profile(probabilities=True)
+    agent = Agent(name, says(IN_LISBON), *[NONE_FITS] * 3, tools=(FORECAST,), profile=profile)
+    agent.opening = opening
+    assert agent.step("What is the weather forecast in Lisbon?").calls == calls
 
 
 @pytest.mark.parametrize(("verdict", "calls"), [("Different.", ()), ("Same.", (IN_LISBON,))])

@@ -1,6 +1,7 @@
 """One library module at a time, in process, over a model that replies from a list."""
 
 import json
+import math
 from dataclasses import replace
 
 from papergraft.flows.candidates.library import library
@@ -10,7 +11,7 @@ from papergraft.harness.bundle import Bundle
 from papergraft.harness.chains import import_entry
 
 LIBRARY = library()
-WITHHOLDING = ("doubt_filter", "fit_queries", "purpose_check")  # They withhold unrelated calls.
+WITHHOLDING = ("batched_judge", "hesitation_check", "purpose_check")  # Of unrelated calls.
 WRITTEN = ("argument_guardrails", *WITHHOLDING)  # By a sweep, so each has a blueprint.
 EPISODES = tuple(Episode.from_json({**e, "task": task}) for task, e in samples.EPISODES.items())
 RENEW = Call("renew_loan", {"book": 5120, "days": 14}, "r")
@@ -45,12 +46,15 @@ class Agent:
             entry = replace(entry, artifact={"data": json.loads(json.dumps(data))})
         self.harness, self.tools, self.profile = Harness(Bundle((entry,))), tools, profile
         self.replies, self.sent, self.state = list(replies), [], {}
+        self.opening = 1  # The probability of each reply's first token.
 
     def model(self, request):
         self.sent.append(request)
         reply = self.replies.pop(0) if self.replies else says(text="Done.")
         reply = reply(request) if callable(reply) else reply
-        return {"choices": [{"message": reply.to_json()}]}
+        opening = {"content": [{"token": "<", "logprob": math.log(self.opening)}]}
+        logprobs = opening if request.get("logprobs") else None
+        return {"choices": [{"message": reply.to_json(), "logprobs": logprobs}]}
 
     def step(self, request, *history, policy=samples.POLICY):
         request = Message("user", request) if isinstance(request, str) else request

@@ -84,7 +84,9 @@ class DraftTrials:
         if context.champion.of_role(entry.role).chain(entry.card.slot):  # It may replace one.
             return set()
         scored = [result for result in self._episodes.champion_results if result.reward is not None]
-        return left_alone(context.fit(entry, context.champion), scored, context.project)
+        fitted = context.fit(entry, context.champion)
+        # Its writer must see the probabilities that it reads, also where it does nothing yet.
+        return left_alone(fitted, scored, context.project, reading_counts=True)
 
     def of_edits(self, edits: Sequence[Edit]) -> list[DraftTrial]:
         strata = self._strata(max(2, EDIT_TASKS // len(edits)), None)

@@ -1,34 +1,44 @@
 """Replaying recorded episodes under a module, with no model, to see where it would act."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
+from papergraft.apis.inner import without
 from papergraft.config import Limits
 from papergraft.harness import HarnessError, Json, Message, Profile, Tool, converted
 from papergraft.harness.bundle import Bundle, Entry
+from papergraft.harness.loop import PROBABILITY_FIELDS
 from papergraft.project import Project
 from papergraft.sandbox.episodes.results import Result
 from papergraft.sandbox.episodes.transcripts import of_role
-from papergraft.sandbox.hosts.harness import running
+from papergraft.sandbox.hosts.harness import SandboxedHarness, running
 from papergraft.sandbox.isolation.process import GuestFault
 
 from .host_probes import in_dialect, step
 from .stage import Observed
 
 REPLAYED_STEPS = 200  # Enough to show a breach that would be common, and quick.
+PROBABILITIES = (0.01, 0.6, 0.9, 1)  # Of every token, in one replay each.
 
 
-def left_alone(entry: Entry, results: Sequence[Result], project: Project) -> set[str]:
+def left_alone(
+    entry: Entry, results: Sequence[Result], project: Project, reading_counts: bool = False
+) -> set[str]:
     """The tasks of those episodes in which the module would change no request and no reply."""
-    return {result.task for result, acts in replays(entry, results, project) if not acts}
+    found = replays(entry, results, project, reading_counts)
+    return {result.task for result, acts in found if not acts}
 
 
 def replays(
-    entry: Entry, results: Sequence[Result], project: Project
+    entry: Entry, results: Sequence[Result], project: Project, reading_counts: bool = False
 ) -> Iterator[tuple[Result, bool]]:
-    """Each stored episode, and whether the module may act in it. In doubt, it may."""
+    """Each stored episode, and whether the module may act in it. In doubt, it may.
+
+    With `reading_counts`, it also acts where it only asks for the model's probabilities.
+    """
     config, waiting = project.config, deque(results)
     profile = config.profile_of(entry.role)
     setting = profile, config.limits, (project.root,)
@@ -39,14 +49,35 @@ def replays(
         running(Bundle((entry,)), *setting) as candidate,
     ):
         while waiting:
-            candidate.forget()
-            steps = _recorded_steps(project.ledger.transcript(waiting[0].key), entry.role, profile)
+            transcript = project.ledger.transcript(waiting[0].key)
+            steps = partial(_recorded_steps, transcript, entry.role, profile)
             # An episode that crashed lacks its last step.
-            acts = waiting[0].status == "crashed" or any(
-                step(candidate, *each) != step(baseline, *each) for each in steps
-            )
+            is_cut = waiting[0].status == "crashed"
+            acts = is_cut or _acts(candidate, baseline, steps, reading_counts)
             yield waiting.popleft(), acts
     yield from ((result, True) for result in waiting)
+
+
+def _acts(
+    candidate: SandboxedHarness,
+    baseline: SandboxedHarness,
+    steps: Callable[[], Iterator[tuple[Json, Json]]],
+    reading_counts: bool,
+) -> bool:
+    """The real probabilities were not recorded, so a module that reads them is shown several."""
+    for probability in PROBABILITIES:
+        candidate.forget()
+        has_read = False
+        for request, reply in steps():
+            ours = step(candidate, request, reply, probability)
+            has_read |= any("logprobs" in asked for asked in ours["asked"])
+            if not reading_counts:
+                ours["asked"] = [without(asked, *PROBABILITY_FIELDS) for asked in ours["asked"]]
+            if ours != step(baseline, request, reply):
+                return True
+        if not has_read:
+            break
+    return False
 
 
 def replayed(
