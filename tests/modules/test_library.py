@@ -339,7 +339,7 @@ def test_a_call_whose_words_fit_is_withheld_only_if_the_model_hesitated(name, op
     profile = Profile(probabilities=True)
     agent = Agent(name, says(IN_LISBON), *[NONE_FITS] * 3, tools=(FORECAST,), profile=profile)
     agent.opening = opening
-    assert agent.step("What is the weather forecast in Lisbon?").calls == calls
+    assert agent.step("What is the weather in Lisbon?").calls == calls
 
 
 @pytest.mark.parametrize(("verdict", "calls"), [("Different.", ()), ("Same.", (IN_LISBON,))])

@@ -2,8 +2,27 @@
 
 import pytest
 
+from papergraft.flows.stages.s5_checks.host_replay import left_alone
 from papergraft.flows.stages.s6_crossover import host
-from support.projects import as_json, make_project, module
+from papergraft.harness.bundle import Entry
+from papergraft.project import Project
+from support.projects import as_json, configure, make_project, module, play
+
+IN_DOUBT = """
+    draft = self.inner.decide(replace(step, wants_probabilities=True))
+    return Proposal("No.") if "parcel 100" in step.task and %s else draft
+"""
+
+
+@pytest.mark.parametrize("rule", ["draft.tokens[0][1] < 0.1", "draft.tokens[0][1] > 0.99"])
+def test_reading_probabilities_is_acting_only_where_some_would_change_the_reply(
+    project, server, rule
+):
+    configure(project, server.url, model={"probabilities": True})
+    results = [result for result, _ in play(project, tasks=3)]
+    entry, opened = Entry(module(IN_DOUBT % rule)), Project.open(project)
+    assert left_alone(entry, results, opened) == {result.task for result in results[1:]}
+    assert left_alone(entry, results, opened, reading_counts=True) == set()
 
 
 @pytest.mark.slow
