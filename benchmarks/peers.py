@@ -1,8 +1,7 @@
-"""Rivals of a sweep, on `papers.py`'s tasks: GEPA, DSPy, and a method with no language model.
+"""Rivals of a sweep, on `papers.py`'s tasks: GEPA, DSPy, a cut-off, and no language model.
 
-Each learns from the evolve and search tasks, and is scored on confirm by the same grader. GEPA
-stops once it has used as many of a capable model's tokens as the sweep with papers, or twice its
-episodes. MIPROv2 has its own light budget. Their replies are recorded. A run resumes with --keep.
+Each learns from the evolve and search tasks, and is scored on confirm by the same grader. MIPROv2
+has its own light budget. GEPA's and MIPROv2's replies are recorded. A run resumes with --keep.
 """
 
 import argparse
@@ -47,11 +46,12 @@ from support.server import ModelServer, completion
 from tasksets import TASK_SETS
 
 PEERS = ("gepa==0.1.4", "dspy==3.5.1", "optuna", "scikit-learn")
-# The episodes and the capable model's tokens that each sweep with papers took.
-SPENT = {"assistant": (910, 626_000), "bfcl-mixed": (465, 536_000)}
-METHODS = ("no-model", "knn", "gepa", "mipro")
+# Episodes, which it runs out of first, and a capable model's tokens.
+GEPA_BUDGET = {"assistant": (1820, 626_000), "bfcl-mixed": (930, 536_000)}
+METHODS = ("no-model", "knn", "gepa", "mipro", "cutoff")
+CUTOFFS = (0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 # BFCL's tools differ by task, so there is nothing to classify. TextWorld has no answers to show.
-RIVALS = {"assistant": METHODS, "bfcl-mixed": METHODS[1:], "textworld": METHODS[:1]}
+RIVALS = {"assistant": METHODS[:-1], "bfcl-mixed": METHODS[1:], "textworld": METHODS[:1]}
 REFLECTING = ("gepa", "mipro")  # Without --live, these run only where replies are recorded.
 
 
@@ -76,7 +76,8 @@ class Contest:
         """Its `rewards` on confirm, and what it spent to get there."""
         stored = self._project.root / f"{method}.json"
         if not stored.exists():
-            found = self._without_model() if method == "no-model" else self._peer(method, run)
+            simple = {"no-model": self._without_model, "cutoff": self._with_cutoff}
+            found = simple[method]() if method in simple else self._peer(method, run)
             stored.write_text(json.dumps(found))
         return json.loads(stored.read_bytes())
 
@@ -93,6 +94,16 @@ class Contest:
         }
         return {"rewards": rewards, "episodes": 0}
 
+    def _with_cutoff(self) -> Json:
+        def rewards(least: float, *splits: str) -> dict[str, float]:
+            harness = Bundle((Entry((FILES / "cutoff.py").read_text(), {"least": least}),))
+            jobs = [Job(harness, task, "peer") for task in self._split(*splits)]
+            return {result.task: result.reward for result in self._runner.run("Playing", jobs)}
+
+        best = max(CUTOFFS, key=lambda least: sum(rewards(least, "evolve", "search").values()))
+        episodes = len(self._split("evolve", "search"))  # Each cut-off gets the same replies.
+        return {"rewards": rewards(best, "confirm"), "episodes": episodes, "cutoff": best}
+
     def _reward(self, task: Task, reply: Message) -> float:
         with borrowed_environment(self._project) as environment:
             models = {"task": lambda _: completion(reply.to_json())}
@@ -107,8 +118,8 @@ class Contest:
                 for name in ("evolve", "search", "confirm")
             }
             job |= {"method": method, "host": host.url, "capable": writer.url}
-            episodes, tokens = SPENT[self._name]
-            job |= {"episodes": 2 * episodes, "characters": tokens * TOKEN_CHARS}
+            episodes, tokens = GEPA_BUDGET[self._name]
+            job |= {"episodes": episodes, "characters": tokens * TOKEN_CHARS}
             job["seed"] = self._options.seed
             job["output"] = str(output := self._project.root / "peer.json")
             env = os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "DO_NOT_TRACK": "1"}
