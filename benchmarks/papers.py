@@ -18,6 +18,7 @@ import tomli_w
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
+import evolve_replies
 from capable import REPLIES, Capable
 from outside import FILES, percent_solved, set_up
 
@@ -70,6 +71,9 @@ def measure(scratch: Path, name: str, arm: str, options: argparse.Namespace) -> 
     tasks, run = TASK_SETS[name](shared_data("tasksets")), f"{name}-{options.model}-{options.seed}"
     root = scratch / run / arm
     config = set_up(root, tasks, options.model, options.seed)
+    on_evolve = REPLIES / f"{run}-{arm}-evolve.json.xz"
+    if on_evolve.exists():
+        evolve_replies.restore(on_evolve, root)
     # The task model is deterministic, so the arms need not work out the same replies again.
     for other in (scratch / run / each for each in (*ARMS, BRIEF) if each != arm):
         if (other / LEDGER).exists():
@@ -100,6 +104,8 @@ def measure(scratch: Path, name: str, arm: str, options: argparse.Namespace) -> 
             if not stored.exists():
                 swept = papergraft("sweep", "-C", root)
                 stored.write_text(json.dumps({**swept, "unmatched": capable.unmatched}))
+                if options.live and arm in WRITING and not on_evolve.exists():
+                    evolve_replies.record(root, on_evolve)
             sweep = json.loads(stored.read_bytes())
             row |= {key: sweep[key] for key in ("promoted", "episodes", "added", "written", "gate")}
             row |= {"unmatched_replies": sweep["unmatched"], **capable.usage()}
