@@ -73,9 +73,9 @@ class Research:
     def people(self) -> People:
         return People([_as_episode(trace) for trace in self._traces()], self._listed)
 
-    def without_people(self, traces: Sequence[Trace]) -> list[Trace]:
+    def without_people(self, traces: Sequence[Trace], reader: str = "") -> list[Trace]:
         """The only form in which a trace is shown to a writer."""
-        hidden = self.people.hidden([_as_episode(trace) for trace in traces])
+        hidden = self.people.hidden([_as_episode(trace) for trace in traces], reader)
         return [_as_trace(episode, trace) for episode, trace in zip(hidden, traces, strict=True)]
 
     def _listed(self, texts: list[str]) -> Sequence[Sequence[Personal] | None]:

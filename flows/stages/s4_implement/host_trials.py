@@ -51,10 +51,10 @@ class DraftTrials:
             try:
                 idle = self._left_alone(entry)
                 strata = self._strata(MODULE_TASKS, aim, idle)
-                return self._tried(strata, partial(self._played_unseen, entry, idle))
+                return self._tried(strata, partial(self._played_unseen, entry, idle), entry.name)
             except GuestFault as fault:
                 same = {result.task: result for result in self._episodes.champion_results}
-                nothing = self._trial(self._strata(MODULE_TASKS, aim), same)
+                nothing = self._trial(self._strata(MODULE_TASKS, aim), same, entry.name)
                 return DraftTrial(
                     outcome=nothing.outcome, episodes=[f"Its fit failed, as {fault}."]
                 )
@@ -69,14 +69,14 @@ class DraftTrials:
             after |= self._played(self._fitted(entry, half), half)
         return after
 
-    def _tried(self, strata: list[Stratum], play: Play) -> DraftTrial:
+    def _tried(self, strata: list[Stratum], play: Play, name: str = "") -> DraftTrial:
         """With few tasks, a draft that fixes nothing is not also tried on the solved ones."""
         if self._context.has_few_tasks:
             failed = [(share, [r for r in its if r.status != "solved"]) for share, its in strata]
-            first = self._trial(failed, play([r for _, its in failed for r in its]))
+            first = self._trial(failed, play([r for _, its in failed for r in its]), name)
             if not first.outcome.fixed:
                 return first
-        return self._trial(strata, play([result for _, its in strata for result in its]))
+        return self._trial(strata, play([result for _, its in strata for result in its]), name)
 
     def _left_alone(self, entry: Entry) -> set[str]:
         """The tasks that need no episode, as a replay shows that the draft changes nothing."""
@@ -137,7 +137,7 @@ class DraftTrials:
         tasks = [self._episodes.by_id[result.task] for result in before]
         return {result.task: result for result in self._episodes.on_evolve(harness, tasks)}
 
-    def _trial(self, strata: Sequence[Stratum], after: dict[str, Result]) -> DraftTrial:
+    def _trial(self, strata: Sequence[Stratum], after: dict[str, Result], name: str) -> DraftTrial:
         """An episode that was not scored says nothing of the draft, and is left out."""
         gain, pairs = 0.0, list[tuple[Result, Result]]()
         for share, results in strata:
@@ -166,16 +166,18 @@ class DraftTrials:
             for (title, most), group in zip(SHOWN.items(), groups, strict=True)
             for pair in group[:most]
         ]
-        return DraftTrial(outcome=outcome, episodes=[*self._doubts(pairs), *self._shown(chosen)])
+        return DraftTrial(
+            outcome=outcome, episodes=[*self._doubts(pairs), *self._shown(chosen, name)]
+        )
 
     def _replies(self, result: Result) -> list[Message]:
         messages = self._episodes.trace_of(result).episode().messages
         return [message for message in messages if message.role == "assistant"]
 
-    def _shown(self, chosen: Sequence[tuple[str, Result, Result]]) -> list[str]:
+    def _shown(self, chosen: Sequence[tuple[str, Result, Result]], name: str) -> list[str]:
         olds = [self._episodes.trace_of(old) for _, old, _ in chosen]
         news = [self._with_unsent(new) for _, _, new in chosen]
-        hidden, texts = self._context.research.without_people([*olds, *news]), []
+        hidden, texts = self._context.research.without_people([*olds, *news], name), []
         for (title, old, new), before, after in zip(
             chosen, hidden[: len(olds)], hidden[len(olds) :], strict=True
         ):

@@ -4,7 +4,7 @@ Secrets are masked first. Then a model lists the personal values, and each gets 
 there is no model, or it gave no usable list, the stricter rule of harness/people.py decides.
 """
 
-from collections import ChainMap
+from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from itertools import chain
 
@@ -30,7 +30,8 @@ class People:
         """These episodes show what is the agent's own. A person in one is hidden in any other."""
         keys = [digest(_parts(episode)) for episode in episodes]
         self._masked = dict(zip(keys, map(_masked, episodes), strict=True))  # Until it is hidden.
-        self._hidden: dict[str, Json] = {}  # Every module's `fit` asks for the same episodes.
+        # For each reader. Every module's `fit` asks for the same episodes.
+        self._hidden: dict[str, dict[str, Json]] = defaultdict(dict)
         self._lister = lister
         self.made_up_ids: set[str] = set()  # Those that have been shown so far.
         read = [self._masked[key] for key in keys]
@@ -42,18 +43,21 @@ class People:
         values = (value for episode in read for value in self._values_in(episode, self._table))
         self._everyone = PersonalValues(values, self.own)
 
-    def hidden(self, episodes: Sequence[Json]) -> list[Json]:
-        """The episodes with stand-ins, and without their pictures, files and providers' fields."""
-        keys = [digest(_parts(episode)) for episode in episodes]
+    def hidden(self, episodes: Sequence[Json], reader: str = "") -> list[Json]:
+        """The episodes with stand-ins, and without their pictures, files and providers' fields.
+
+        Readers that work at once are named, so that what the lister is sent depends on no timing.
+        """
+        keys, done = [digest(_parts(episode)) for episode in episodes], self._hidden[reader]
         new = {
             key: self._masked.pop(key, {}) or _masked(episode)
             for key, episode in zip(keys, episodes, strict=True)
-            if key not in self._hidden
+            if key not in done
         }
         # New pieces are not kept, so that no request to the lister depends on an earlier call.
         table = ChainMap(self._read_new_pieces(new.values())[0], self._table)
-        self._hidden |= {key: self._hide(episode, table) for key, episode in new.items()}
-        return [self._hidden[key] for key in keys]
+        done |= {key: self._hide(episode, table) for key, episode in new.items()}
+        return [done[key] for key in keys]
 
     def _read_new_pieces(self, episodes: Iterable[Json]) -> tuple[Table, list[Personal]]:
         """The values in each piece that the table lacks, and those of them that a model listed."""

@@ -191,3 +191,16 @@ def test_the_plan_names_the_address_that_gets_traces(project, server, audit):
     said = papergraft("doctor", cwd=project)
     address = server.url.split("/")[2]
     assert f"Traces will be sent to {address} (the research model)." in said.stdout + said.stderr
+
+
+def test_what_is_listed_for_one_reader_does_not_depend_on_who_came_first():
+    sent = []
+
+    def lister(texts):
+        sent.append(texts)
+        return [[] for _ in texts]
+
+    people, shared = People([episode("Hello")], lister), episode("Both trials gave this.")
+    for reader in ("first", "second", "second"):
+        people.hidden([shared], reader)
+    assert sent[1:] == [["Both trials gave this."]] * 2
