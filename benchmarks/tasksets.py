@@ -52,10 +52,12 @@ def bfcl_mixed(data: Path) -> TaskSet:
 
 
 def bfcl_unseen(data: Path) -> TaskSet:
-    """Without the tasks of seed 0, on which some of the library's modules were written."""
-    mixed = bfcl_mixed(data)
-    seen = {row["id"] for row in random.Random(0).sample(mixed.rows, mixed.sample)}
-    return mixed._replace(rows=[row for row in mixed.rows if row["id"] not in seen])
+    """Without two draws: library modules were written on one, and the race was mended on one."""
+    tasks = bfcl_mixed(data)
+    for _ in range(2):
+        seen = {row["id"] for row in random.Random(0).sample(tasks.rows, tasks.sample)}
+        tasks = tasks._replace(rows=[row for row in tasks.rows if row["id"] not in seen])
+    return tasks
 
 
 def _bfcl_rows(data: Path, categories: Sequence[str]) -> list[Json]:

@@ -44,9 +44,13 @@ class Episodes:
     def split(self, name: Split) -> list[Task]:
         return [task for task in self.tasks if task.split == name]
 
+    @property
+    def evolve_phase(self) -> str:
+        return f"evolve/{self._era}"
+
     def on_evolve(self, harness: Bundle, tasks: list[Task] | None = None) -> list[Result]:
         tasks = self.split("evolve") if tasks is None else tasks
-        jobs = [Job(harness, task, f"evolve/{self._era}") for task in tasks]
+        jobs = [Job(harness, task, self.evolve_phase) for task in tasks]
         return self.runner.run("Running the evolve split", jobs)
 
     @cached_property

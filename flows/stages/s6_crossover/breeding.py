@@ -29,6 +29,7 @@ class Gene(Record):
     relevance: float = 0  # The share of the audited failures that it addresses.
     rivals: tuple[str, ...] = ()  # The edits that this one overlaps.
     tokens: int = 0  # That an edit adds.
+    knows_evolve: bool = True  # It may have been written for those tasks, or fitted on them.
 
     def clashes(self, other: "Gene") -> bool:
         return self.module == other.module or other.id in self.rivals

@@ -4,6 +4,7 @@ import logging
 from collections import Counter
 from dataclasses import asdict
 
+from papergraft.flows.candidates.library import origin
 from papergraft.flows.stages.context import Part, StageContext, usable
 from papergraft.flows.stages.s1_audit.stage import Audit
 from papergraft.flows.stages.s5_checks.host_replay import left_alone, replays
@@ -45,6 +46,7 @@ def run_crossover(
     inputs = Inputs(
         genes=[_gene(context, name, genes, audit) for name in genes if name not in left_out],
         tasks=[task.id for task in tasks],
+        evolve=[task.id for task in context.episodes.split("evolve")],
         episodes=episodes,
         races=context.store.remember("races", bool, lambda: _can_race(context)),
         paid=min(paid, episodes),
@@ -100,7 +102,12 @@ def _gene(context: StageContext, name: str, genes: dict[str, Part], audit: Audit
     if isinstance(part, Entry):
         card, relevance = part.card, audit.share_showing(part.card.addresses)
         return Gene(
-            id=name, module=part.name, slot=card.slot, in_champion=held, relevance=relevance
+            id=name,
+            module=part.name,
+            slot=card.slot,
+            in_champion=held,
+            relevance=relevance,
+            knows_evolve=held or part.artifact is not None or origin(part) != "library",
         )
     text = context.editable[part.file].text
     others = {other: edit for other, edit in genes.items() if isinstance(edit, Edit)}
@@ -124,17 +131,21 @@ class _Rounds:
         self._context, self._genes = context, genes
         self._results: dict[str, Result] = {}  # By key.
         self._requests: set[str] = set()
+        for result in context.episodes.champion_results:  # The audit has paid for these.
+            if result.status != "unscored":
+                self._new_calls(result)
 
     def play(self, asked: Round) -> PlayedRound:
         """The plan is stored before the round starts, so that resuming changes no decision."""
         name, context, episodes = f"round.{asked.number}", self._context, self._context.episodes
         plan = context.store.remember(f"{name}.plan", list[Run], lambda: asked.plan)
-        tasks = {task.id: task for task in episodes.split("search")}
+        tasks = {task.id: task for task in (*episodes.split("search"), *episodes.split("evolve"))}
+        phases = {"search": episodes.search_phase, "evolve": episodes.evolve_phase}
 
         def play() -> list[list[Result]]:
             harnesses = [episodes.harness(self._genes[g] for g in run.genome) for run in plan]
             jobs = [
-                Job(harness, tasks[task], episodes.search_phase, trial)
+                Job(harness, tasks[task], phases[str(tasks[task].split)], trial)
                 for harness, run in zip(harnesses, plan, strict=True)
                 for task, trial in run.turns
             ]

@@ -4,6 +4,9 @@ The leader starts as the champion. Each gene stands for a challenger: the leader
 added, or taken out. A challenger plays only the tasks on which its gene acts, since elsewhere its
 difference is known to be zero. It plays them a few at a time, for as long as it may still win, and
 takes the lead once it has won on the whole of them.
+
+The evolve tasks are as fair a test as the search tasks for a gene that has never seen them. They
+are always played without the candidates that have.
 """
 
 import random
@@ -53,7 +56,13 @@ class Race:
         self._leader = self._breeder.champion
         self._side = SideEffects(inputs, arena, self._leader)
         most = max(1, inputs.episodes // EPISODES_PER_TASK)
-        played = self._play(self._leader, random.sample(inputs.tasks, min(len(inputs.tasks), most)))
+        tasks = random.sample(inputs.tasks, min(len(inputs.tasks), most))
+        self._evolve = set[str]()
+        if not all(gene.knows_evolve for gene in inputs.genes):
+            tasks += inputs.evolve[: most - len(tasks)]
+            self._evolve = set(inputs.evolve)
+            random.shuffle(tasks)
+        played = self._play(self._leader, tasks)
         self._champions = {task: r for task, r in played.items() if r.reward is not None}
         self._leaders = dict(self._champions)  # The leader's episode of each task.
         self._calls_allowed = (inputs.paid or inputs.episodes) * _mean_calls(self._champions)
@@ -78,18 +87,29 @@ class Race:
         return self._result()
 
     def _play(self, genome: Genome, tasks: list[str]) -> dict[str, Result]:
-        run = Run(genome=genome, turns=[(task, 0) for task in tasks])
-        self._arena.play(f"Round {next(self._rounds)}", [run])
+        genes = (self._genes[gene] for gene in genome)
+        on_evolve = tuple(gene.id for gene in genes if gene.in_champion or not gene.knows_evolve)
+        genomes = {task: on_evolve if task in self._evolve else genome for task in tasks}
+        plan = [
+            Run(genome=each, turns=[(task, 0) for task in tasks if genomes[task] == each])
+            for each in dict.fromkeys(genomes.values())
+        ]
+        self._arena.play(f"Round {next(self._rounds)}", plan)
         # A resumed round may have had another plan. Its tasks then count as unscored.
-        stored = self._arena.results[genome]
+        stored = self._arena.results
         missing = Result(key="", task="", group="", status="unscored", reward=None)
-        return {task: stored.get(task, {}).get(0, missing) for task in tasks}
+        return {task: stored[genomes[task]].get(task, {}).get(0, missing) for task in tasks}
+
+    def _fair_tasks(self, *genes: str) -> list[str]:
+        knows_evolve = any(self._genes[gene].knows_evolve for gene in genes)
+        return [task for task in self._leaders if not (knows_evolve and task in self._evolve)]
 
     def _line_up(self) -> None:
         """Make each gene's challenger to the present leader, and find where it may differ."""
-        breeder, leader, everywhere = self._breeder, self._leader, list(self._leaders)
+        breeder, leader = self._breeder, self._leader
         self._challengers = {}
         for gene in (gene for gene in self._genes if gene not in self._dropped):
+            everywhere = self._fair_tasks(gene)
             if gene in breeder.changes(leader):
                 challenger = breeder.undone(leader, gene)
             else:
@@ -97,7 +117,7 @@ class Race:
                 self._reach[gene] = everywhere
                 only_adds = set(challenger) > set(leader)
                 if only_adds and self._genes[gene].slot != EDITS:
-                    keys = [result.key for result in self._leaders.values()]
+                    keys = [self._leaders[task].key for task in everywhere]
                     idle = set(self._left_alone(Replay(gene=gene, genome=leader, episodes=keys)))
                     self._reach[gene] = [task for task in everywhere if task not in idle]
             if challenger is not None:
@@ -188,21 +208,24 @@ class Race:
         return _clarity(np.array([(new or 0) - (old or 0) for new, old in pairs]))
 
     def _result(self) -> Search:
-        tasks, finalist = max(1, len(self._leaders)), self._leader
+        finalist = self._leader
+        tasks = {gene: max(1, len(self._fair_tasks(gene))) for gene in self._reach}
         forecasts = {gene: self._forecast(gene) for gene in self._reach}
-        gain = sum(r.reward or 0 for r in self._leaders.values())
-        gain -= sum(r.reward or 0 for r in self._champions.values())
+        fair = self._fair_tasks(*self._breeder.changes(finalist))
+        rewards = ((self._leaders[task].reward, self._champions[task].reward) for task in fair)
+        gain = fmean([(new or 0) - (old or 0) for new, old in rewards] or [0])
         hopeful = [gene for gene in self._challengers if forecasts[gene].wins.mean() > HOPELESS]
         # The budget may have ended just before a clear winner had played its last task.
         for gene in sorted(hopeful, key=lambda gene: -forecasts[gene].lead.mean()):
             is_sure = forecasts[gene].wins.mean() >= NEARLY_SURE
             if is_sure and not self._is_vetoed(gene, self._challengers[gene]):
-                finalist, gain = self._challengers[gene], gain + forecasts[gene].lead.mean()
+                finalist = self._challengers[gene]
+                gain += forecasts[gene].lead.mean() / tasks[gene]
                 break
         effects = {
             gene: Effect(
-                gain=(-1 if gene in self._leader else 1) * each.lead.mean() / tasks,
-                sd=np.sqrt(each.lead.var() + max(1, each.squares.mean())) / tasks,
+                gain=(-1 if gene in self._leader else 1) * each.lead.mean() / tasks[gene],
+                sd=np.sqrt(each.lead.var() + max(1, each.squares.mean())) / tasks[gene],
                 episodes=self._arena.uses(gene),
             )
             for gene, each in forecasts.items()
@@ -211,7 +234,7 @@ class Race:
         enough = self._enough(hopeful)
         return Search(
             finalist=None if finalist == self._breeder.champion else finalist,
-            gain=gain / tasks,
+            gain=gain,
             effects=effects,
             dropped=self._dropped,
             trades=self._side.trades(finalist),

@@ -12,6 +12,7 @@ from .breeding import Gene, Genome
 class Inputs(Record):
     genes: list[Gene]  # The champion's, then the candidates in order of priority.
     tasks: list[str]
+    evolve: list[str] = []  # More tasks for a race, on which the champion's episodes are free.
     episodes: int
     rounds: int
     chain: int = 3  # The most modules in one slot.

@@ -1,4 +1,4 @@
-"""Search for the best combination of modules, on the search split alone."""
+"""Search for the best combination of modules."""
 
 import random
 from functools import partial

@@ -48,13 +48,14 @@ class Agent:
         ]
         return {"plan": asked["plan"], "results": results, "calls": len(self.requests) - before}
 
-    def search(self, seed=0, episodes=640, paid=400):
+    def search(self, seed=0, episodes=640, paid=400, evolve=()):
         genes = [
             Gene(id=name, module=name, **{"slot": SLOTS[n % 5], **module.get("gene", {})})
             for n, (name, module) in enumerate(self.modules.items())
         ]
         sizes = {"episodes": episodes, "paid": paid, "rounds": 16}
-        inputs = Inputs(genes=genes, tasks=[*map(str, TASKS)], seed=seed, races=True, **sizes)
+        tasks = {"tasks": [str(t) for t in TASKS if t not in evolve], "evolve": [*map(str, evolve)]}
+        inputs = Inputs(genes=genes, seed=seed, races=True, **tasks, **sizes)
         return stage.run(inputs, self.ask)
 
 
@@ -81,6 +82,29 @@ def test_narrow_winners_are_found_among_many_that_only_reshuffle(seed):
     assert found.no_use == ["elsewhere"]
     for genome, task in agent.played:
         assert not genome or any(agent.acts(gene, task) for gene in genome)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_evolve_tasks_count_only_for_a_module_that_has_never_seen_them(seed):
+    evolve = range(12)
+    agent = Agent(
+        unfitted={"fixes": range(6), "breaks": [70], "gene": {"knows_evolve": False}},
+        memorising={"fixes": evolve, "acts": TASKS},
+        written={"fixes": range(6, 18)},
+        bystander={"acts": evolve, "gene": {"knows_evolve": False}},
+    )
+    found = agent.search(seed, evolve=evolve)
+    assert set(found.finalist) == {"unfitted", "written"}
+    on_evolve = {gene for genome, task in agent.played if task in evolve for gene in genome}
+    assert on_evolve == {"unfitted", "bystander"}
+    assert found.effects["unfitted"].gain == pytest.approx(5 / 80)
+    assert found.effects["written"].gain == pytest.approx(6 / 68)
+
+
+def test_no_evolve_task_is_played_if_every_candidate_knows_them():
+    agent = Agent(written={"fixes": range(18)})
+    agent.search(evolve=range(12))
+    assert min(task for _, task in agent.played) == 12
 
 
 def test_a_change_leaves_when_a_later_one_does_its_job():
