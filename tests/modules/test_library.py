@@ -357,6 +357,13 @@ def test_a_fitting_call_is_sent_with_no_further_model_call(name):
     )
 
 
+@pytest.mark.parametrize(("draft", "calls"), [("3 + 4 = 7.", 2), ("3 + 4 + 5 = 12.", 1)])
+def test_quantity_check_solves_again_only_if_a_stated_number_went_unused(draft, calls):
+    agent = Agent("quantity_check", says(text=draft), says(text="3 + 4 + 5 = 12."), tools=())
+    reply = agent.step("I have 3 pens, buy 4 and find 5 more. How many pens do I have?")
+    assert (reply.text, len(agent.sent)) == ("3 + 4 + 5 = 12.", calls)
+
+
 def test_argument_guardrails_asks_again_without_an_optional_value_that_nobody_gave():
     properties = {"city": {"type": "string"}, "district": {"type": "string"}}
     tool = replace(FORECAST, parameters={"properties": properties})

@@ -12,7 +12,7 @@ from papergraft.harness.chains import import_entry
 
 LIBRARY = library()
 WITHHOLDING = ("batched_judge", "hesitation_check", "purpose_check")  # Of unrelated calls.
-WRITTEN = ("argument_guardrails", *WITHHOLDING)  # By a sweep, so each has a blueprint.
+WRITTEN = ("argument_guardrails", "quantity_check", *WITHHOLDING)  # Each has a blueprint.
 EPISODES = tuple(Episode.from_json({**e, "task": task}) for task, e in samples.EPISODES.items())
 RENEW = Call("renew_loan", {"book": 5120, "days": 14}, "r")
 
