@@ -153,7 +153,8 @@ def _in_use(name: str, subject: Subject, build: bool, baseline: Any, ask: Ask) -
         if replay.error:
             yield "traffic", f"When your evolve episodes were replayed: {replay.error}"
         changed = replay.changed
-    if not changed:
+    # The library's are known to act somewhere. The search leaves out any that does not act here.
+    if not changed and read_card(subject.source).origin != "library":
         where = "; ".join(scenes) + "; your evolve episodes" * build
         advice = "Make its mechanism act on at least one."
         yield "effect", f"Its requests and replies were the baseline's with: {where}. {advice}"
