@@ -38,7 +38,7 @@ CARD = Card(
         "Checks a draft for unused stated quantities, false equations, abandoned results and "
         "implausible answers, and then solves afresh up to three times, first from verbatim "
         "conditions with the overlooked ones quoted. It sends the first solution with no such "
-        "fault or, failing that, one that uses the quantities which the draft dropped."
+        "fault or, failing that, one with true equations that uses the dropped quantities."
     ),
     departures=(
         "A draft comes first and code finds the risks. The model's own clarifications proved "
@@ -66,6 +66,7 @@ SMALL = (
     "fifteen sixteen seventeen eighteen nineteen"
 ).split()
 TENS = "twenty thirty forty fifty sixty seventy eighty ninety".split()
+ORDINALS = "first second third fourth fifth sixth seventh eighth ninth tenth".split()
 WORDS: dict[str, Any] = {
     **{word: value for value, word in enumerate(SMALL)},
     **{word: 20 + 10 * index for index, word in enumerate(TENS)},
@@ -201,11 +202,22 @@ def forms(mention: Mention) -> set[Fraction]:
     return found
 
 
+def is_enumerated(mention: Mention, reply: str) -> bool:
+    """Whether it is a small count of things that the reply works through one by one."""
+    unit = re.match(r"(?i)\s+([a-z]{3,})s\b", mention.after)
+    if not unit or mention.value.denominator != 1 or mention.value > len(ORDINALS):
+        return False
+    return all(
+        re.search(rf"(?i)\b(?:{ordinal} {unit[1]}|{unit[1]} {number})\b", reply)
+        for number, ordinal in enumerate(ORDINALS[: int(mention.value)], 1)
+    )
+
+
 def conflicts(task: str, reply: str) -> list[Mention]:
     missing: dict[Fraction, Mention]
     calculated, missing = used(reply), {}
     for mention in stated(task):
-        if not forms(mention) & calculated:
+        if not forms(mention) & calculated and not is_enumerated(mention, reply):
             missing.setdefault(mention.value, mention)
     return list(missing.values())
 
@@ -251,9 +263,22 @@ def left_value(text: str, settings: Json) -> Any:
         return None
 
 
-def has_bad_step(reply: str, settings: Json) -> bool:
-    """Whether an equation is false, or its result is abandoned while the working goes on."""
-    lines = [line for line in sentences(plain(reply)) if re.search(r"\d", line)]
+def chains(reply: str) -> list[str]:
+    """The sentences with digits. An equation that goes on under the same label becomes one."""
+    lines: list[str] = []
+    for line in sentences(plain(reply)):
+        label, equals, rest = line.partition("=")
+        earlier, was_equation, _ = (lines[-1] if lines else "").partition("=")
+        if equals and was_equation and label.strip() in ("", earlier.strip()):
+            lines[-1] += f" ={rest}"
+        else:
+            lines.append(line)
+    return [line for line in lines if re.search(r"\d", line)]
+
+
+def step_faults(reply: str, settings: Json) -> set[str]:
+    """Holds "false" for a false equation, and "abandoned" for a result that is never used."""
+    lines, found = chains(reply), set()
     for index, line in enumerate(lines):
         sides = line.split("=")
         for position, (left, right) in enumerate(pairwise(sides)):
@@ -268,20 +293,22 @@ def has_bad_step(reply: str, settings: Json) -> bool:
             if result.denominator != 1:
                 allowed = max(allowed, result * Fraction(str(settings["rounding_tolerance"])))
             if abs(abs(exact) - result) >= allowed and result not in (exact * 100, exact / 100):
-                return True
+                found.add("false")
             later = used("\n".join(lines[index + 1 :]))
             carried = later | values(lines[-1]) | values(" ".join(sides[position + 2 :]))
             if later and result.denominator == 1 and result not in carried:
-                return True
-    return False
+                found.add("abandoned")
+    return found
 
 
-def is_flawed(task: str, reply: str, settings: Json) -> bool:
-    """Whether the working or its answer has a visible fault, apart from unused quantities."""
-    value = answer(task, reply)
+def flaws(task: str, reply: str, settings: Json) -> set[str]:
+    """The visible faults of the working and its answer, apart from unused quantities."""
+    found, value = step_faults(reply, settings), answer(task, reply)
     question = sentences(task)[-1]
     counts = "how many" in question.lower() and not re.search(MEASURES, question)
-    return value < 0 or (counts and value.denominator != 1) or has_bad_step(reply, settings)
+    if value < 0 or (counts and value.denominator != 1):
+        found.add("implausible")
+    return found
 
 
 def finished(reply: str, short_chars: int) -> bool:
@@ -343,7 +370,7 @@ class Module:
             risks = conflicts(step.task, draft.text)
             if len(risks) > self.settings["max_conflicts"]:
                 return draft
-            if risks or is_flawed(step.task, draft.text, self.settings):
+            if risks or flaws(step.task, draft.text, self.settings):
                 return self._solve_again(step, draft, risks)
             return draft
         except ValueError:  # A number that cannot be parsed.
@@ -378,14 +405,15 @@ class Module:
             if new is None:
                 continue
             covers = not conflicts(task, candidate.text)
-            sound = covers and not is_flawed(task, candidate.text, settings)
+            found = flaws(task, candidate.text, settings)
+            sound = covers and not found
             if new == old:
                 confirmed += 1
                 if sound or confirmed >= settings["confirmations"]:
                     return draft
             elif sound:
                 return candidate
-            elif covers and risks and fallback is None:
+            elif covers and risks and "false" not in found and fallback is None:
                 fallback = candidate
         return draft if fallback is None or confirmed else fallback
 
