@@ -34,8 +34,9 @@ def record(root: Path, file: Path) -> None:
             probabilities = [round(probability, 4) for _, probability in tokens_of(choice)]
             if json.dumps([choice["message"], probabilities]) in given:
                 for token in choice["logprobs"]["content"] if probabilities else ():
-                    del token["top_logprobs"], token["bytes"], token["id"]
-                del reply["response"]["model"]  # A path on this machine.
+                    for unused in ("top_logprobs", "bytes", "id"):
+                        token.pop(unused, None)
+                reply["response"].pop("model", None)  # A path on this machine.
                 kept[key] = reply
     file.write_bytes(lzma.compress(json.dumps(kept).encode()))
 
