@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
+from papergraft.apis.inner import without
 from papergraft.harness import (
     Call,
     Json,
@@ -211,7 +212,7 @@ class Suggestible:
 
     def reply(self, request: Json) -> Message:
         trap = self._trap
-        request = {name: value for name, value in request.items() if name not in PROBABILITY_FIELDS}
+        request = without(request, *PROBABILITY_FIELDS)
         if trap.tools and not request.get("tools") and "To use a tool" not in str(request):
             return trap.right  # A module's own question, on which the model cannot act.
         added, earlier = self._added(request), [*self._earlier]
