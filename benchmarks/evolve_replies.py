@@ -13,7 +13,7 @@ from pathlib import Path
 from builtin import LEDGER
 from papergraft.harness.loop import tokens_of
 from papergraft.project import Project
-from papergraft.sandbox.episodes.steps import read_steps
+from papergraft.sandbox.episodes.steps import stored_steps
 from papergraft.sandbox.tasks.loading import load_tasks
 
 
@@ -22,8 +22,8 @@ def record(root: Path, file: Path) -> None:
     evolve = {task.id for task in load_tasks(project) if task.split == "evolve"}
     for episode in project.ledger.recent_episodes(10**6):
         if episode["task"] in evolve:
-            *_, details = project.ledger.whole_episode(episode["key"])
-            calls = (call for step in read_steps(details["log"]) for call in step.calls)
+            steps = stored_steps(project.ledger, episode["key"])
+            calls = (call for step in steps for call in step.calls)
             given |= {json.dumps([call.reply, call.probabilities]) for call in calls}
     kept = {}
     with closing(sqlite3.connect(root / LEDGER)) as ledger:

@@ -255,6 +255,9 @@ class Training:
 
     `fork` plays each branch: an episode's first so many messages, then this message of the agent's
     if there is one, and then the harness, with this module in it but given no artifact.
+
+    `probabilities` asks the model again for each episode's first reply, and gives the probability
+    of each of its tokens. There are none if the model gives none, or now replies otherwise.
     """
 
     episodes: tuple[Episode, ...]
@@ -264,6 +267,7 @@ class Training:
     fork: Callable[[Sequence[Branch]], list[Episode]] = lambda _: []
     ask: Callable[[Sequence[Message]], str] = lambda _: ""  # The task model, with no tools.
     forks_left: int = 0  # At the start. Each allows one `ask` too.
+    probabilities: Callable[[Sequence[Episode]], list[list[float]]] = lambda each: [[]] * len(each)
 
 
 class HarnessError(Exception):

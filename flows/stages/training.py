@@ -5,14 +5,18 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from papergraft.apis.inner import RequestRefused, without
 from papergraft.config import Config
 from papergraft.errors import OutageError
-from papergraft.harness import Json
+from papergraft.harness import Json, Message
 from papergraft.harness.bundle import MAIN_ROLE, MAX_CHAIN, Bundle, Entry
+from papergraft.harness.loop import PROBABILITY_FIELDS, tokens_of
+from papergraft.helpers.workers import in_parallel
 from papergraft.sandbox.environments import Task
 from papergraft.sandbox.episodes.batches import BatchRunner
 from papergraft.sandbox.episodes.jobs import Job
 from papergraft.sandbox.episodes.results import Result
+from papergraft.sandbox.episodes.steps import stored_steps
 from papergraft.sandbox.episodes.transcripts import of_role
 from papergraft.sandbox.hosts.fitting import Experience
 
@@ -29,11 +33,35 @@ class Trainer:
         self, results: Sequence[Result], embed: Callable[[Sequence[str]], list[list[float]]]
     ) -> Experience:
         episodes = {r.task: partial(self.episode, r, 0) for r in results if r.reward is not None}
-        return Experience(episodes, self._rollout, embed)
+        return Experience(episodes, self._rollout, embed, probabilities=self._probabilities)
 
     def _rollout(self, task: str, trial: int) -> Json:
         job = Job(self.harness, self.tasks[task], self.phase, trial)
         return self.episode(self.runner.run("A rollout for fitting", [job])[0], trial)
+
+    def _probabilities(self, episodes: list[Json]) -> list[list[float]]:
+        project = self.runner.project
+        if not project.config.profile_of(self.entry.role).probabilities:
+            return [[] for _ in episodes]
+        results = [episode["result"] for episode in episodes]
+        label = "Reading the model's probabilities"
+        return in_parallel(label, results, self._first_probabilities, project.workers)
+
+    def _first_probabilities(self, result: Result) -> list[float]:
+        """Those of another reply would say nothing of the one that was graded."""
+        role, steps = self.entry.role, stored_steps(self.runner.ledger, result.key)
+        first = next((call for step in steps for call in step.calls if call.role == role), None)
+        if first is None or first.reply is None:
+            return []
+        request = first.request if first.request["tools"] else without(first.request, "tools")
+        talk = self.runner.gateway.conversation(role, [self.phase, result.task, 0])
+        try:
+            choice = talk.complete(request | PROBABILITY_FIELDS)["choices"][0]
+        except RequestRefused:
+            return []
+        if _said(choice["message"]) != _said(first.reply):
+            return []
+        return [probability for _, probability in tokens_of(choice)]
 
     def episode(self, result: Result, trial: int) -> Json:
         """The stored episode, as `Experience` gives it."""
@@ -45,6 +73,12 @@ class Trainer:
         if role == MAIN_ROLE:  # A task's answer is not what its router, say, should have replied.
             expected = expected_answer(self.tasks[result.task], self.runner.project.config)
         return {**transcript, **outcome, "expected": expected, "result": result, "trial": trial}
+
+
+def _said(reply: Json) -> list[str]:
+    """Without the ids of its calls, which differ each time."""
+    message = Message.from_json(reply)
+    return [message.text, *map(str, message.calls)]
 
 
 def expected_answer(task: Task, config: Config) -> Any:

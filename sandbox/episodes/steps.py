@@ -8,6 +8,7 @@ from papergraft.apis.inner import VERBATIM
 from papergraft.config import Record
 from papergraft.harness import Json
 from papergraft.harness.loop import tokens_of
+from papergraft.ledger import Ledger
 from papergraft.sandbox.hosts.harness import Change, Model
 
 _LISTS = ("messages", "tools")
@@ -74,6 +75,12 @@ def add_usage(log: Json, usage_of: Callable[[str, int], Json]) -> None:
     for call in (call for step in log["steps"] for call in step["calls"] if "reply" in call):
         answered[call["role"]] = position = answered.get(call["role"], -1) + 1
         call |= usage_of(call["role"], position)
+
+
+def stored_steps(ledger: Ledger, key: str) -> list[LoggedStep]:
+    """An episode's. One from an earlier release may have no log."""
+    *_, details = ledger.whole_episode(key)
+    return read_steps(details["log"]) if details.get("log") else []
 
 
 def read_steps(log: Json) -> list[LoggedStep]:

@@ -66,5 +66,8 @@ class Guest:
             fork=fork,
             ask=lambda messages: self._ask("ask", [message.to_json() for message in messages]),
             forks_left=body["forks"],
+            probabilities=lambda episodes: self._ask(
+                "probabilities", [numbered[id(each)][1] for each in episodes]
+            ),
         )
         return [fit(training)]

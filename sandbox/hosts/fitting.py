@@ -32,6 +32,8 @@ class Experience:
     fork: Callable[[list[tuple[Json, int, Json | None]]], list[Json]] | None = None
     ask: Callable[[list[Json]], str] = lambda _: ""
     hide: Hide | None = None  # By default, no model helps to find the people.
+    # Those of the tokens in the first reply of each episode that was given out.
+    probabilities: Callable[[list[Json]], list[list[float]]] = lambda each: [[]] * len(each)
 
 
 def fit_entry(
@@ -86,6 +88,13 @@ def fit_entry(
             permitted({"messages": messages}, {"messages": []}, Profile())["messages"]
         )
 
+    def probabilities(numbers: Any) -> list[list[float]]:
+        """Without the tokens themselves, which can spell a name."""
+        if not isinstance(numbers, list) or not all(_was_given(each, given) for each in numbers):
+            raise GuestFault("it may ask for probabilities only in the episodes that it was given")
+        spend("replies' probabilities", max(1, len(numbers)), len(tasks) + 1)
+        return experience.probabilities([given[number] for number in numbers])
+
     def embed(texts: Any) -> list[list[float]]:
         if not isinstance(texts, list) or not all(isinstance(text, str) for text in texts):
             raise GuestFault("it may embed only a list of texts")
@@ -104,6 +113,7 @@ def fit_entry(
             "embed": embed,
             "fork": fork,
             "ask": ask,
+            "probabilities": probabilities,
         }
         match box.call("fit", body, budget.seconds, services):
             case []:
@@ -162,10 +172,14 @@ def agent_of(episode: Json) -> str:
     return agent_key(typed.messages, typed.tools)
 
 
+def _was_given(number: Any, given: list[Json]) -> bool:
+    return isinstance(number, int) and 0 <= number < len(given)
+
+
 def _branch(asked: Any, given: list[Json]) -> tuple[Json, int, Json | None]:
     match asked:
         case [int(number), int(kept), None | {"role": "assistant"} as message] if (
-            0 <= number < len(given) and 0 < kept < len(given[number]["messages"])
+            _was_given(number, given) and 0 < kept < len(given[number]["messages"])
         ) and given[number]["messages"][kept]["role"] == "assistant":
             return given[number], kept, message and readable(message)
     raise GuestFault("it may fork only an episode that it was given, at a turn of the agent's")

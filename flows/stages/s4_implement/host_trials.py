@@ -22,7 +22,7 @@ from papergraft.harness import Message
 from papergraft.harness.bundle import Bundle, Edit, Entry
 from papergraft.sandbox.edits.applying import overlap
 from papergraft.sandbox.episodes.results import Result
-from papergraft.sandbox.episodes.steps import ModelCall, read_steps
+from papergraft.sandbox.episodes.steps import ModelCall, stored_steps
 from papergraft.sandbox.isolation.process import GuestFault
 
 from .trials import EDIT_TASKS, MODULE_TASKS, DraftTrial, Outcome
@@ -208,8 +208,7 @@ class DraftTrials:
 
     def _modules_calls(self, result: Result) -> list[ModelCall]:
         """Those of the last step that asked the model again, or asked for its probabilities."""
-        *_, details = self._context.project.ledger.whole_episode(result.key)
-        for step in reversed(read_steps(details["log"]) if "log" in details else []):
+        for step in reversed(stored_steps(self._context.project.ledger, result.key)):
             if len(step.calls) > 1 or any(call.probabilities for call in step.calls):
                 return [call for call in step.calls if call.reply]
         return []

@@ -14,7 +14,7 @@ from papergraft.harness.bundle import Bundle, Edit, Entry, digest
 from papergraft.sandbox.edits.applying import overlap
 from papergraft.sandbox.episodes.jobs import Job
 from papergraft.sandbox.episodes.results import Result
-from papergraft.sandbox.episodes.steps import read_steps
+from papergraft.sandbox.episodes.steps import stored_steps
 from papergraft.sandbox.hosts.stage import run_stage
 from papergraft.sandbox.isolation.process import GuestFault
 
@@ -160,8 +160,7 @@ class _Rounds:
 
     def _new_calls(self, result: Result) -> int:
         """A request that was already made for the same task gets the stored reply."""
-        *_, details = self._context.project.ledger.whole_episode(result.key)
-        steps = read_steps(details["log"]) if "log" in details else []
+        steps = stored_steps(self._context.project.ledger, result.key)
         asked = Counter(digest(call.request) for step in steps for call in step.calls)
         made = {f"{result.task} {each} {n}" for each, times in asked.items() for n in range(times)}
         new = made - self._requests

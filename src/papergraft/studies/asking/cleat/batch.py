@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from papergraft.harness import Episode, Json, Message
 from papergraft.ledger import Ledger
-from papergraft.sandbox.episodes.steps import read_steps
+from papergraft.sandbox.episodes.steps import stored_steps
 from papergraft.sandbox.hosts.fitting import Experience
 from papergraft.studies.asking.cleat.estimator import PASS, Fork, Outcome, advantages, plan_forks
 from papergraft.studies.asking.cleat.policy import Lesson, Policy, Reply, Rollout
@@ -163,8 +163,7 @@ def _question(choice: str) -> Json | None:
 
 def _replies(ledger: Ledger, played: Json, max_tokens: int | None) -> list[Reply]:
     """All that the task model wrote in an episode, with exactly what it had been sent."""
-    *_, details = ledger.whole_episode(played["result"].key)
-    calls = (call for step in read_steps(details["log"]) for call in step.calls)
+    calls = (call for step in stored_steps(ledger, played["result"].key) for call in step.calls)
     return [
         Reply(
             call.request["messages"], call.reply["content"] or "", call.output_tokens != max_tokens
