@@ -1,4 +1,4 @@
-"""Rivals of a sweep, on `papers.py`'s tasks: GEPA, DSPy, a cut-off, and no language model.
+"""Rivals of a sweep, on `papers.py`'s tasks: GEPA, DSPy, a cut-off, a vote, and no language model.
 
 Each learns from the evolve and search tasks, and is scored on confirm by the same grader. MIPROv2
 has its own light budget. GEPA's and MIPROv2's replies are recorded. A run resumes with --keep.
@@ -38,6 +38,7 @@ from papergraft.sandbox.episodes.batches import BatchRunner
 from papergraft.sandbox.episodes.episode import EpisodeRunner
 from papergraft.sandbox.episodes.jobs import Job
 from papergraft.sandbox.episodes.rehearsal import rehearse
+from papergraft.sandbox.episodes.results import Result
 from papergraft.sandbox.episodes.state import EpisodeState
 from papergraft.sandbox.hosts.environment import borrowed_environment
 from papergraft.sandbox.tasks.loading import load_tasks
@@ -48,10 +49,15 @@ from tasksets import TASK_SETS
 PEERS = ("gepa==0.1.4", "dspy==3.5.1", "optuna", "scikit-learn")
 # Episodes, which it runs out of first, and a capable model's tokens.
 GEPA_BUDGET = {"assistant": (1820, 626_000), "bfcl-mixed": (930, 536_000)}
-METHODS = ("no-model", "knn", "gepa", "mipro", "cutoff")
+METHODS = ("no-model", "knn", "gepa", "mipro", "cutoff", "vote")
 CUTOFFS = (0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 # BFCL's tools differ by task, so there is nothing to classify. TextWorld has no answers to show.
-RIVALS = {"assistant": METHODS[:-1], "bfcl-mixed": METHODS[1:], "textworld": METHODS[:1]}
+RIVALS = {
+    "assistant": ("no-model", "knn", "gepa", "mipro"),
+    "bfcl-mixed": ("knn", "gepa", "mipro", "cutoff"),
+    "textworld": ("no-model",),
+    "gsm8k": ("vote",),
+}
 REFLECTING = ("gepa", "mipro")  # Without --live, these run only where replies are recorded.
 
 
@@ -76,7 +82,7 @@ class Contest:
         """Its `rewards` on confirm, and what it spent to get there."""
         stored = self._project.root / f"{method}.json"
         if not stored.exists():
-            simple = {"no-model": self._without_model, "cutoff": self._with_cutoff}
+            simple = {"no-model": self._without_model, "cutoff": self._cut_off, "vote": self._voted}
             found = simple[method]() if method in simple else self._peer(method, run)
             stored.write_text(json.dumps(found))
         return json.loads(stored.read_bytes())
@@ -94,11 +100,19 @@ class Contest:
         }
         return {"rewards": rewards, "episodes": 0}
 
-    def _with_cutoff(self) -> Json:
+    def _played(self, module: str, settings: Json, tasks: list[Task]) -> list[Result]:
+        harness = Bundle((Entry((FILES / f"{module}.py").read_text(), settings),))
+        return self._runner.run("Playing", [Job(harness, task, "peer") for task in tasks])
+
+    def _voted(self) -> Json:
+        results = self._played("vote", {}, self._split("confirm"))
+        calls = fmean(result.usage["calls"] for result in results)
+        return {"rewards": {r.task: r.reward for r in results}, "episodes": 0, "calls": calls}
+
+    def _cut_off(self) -> Json:
         def rewards(least: float, *splits: str) -> dict[str, float]:
-            harness = Bundle((Entry((FILES / "cutoff.py").read_text(), {"least": least}),))
-            jobs = [Job(harness, task, "peer") for task in self._split(*splits)]
-            return {result.task: result.reward for result in self._runner.run("Playing", jobs)}
+            results = self._played("cutoff", {"least": least}, self._split(*splits))
+            return {result.task: result.reward for result in results}
 
         best = max(CUTOFFS, key=lambda least: sum(rewards(least, "evolve", "search").values()))
         episodes = len(self._split("evolve", "search"))  # Each cut-off gets the same replies.
@@ -160,8 +174,7 @@ class Contest:
 
     def _play(self, prompt: str, tasks: list[str]) -> list[Any]:
         """With native tool calls and a system prompt. Each has its reward, and what happened."""
-        harness = Bundle((Entry((FILES / "instruction.py").read_text(), {"text": prompt}),))
-        results = self._runner.run("Playing", [Job(harness, self._tasks[t], "peer") for t in tasks])
+        results = self._played("instruction", {"text": prompt}, [self._tasks[t] for t in tasks])
         traces = (
             Trace.of(r, self._project.ledger.transcript(r.key)).answered_by(
                 self._tasks[r.task].data["expected"]

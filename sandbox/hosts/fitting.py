@@ -92,7 +92,7 @@ def fit_entry(
         """Without the tokens themselves, which can spell a name."""
         if not isinstance(numbers, list) or not all(_was_given(each, given) for each in numbers):
             raise GuestFault("it may ask for probabilities only in the episodes that it was given")
-        spend("replies' probabilities", max(1, len(numbers)), len(tasks) + 1)
+        spend("replies' probabilities", max(1, len(numbers)), max(1, len(tasks)))
         return experience.probabilities([given[number] for number in numbers])
 
     def embed(texts: Any) -> list[list[float]]:

@@ -338,7 +338,7 @@ def test_a_plainly_unrelated_call_is_withheld(name, answers):
 def test_a_call_whose_words_fit_is_withheld_only_if_the_model_hesitated(name, opening, calls):
     profile = Profile(probabilities=True)
     agent = Agent(name, says(IN_LISBON), *[NONE_FITS] * 3, tools=(FORECAST,), profile=profile)
-    agent.opening = opening
+    agent.probabilities = [opening]
     assert agent.step("What is the weather in Lisbon?").calls == calls
 
 

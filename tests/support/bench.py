@@ -46,14 +46,14 @@ class Agent:
             entry = replace(entry, artifact={"data": json.loads(json.dumps(data))})
         self.harness, self.tools, self.profile = Harness(Bundle((entry,))), tools, profile
         self.replies, self.sent, self.state = list(replies), [], {}
-        self.opening = 1  # The probability of each reply's first token.
+        self.probabilities = [1]  # Of each reply's tokens.
 
     def model(self, request):
         self.sent.append(request)
         reply = self.replies.pop(0) if self.replies else says(text="Done.")
         reply = reply(request) if callable(reply) else reply
-        opening = {"content": [{"token": "<", "logprob": math.log(self.opening)}]}
-        logprobs = opening if request.get("logprobs") else None
+        tokens = [{"token": "<", "logprob": math.log(each)} for each in self.probabilities]
+        logprobs = {"content": tokens} if request.get("logprobs") else None
         return {"choices": [{"message": reply.to_json(), "logprobs": logprobs}]}
 
     def step(self, request, *history, policy=samples.POLICY):

@@ -108,6 +108,7 @@ BAD = {
         (module(top="def fit(training): return {1, 2}"), "not JSON serializable"),
         (module(top="def fit(t): return [t.rollout('task-0') for _ in 'abc']"), "than 2 rollouts"),
         (module(top="def fit(t): return t.rollout('solved-1')"), "tasks that it was given"),
+        (module(top="def fit(t): return t.probabilities(t.episodes * 9)"), "' probabilities"),
         (module(top="def fit(t): return t.embed(['a'] * 4)"), "than 3 embeddings"),
         (module(top="def fit(t): return t.episodes[0].request"), "With no episodes: IndexError"),
     ],

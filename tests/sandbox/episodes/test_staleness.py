@@ -20,7 +20,7 @@ from support.projects import REPOSITORY, as_json, configure, git, module, paperg
 from support.server import clerk, completion
 
 # After a change to this code, raise its BEHAVIOUR if any result could differ. Then pin it again.
-PINNED = {"harness": (3, "3e8e6f0284b6"), "sandbox/environments": (3, "c55b6cc80075")}
+PINNED = {"harness": (3, "7cb6e3299095"), "sandbox/environments": (3, "c55b6cc80075")}
 
 
 @pytest.mark.parametrize(
