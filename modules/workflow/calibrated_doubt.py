@@ -18,7 +18,6 @@ from papergraft.harness import (
     Tool,
     Training,
     Workflow,
-    call_problems,
     is_english,
     similarities,
 )
@@ -73,16 +72,20 @@ def _doubt(signs: Sequence[float], usual: Sequence[Sequence[float]]) -> float:
 
 
 def _opening_tool(messages: Sequence[Message], tools: Sequence[Tool]) -> Tool | None:
-    """The first tool called, if the first request is English and gets valid calls at once."""
+    """The first tool called, if the first request is English and is answered with calls."""
     turns = [message for message in messages if not message.is_policy][:2]
     if [turn.role for turn in turns] != ["user", "assistant"]:
         return None
     request, reply = turns
     if not reply.calls or request.attachments or not is_english(request.text):
         return None
-    if any(call_problems(call, tools) for call in reply.calls):
-        return None
-    return next(tool for tool in tools if tool.name == reply.calls[0].name)
+    return next((tool for tool in tools if tool.name == reply.calls[0].name), None)
+
+
+def _tools_vary(training: Training) -> bool:
+    """If a fifth of the tasks brought tools of their own, a new tool is like those seen."""
+    offers = Counter(frozenset(tool.name for tool in each.tools) for each in training.episodes)
+    return 5 * list(offers.values()).count(1) > len(training.episodes)
 
 
 def fit(training: Training) -> Json | None:
@@ -105,10 +108,8 @@ def fit(training: Training) -> Json | None:
     # Never so low that one sign is enough.
     spread = pstdev(_doubt(signs, usual) for signs in rows)
     limit = max(training.settings["deviations"] * spread, MOST_DEVIATIONS + 1)
-    # Where most requests bring a tool of their own, a new tool is like those that were seen.
-    uses = Counter(tool.name for _, tool in opened)
-    has_fixed_tools = 2 * [*uses.values()].count(1) < len(opened)
-    return {"usual": usual, "limit": limit, "tools": sorted(uses) if has_fixed_tools else None}
+    called = sorted({tool.name for _, tool in opened})
+    return {"usual": usual, "limit": limit, "tools": None if _tools_vary(training) else called}
 
 
 class Module:
@@ -121,7 +122,8 @@ class Module:
             return self.inner.decide(step)
         draft = self.inner.decide(replace(step, wants_probabilities=True))
         tool = _opening_tool([*step.messages, draft.message], step.tools)
-        if not tool or not draft.tokens or tool.name not in (self.fitted["tools"] or [tool.name]):
+        known = self.fitted["tools"]
+        if not tool or not draft.tokens or (known and tool.name not in known):
             return draft
         probabilities = [probability for _, probability in draft.tokens]
         signs = _signs(step.task, tool, len(draft.calls), probabilities)

@@ -77,7 +77,8 @@ def test_a_later_turn_is_left_alone():
 
 
 def test_a_new_tool_is_judged_only_where_requests_bring_their_own():
-    varied = [Tool(f"get_weather_{n}", WEATHER.description, CITY) for n in range(12)]
+    own = [Tool(f"get_weather_{n}", WEATHER.description, CITY) for n in range(4)]
+    varied = [*own, *[WEATHER] * 8]
     assert not is_withheld(fitted(episodes())[0], UNRELATED, UNSURE, tool=TIDES)
     assert is_withheld(fitted(episodes(varied))[0], UNRELATED, UNSURE, tool=TIDES)
 
