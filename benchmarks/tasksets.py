@@ -52,7 +52,7 @@ def bfcl_mixed(data: Path) -> TaskSet:
 
 
 def bfcl_unseen(data: Path) -> TaskSet:
-    """Without two draws: library modules were written on one, and the race was mended on one."""
+    """Without two draws: library modules were written on one, and tried out on the other."""
     tasks = bfcl_mixed(data)
     for _ in range(2):
         seen = {row["id"] for row in random.Random(0).sample(tasks.rows, tasks.sample)}
