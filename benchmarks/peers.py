@@ -7,9 +7,11 @@ has its own light budget. GEPA's and MIPROv2's replies are recorded. A run resum
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 from contextlib import closing
+from functools import cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -48,7 +50,7 @@ from tasksets import TASK_SETS
 
 PEERS = ("gepa==0.1.4", "dspy==3.5.1", "optuna", "scikit-learn")
 # Episodes, which it runs out of first, and a capable model's tokens.
-GEPA_BUDGET = {"assistant": (1820, 626_000), "bfcl-mixed": (930, 536_000)}
+GEPA_BUDGET = {"assistant": (1820, 626_000), "bfcl-mixed": (930, 536_000), "gsm8k": (812, 790_000)}
 METHODS = ("no-model", "knn", "gepa", "mipro", "cutoff", "vote")
 CUTOFFS = (0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 # BFCL's tools differ by task, so there is nothing to classify. TextWorld has no answers to show.
@@ -56,8 +58,9 @@ RIVALS = {
     "assistant": ("no-model", "knn", "gepa", "mipro"),
     "bfcl-mixed": ("knn", "gepa", "mipro", "cutoff"),
     "textworld": ("no-model",),
-    "gsm8k": ("vote",),
+    "gsm8k": ("knn", "gepa", "mipro", "vote"),
 }
+LEAST_REPLY_TOKENS = 256  # DSPy's marks take room in a reply.
 REFLECTING = ("gepa", "mipro")  # Without --live, these run only where replies are recorded.
 
 
@@ -67,6 +70,8 @@ class Contest:
     def __init__(self, root: Path, name: str, options: argparse.Namespace) -> None:
         self._name, self._options = name, options
         self._rows = (tasks := TASK_SETS[name](shared_data("tasksets"))).rows
+        self._system = tasks.environment.get("system")  # Only the set without tools has one.
+        self._reply_tokens = max(LEAST_REPLY_TOKENS, tasks.reply_tokens)
         set_up(root, tasks, options.model, options.seed)
         self._project = Project.open(root)
         self._tasks = {task.id: task for task in load_tasks(self._project)}
@@ -134,7 +139,8 @@ class Contest:
             job |= {"method": method, "host": host.url, "capable": writer.url}
             episodes, tokens = GEPA_BUDGET[self._name]
             job |= {"episodes": episodes, "characters": tokens * TOKEN_CHARS}
-            job["seed"] = self._options.seed
+            job |= {"seed": self._options.seed, "reply_tokens": self._reply_tokens}
+            job["system"] = self._system
             job["output"] = str(output := self._project.root / "peer.json")
             env = os.environ | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "DO_NOT_TRACK": "1"}
             command = [_peers_python(), FILES / "run_peer.py"]
@@ -148,6 +154,9 @@ class Contest:
         }
 
     def _example(self, task: Task) -> Json:
+        if self._system:
+            request = task.data["input"]
+            return {"id": task.id, "request": request, "solution": worked_solutions()[request]}
         tools = tuple(map(Tool.from_json, self._tools[task.id]))
         wanted = expected_reply(Episode("", (), tools, 0, expected=task.data["expected"]))
         calls = "\n".join(map(str, wanted.calls)) if wanted else "none"
@@ -169,12 +178,15 @@ class Contest:
 
     def _grade(self, task: str, text: str) -> float:
         """Calls count in any form that our own text dialect reads."""
+        if self._system:
+            return self._reward(self._tasks[task], Message("assistant", text))
         calls = parse_calls(text, tuple(map(Tool.from_json, self._tools[task])))
         return self._reward(self._tasks[task], Message("assistant", calls=tuple(calls)))
 
     def _play(self, prompt: str, tasks: list[str]) -> list[Any]:
         """With native tool calls and a system prompt. Each has its reward, and what happened."""
-        results = self._played("instruction", {"text": prompt}, [self._tasks[t] for t in tasks])
+        settings = {"text": prompt, "replaces": bool(self._system)}
+        results = self._played("instruction", settings, [self._tasks[task] for task in tasks])
         traces = (
             Trace.of(r, self._project.ledger.transcript(r.key)).answered_by(
                 self._tasks[r.task].data["expected"]
@@ -182,6 +194,16 @@ class Contest:
             for r in results
         )
         return [(trace.reward, shown(trace, 4000)) for trace in traces]
+
+
+@cache
+def worked_solutions() -> dict[str, str]:
+    """GSM8K's own, without its calculator marks. A sweep is given only the final number."""
+    lines = shared_data("tasksets/gsm8k/test.jsonl").read_text("utf-8").splitlines()
+    return {
+        problem["question"]: re.sub("<<.*?>>", "", problem["answer"]).replace("####", "Answer:")
+        for problem in map(json.loads, lines)
+    }
 
 
 def _peers_python() -> Path:

@@ -6,14 +6,18 @@ CARD = Card(
     name="instruction",
     slot="context",
     origin="files",
-    mechanism="Adds one system message.",
-    settings={"text": ""},
+    mechanism="Adds one system message, or puts it in place of the agent's own.",
+    settings={"text": "", "replaces": False},
 )
 
 
 class Module:
     def __init__(self, setup):
         self.inner, self.text = setup.inner, setup.settings["text"]
+        self.replaces = setup.settings["replaces"]
 
     def compose(self, step):
-        return (Message("system", self.text), *self.inner.compose(step))
+        messages = self.inner.compose(step)
+        if self.replaces:
+            messages = [message for message in messages if message.role != "system"]
+        return (Message("system", self.text), *messages)

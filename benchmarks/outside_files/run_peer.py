@@ -11,7 +11,7 @@ from pathlib import Path
 
 SEED_PROMPT = "Call the tool that does what the user asks, if one does."
 DSPY_FORMAT = 'Write each call on a line of its own, as name(argument="value"), or write none.'
-REPLY_TOKENS, NEIGHBOURS, MINIBATCH = 256, 8, 24
+NEIGHBOURS, MINIBATCH = 8, 24
 
 job = json.load(sys.stdin)
 
@@ -53,7 +53,7 @@ def with_gepa():
         return reply
 
     found = gepa.optimize(
-        seed_candidate={"prompt": SEED_PROMPT},
+        seed_candidate={"prompt": job["system"] or SEED_PROMPT},
         trainset=job["evolve"],
         valset=job["search"],
         adapter=Adapter(),
@@ -81,14 +81,18 @@ def with_dspy():
     def model(url, **options):
         return dspy.LM("hosted_vllm/any", api_base=url, api_key="none", cache=False, **options)
 
-    task_model = model(job["host"], temperature=0, max_tokens=REPLY_TOKENS)
+    task_model = model(job["host"], temperature=0, max_tokens=job["reply_tokens"])
     dspy.configure(lm=task_model, adapter=dspy.ChatAdapter(use_json_adapter_fallback=False))
     known = job["evolve"] + job["search"]
     # Tools that never change are stated once, so that the examples stay short.
-    is_fixed = len({task["tools"] for task in known}) == 1
+    is_fixed = len({task.get("tools") for task in known}) == 1
     inputs = ["request"] if is_fixed else ["tools", "request"]
-    told = f"{SEED_PROMPT} {DSPY_FORMAT}" + f"\n\nThe tools:\n{known[0]['tools']}" * is_fixed
-    start = dspy.Predict(dspy.Signature(f"{', '.join(inputs)} -> calls", told))
+    if job["system"]:
+        output, told = "solution", job["system"]
+    else:
+        output = "calls"
+        told = f"{SEED_PROMPT} {DSPY_FORMAT}" + f"\n\nThe tools:\n{known[0]['tools']}" * is_fixed
+    start = dspy.Predict(dspy.Signature(f"{', '.join(inputs)} -> {output}", told))
 
     def examples(tasks):
         return [dspy.Example(**task).with_inputs(*inputs) for task in tasks]
@@ -103,7 +107,7 @@ def with_dspy():
         ).compile(start)
     else:
         optimiser = dspy.MIPROv2(
-            lambda example, made, _=None: ask_host("grade", task=example.id, text=made.calls),
+            lambda example, made, _=None: ask_host("grade", task=example.id, text=made[output]),
             prompt_model=model(job["capable"], timeout=1800),
             auto="light",
             num_threads=2,
@@ -117,7 +121,7 @@ def with_dspy():
 
     def reward(task):
         try:
-            text = program(**{name: task[name] for name in inputs}).calls
+            text = program(**{name: task[name] for name in inputs})[output]
         except AdapterParseError as error:
             text = error.lm_response  # A right answer counts even without the marks.
         return task["id"], ask_host("grade", task=task["id"], text=text or "")
