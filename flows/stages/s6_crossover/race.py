@@ -131,9 +131,12 @@ class Race:
         solved = [task for task in tasks if self._leaders[task].status == "solved"]
         return [task for task in chain(*zip_longest(failed, solved)) if task is not None]
 
+    def _scored(self, gene: str) -> dict[str, Result]:
+        return {task: r for task, r in self._played[gene].items() if r.reward is not None}
+
     def _pairs(self, gene: str) -> tuple[Array, Array]:
         """The leader's rewards on the tasks that the challenger has played, and the differences."""
-        scored = {task: r for task, r in self._played[gene].items() if r.reward is not None}
+        scored = self._scored(gene)
         before = np.array([self._leaders[task].reward for task in scored], float)
         return before, np.array([result.reward for result in scored.values()], float) - before
 
@@ -182,19 +185,25 @@ class Race:
 
     def _decide(self, gene: str) -> None:
         """Give a challenger that has won the lead, unless the gate would like it less."""
-        challenger = self._challengers.pop(gene)
-        played = {task: r for task, r in self._played[gene].items() if r.reward is not None}
-        if not self._takes_back(gene):
-            old, new = (self._clarity_of(each) for each in (self._leaders, self._leaders | played))
-            # A small gain that reshuffles many tasks would hide a clear one from the gate.
-            is_slight = self._pairs(gene)[1].mean() < LEAST_LEAD or new < min(old, AMPLE)
-            if self._is_vetoed(gene, challenger) or is_slight:
-                return
+        challenger, played = self._challengers.pop(gene), self._scored(gene)
+        if not self._takes_back(gene) and (
+            self._is_vetoed(gene, challenger) or self._is_slight(gene)
+        ):
+            return
         for other, theirs in self._played.items():
             self._played[other] = {task: r for task, r in theirs.items() if task not in played}
         self._played[gene] = {task: self._leaders[task] for task in played}
         self._leader, self._leaders = challenger, self._leaders | played
         self._line_up()
+
+    def _is_slight(self, gene: str) -> bool:
+        differences = self._pairs(gene)[1]
+        # One task alone is exactly a standard error, and luck gives that half of the time.
+        if _clarity(differences) <= 1 or differences.mean() < LEAST_LEAD:
+            return True
+        # A small gain that reshuffles many tasks would hide a clear one from the gate.
+        with_it = self._clarity_of(self._leaders | self._scored(gene))
+        return with_it < min(self._clarity_of(self._leaders), AMPLE)
 
     def _is_vetoed(self, gene: str, challenger: Genome) -> bool:
         self._side.learn_harms()
@@ -218,7 +227,8 @@ class Race:
         # The budget may have ended just before a clear winner had played its last task.
         for gene in sorted(hopeful, key=lambda gene: -forecasts[gene].lead.mean()):
             is_sure = forecasts[gene].wins.mean() >= NEARLY_SURE
-            if is_sure and not self._is_vetoed(gene, self._challengers[gene]):
+            is_worth_it = is_sure and (self._takes_back(gene) or not self._is_slight(gene))
+            if is_worth_it and not self._is_vetoed(gene, self._challengers[gene]):
                 finalist = self._challengers[gene]
                 gain += forecasts[gene].lead.mean() / tasks[gene]
                 break

@@ -120,15 +120,31 @@ def test_an_edit_goes_before_a_module_that_does_the_same():
 
 
 def test_a_small_gain_that_reshuffles_many_tasks_does_not_join_a_clear_one():
-    wide = {"acts": TASKS, "fixes": range(9, 19), "breaks": range(30, 36)}
+    wide = {"acts": TASKS, "fixes": range(9, 20), "breaks": range(30, 36)}
     assert Agent(wide=wide).search().finalist == ("wide",)
     assert Agent(clear={"fixes": range(9)}, wide=wide).search().finalist == ("clear",)
 
 
-def test_one_fixed_task_is_enough_only_for_a_change_that_touches_few():
-    assert Agent(narrow={"fixes": [0], "acts": range(30, 40)}).search().finalist == ("narrow",)
-    for task in FAILED:
-        assert Agent(broad={"fixes": [task], "acts": TASKS}).search().finalist is None
+def test_two_fixed_tasks_are_enough_only_for_a_change_that_touches_few():
+    assert Agent(narrow={"fixes": [0, 1], "acts": range(30, 40)}).search().finalist == ("narrow",)
+    for task in FAILED[1:]:
+        assert Agent(broad={"fixes": [0, task], "acts": TASKS}).search().finalist is None
+
+
+@pytest.mark.parametrize("fixed, broken", [(1, 0), (2, 1), (3, 1)])
+@pytest.mark.parametrize("seed", range(5))
+def test_a_lead_that_luck_often_gives_neither_wins_nor_joins_a_winner(fixed, broken, seed):
+    slight = {"fixes": range(fixed), "breaks": range(70, 70 + broken), "acts": range(18, 30)}
+    assert Agent(slight=slight).search(seed).finalist is None
+    assert Agent(clear={"fixes": range(5, 18)}, slight=slight).search(seed).finalist == ("clear",)
+
+
+def test_a_slight_lead_does_not_win_because_the_episodes_ran_out():
+    for episodes in range(4, 120):
+        agent = Agent(slight={"fixes": [0], "acts": range(24)})
+        assert agent.search(episodes=episodes).finalist is None
+        agent = Agent(slight={"fixes": [0, 1], "acts": TASKS})
+        assert agent.search(episodes=320, paid=episodes + 80).finalist is None
 
 
 def test_a_champions_module_that_does_harm_is_taken_out():
