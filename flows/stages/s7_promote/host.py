@@ -1,6 +1,7 @@
 """The host's side of the gate: one recorded look at the confirm split."""
 
 from collections import Counter
+from collections.abc import Iterator
 from functools import partial
 
 from papergraft.flows.prompting.judge import trusted_judge
@@ -18,6 +19,8 @@ from papergraft.sandbox.hosts.stage import run_stage
 from .stage import CONFIRM, GUARDS, STAGE, TRYOUT, Decision, Inputs, Played
 
 TURN = 16  # Episodes that one harness plays before the other has its turn.
+
+Trials = list[tuple[Task, int]]
 
 
 def run_gate(
@@ -85,12 +88,10 @@ def meet(
     """
     arms = {"champion": episodes.champion, "finalist": finalist}
     pairs = [(task, trial) for task in tasks for trial in range(trials)]
-    # The harnesses take turns, so that a model that drifts during the gate favours neither.
     turns = [
-        (arm, Job(harness, task, phase if shares else f"{phase}/{arm}", trial))
-        for start in range(0, len(pairs), TURN)
-        for arm, harness in arms.items()
-        for task, trial in pairs[start : start + TURN]
+        (arm, Job(arms[arm], task, phase if shares else f"{phase}/{arm}", trial))
+        for arm, part in _in_turns(pairs)
+        for task, trial in part
     ]
     if own_runner:
         jobs = {arm: [job for side, job in turns if side == arm] for arm in arms}
@@ -100,6 +101,16 @@ def meet(
     played = [(arm, result) for (arm, _), result in zip(turns, results, strict=True)]
     before, after = ([result for side, result in played if side == arm] for arm in arms)
     return Played(before, after)
+
+
+def _in_turns(pairs: Trials) -> Iterator[tuple[str, Trials]]:
+    """Each harness goes first on half, so neither gains from drift or the other's cached prompt."""
+    for start in range(0, len(pairs), TURN):
+        part = pairs[start : start + TURN]
+        half = len(part) // 2
+        yield "champion", part[:half]
+        yield "finalist", part
+        yield "champion", part[half:]
 
 
 def examples(episodes: Episodes, finalist: Bundle) -> list[list[Result]]:
