@@ -105,8 +105,8 @@ def fit(training: Training) -> Json | None:
         return None
     columns = zip(zip(*rows, strict=True), LEAST_SPREADS, strict=True)
     usual = [(fmean(signs), max(pstdev(signs), spread)) for signs, spread in columns]
-    # Never so low that one sign is enough.
     spread = pstdev(_doubt(signs, usual) for signs in rows)
+    # Never so low that one sign is enough.
     limit = max(training.settings["deviations"] * spread, MOST_DEVIATIONS + 1)
     called = sorted({tool.name for _, tool in opened})
     return {"usual": usual, "limit": limit, "tools": None if _tools_vary(training) else called}
@@ -118,7 +118,8 @@ class Module:
 
     def decide(self, step: Step) -> Proposal:
         is_opening = sum(not message.is_policy for message in step.messages) == 1
-        if not (self.fitted and is_opening and step.tools and step.allows_prose):
+        may_withhold = step.tools and step.allows_prose and is_english(step.task)
+        if not (self.fitted and is_opening and may_withhold):
             return self.inner.decide(step)
         draft = self.inner.decide(replace(step, wants_probabilities=True))
         tool = _opening_tool([*step.messages, draft.message], step.tools)

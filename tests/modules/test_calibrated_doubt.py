@@ -71,6 +71,14 @@ def test_doubt_is_measured_against_the_agents_own_right_calls():
     assert not is_withheld(unsure, RELATED, UNSURE)
 
 
+def test_probabilities_are_asked_for_only_in_a_language_that_it_judges():
+    options = {"profile": Profile(probabilities=True), "artifact": fitted(episodes())[0]}
+    for request, asks in ((UNRELATED, True), ("Wer ist der Bürgermeister von Lissabon?", False)):
+        agent = Agent("calibrated_doubt", calling(WEATHER), tools=(WEATHER,), **options)
+        agent.step(request)
+        assert ("logprobs" in agent.sent[0]) == asks
+
+
 def test_a_later_turn_is_left_alone():
     history = says(text="Do you mean its weather?"), Message("user", "Who is the mayor there?")
     assert not is_withheld(fitted(episodes())[0], UNRELATED, UNSURE, *history)
