@@ -199,7 +199,7 @@ class Race:
     def _is_slight(self, gene: str) -> bool:
         differences = self._pairs(gene)[1]
         # One task alone is exactly a standard error, and luck gives that half of the time.
-        if _clarity(differences) <= 1 or differences.mean() < LEAST_LEAD:
+        if (differences > 0).sum() <= 1 or differences.mean() < LEAST_LEAD:
             return True
         # A small gain that reshuffles many tasks would hide a clear one from the gate.
         with_it = self._clarity_of(self._leaders | self._scored(gene))

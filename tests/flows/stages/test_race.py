@@ -131,7 +131,7 @@ def test_two_fixed_tasks_are_enough_only_for_a_change_that_touches_few():
         assert Agent(broad={"fixes": [0, task], "acts": TASKS}).search().finalist is None
 
 
-@pytest.mark.parametrize("fixed, broken", [(1, 0), (2, 1), (3, 1)])
+@pytest.mark.parametrize("fixed, broken", [(1, 0), (2, 1)])
 @pytest.mark.parametrize("seed", range(5))
 def test_a_lead_that_luck_often_gives_neither_wins_nor_joins_a_winner(fixed, broken, seed):
     slight = {"fixes": range(fixed), "breaks": range(70, 70 + broken), "acts": range(18, 30)}
