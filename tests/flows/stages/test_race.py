@@ -120,7 +120,7 @@ def test_an_edit_goes_before_a_module_that_does_the_same():
 
 
 def test_a_small_gain_that_reshuffles_many_tasks_does_not_join_a_clear_one():
-    wide = {"acts": TASKS, "fixes": range(9, 20), "breaks": range(30, 36)}
+    wide = {"acts": TASKS, "fixes": range(9, 19), "breaks": range(30, 36)}
     assert Agent(wide=wide).search().finalist == ("wide",)
     assert Agent(clear={"fixes": range(9)}, wide=wide).search().finalist == ("clear",)
 
