@@ -18,11 +18,10 @@ def main() -> None:
     params.n_ctx = settings["context_tokens"]
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = settings["threads"]
     params.n_threads_http = 2
-    # Flash attention slows decoding on a CPU, and the default prompt cache is 8 GB.
+    # Flash attention slows decoding on a CPU.
     params.flash_attn_type = xllamacpp.llama_flash_attn_type.LLAMA_FLASH_ATTN_TYPE_DISABLED
-    params.cache_ram_mib = 640
-    # Rival prompts share their start. Below this likeness, the server looks in that cache first.
-    params.slot_prompt_similarity = 0.9
+    # The servers share one prompt cache, in place of each one's own.
+    params.slot_save_path, params.cache_ram_mib = settings["saved_prompts"], 0
     params.ui = params.endpoint_slots = False
     params.verbosity = 1
     server = xllamacpp.Server(params)

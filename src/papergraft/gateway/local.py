@@ -1,6 +1,5 @@
 """llama.cpp servers on loopback, which we start and stop."""
 
-import queue
 import secrets
 import threading
 from pathlib import Path
@@ -9,6 +8,7 @@ from papergraft.config import ModelConfig
 from papergraft.errors import InputError
 from papergraft.gateway.connection import Delivery
 from papergraft.gateway.hosted import HostedModel, Tries
+from papergraft.gateway.prompt_cache import PromptCache, folder_of_files
 from papergraft.gateway.weights import local_weights
 from papergraft.harness import Json
 from papergraft.helpers.children import Child
@@ -35,29 +35,25 @@ class LocalModel:
         if not self._weights.is_file():
             raise InputError(f"There is no model file at {self._weights}. Fix the model's name.")
         self._servers: list[Child] = []
-        # The last server used still has the conversation in its prompt cache.
-        self._idle: queue.LifoQueue[HostedModel] = queue.LifoQueue()
+        self._clients: dict[str, HostedModel] = {}  # By the server's address.
+        self._cache: PromptCache | None = None
         self._starting = threading.Lock()
-        self._started = False
 
     def complete(
         self, request: Json, delivery: Delivery | None = None, tries: Tries | None = None
     ) -> Json:
         with self._starting:
-            if not self._started:
-                self._start()
-        server = self._idle.get()
-        try:
-            return server.complete(request, delivery, tries)
-        finally:
-            self._idle.put(server)
+            cache = self._cache = self._cache or self._start()
+        with cache.server_for(request) as address:
+            return self._clients[address].complete(request, delivery, tries)
 
-    def _start(self) -> None:
+    def _start(self) -> PromptCache:
         key = secrets.token_hex()
         settings = {
             "weights": str(self._weights),
             "adapter": self._adapter and str(self._adapter),
             "key": key,
+            "saved_prompts": folder_of_files(),
             "context_tokens": self._config.window,
             "threads": max(1, min(4, CORES // self._count)),
         }
@@ -66,9 +62,11 @@ class LocalModel:
             for n in range(self._count)
         ]
         for address in [server.address() for server in self._servers]:
-            self._idle.put(HostedModel(self._config, f"{address}/v1", key))
-        self._started = True
+            self._clients[address] = HostedModel(self._config, f"{address}/v1", key)
+        return PromptCache(self._clients, key)
 
     def close(self) -> None:
         for server in self._servers:
             server.close()
+        if self._cache:
+            self._cache.close()
