@@ -7,11 +7,9 @@ has its own light budget. GEPA's and MIPROv2's replies are recorded. A run resum
 import argparse
 import json
 import os
-import re
 import subprocess
 import sys
 from contextlib import closing
-from functools import cache
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -46,7 +44,7 @@ from papergraft.sandbox.hosts.environment import borrowed_environment
 from papergraft.sandbox.tasks.loading import load_tasks
 from support.projects import shared_data
 from support.server import ModelServer, completion
-from tasksets import TASK_SETS
+from tasksets import TASK_SETS, worked_solutions
 
 PEERS = ("gepa==0.1.4", "dspy==3.5.1", "optuna", "scikit-learn")
 # Episodes, which it runs out of first, and a capable model's tokens.
@@ -70,7 +68,8 @@ class Contest:
     def __init__(self, root: Path, name: str, options: argparse.Namespace) -> None:
         self._name, self._options = name, options
         self._rows = (tasks := TASK_SETS[name](shared_data("tasksets"))).rows
-        self._system = tasks.environment.get("system")  # Only the set without tools has one.
+        self._system = tasks.environment.get("system")
+        self._has_tools = name != "gsm8k"
         self._reply_tokens = max(LEAST_REPLY_TOKENS, tasks.reply_tokens)
         set_up(root, tasks, options.model, options.seed)
         self._project = Project.open(root)
@@ -154,9 +153,9 @@ class Contest:
         }
 
     def _example(self, task: Task) -> Json:
-        if self._system:
-            request = task.data["input"]
-            return {"id": task.id, "request": request, "solution": worked_solutions()[request]}
+        if not self._has_tools:
+            request, solutions = task.data["input"], worked_solutions(shared_data("tasksets"))
+            return {"id": task.id, "request": request, "solution": solutions[request]}
         tools = tuple(map(Tool.from_json, self._tools[task.id]))
         wanted = expected_reply(Episode("", (), tools, 0, expected=task.data["expected"]))
         calls = "\n".join(map(str, wanted.calls)) if wanted else "none"
@@ -178,7 +177,7 @@ class Contest:
 
     def _grade(self, task: str, text: str) -> float:
         """Calls count in any form that our own text dialect reads."""
-        if self._system:
+        if not self._has_tools:
             return self._reward(self._tasks[task], Message("assistant", text))
         calls = parse_calls(text, tuple(map(Tool.from_json, self._tools[task])))
         return self._reward(self._tasks[task], Message("assistant", calls=tuple(calls)))
@@ -194,16 +193,6 @@ class Contest:
             for r in results
         )
         return [(trace.reward, shown(trace, 4000)) for trace in traces]
-
-
-@cache
-def worked_solutions() -> dict[str, str]:
-    """GSM8K's own, without its calculator marks. A sweep is given only the final number."""
-    lines = shared_data("tasksets/gsm8k/test.jsonl").read_text("utf-8").splitlines()
-    return {
-        problem["question"]: re.sub("<<.*?>>", "", problem["answer"]).replace("####", "Answer:")
-        for problem in map(json.loads, lines)
-    }
 
 
 def _peers_python() -> Path:

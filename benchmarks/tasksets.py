@@ -6,10 +6,12 @@ have state. The others are task files.
 
 import json
 import random
+import re
 import subprocess
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -101,6 +103,15 @@ def gsm8k(data: Path) -> TaskSet:
     system = "Solve the problem step by step. End your reply with the final number."
     environment = {"tasks": "tasks.jsonl", "system": system, "grader": "last_number.py:grade"}
     return TaskSet(rows, environment, 260, 400)
+
+
+@cache
+def worked_solutions(data: Path) -> dict[str, str]:
+    """GSM8K's own, without its calculator marks. A sweep is given only the final number."""
+    return {
+        problem["question"]: re.sub("<<.*?>>", "", problem["answer"]).replace("####", "Answer:")
+        for problem in _lines(data / "gsm8k/test.jsonl")
+    }
 
 
 def textworld(_: Path) -> TaskSet:

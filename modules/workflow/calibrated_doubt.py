@@ -118,8 +118,8 @@ class Module:
 
     def decide(self, step: Step) -> Proposal:
         is_opening = sum(not message.is_policy for message in step.messages) == 1
-        may_withhold = step.tools and step.allows_prose and is_english(step.task)
-        if not (self.fitted and is_opening and may_withhold):
+        may_withhold = self.fitted and is_opening and step.tools and step.allows_prose
+        if not (may_withhold and is_english(step.task)):
             return self.inner.decide(step)
         draft = self.inner.decide(replace(step, wants_probabilities=True))
         tool = _opening_tool([*step.messages, draft.message], step.tools)

@@ -18,7 +18,7 @@ from papergraft.sandbox.hosts.stage import run_stage
 
 from .stage import CONFIRM, GUARDS, STAGE, TRYOUT, Decision, Inputs, Played
 
-TURN = 16  # Episodes that one harness plays before the other has its turn.
+TURN = 16  # Trials that both harnesses finish before either goes on to others.
 
 Trials = list[tuple[Task, int]]
 
