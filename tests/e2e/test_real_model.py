@@ -2,6 +2,7 @@
 
 import json
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
@@ -66,6 +67,27 @@ def test_a_named_gguf_file_answers_and_obeys_our_grammar(project):
         )
     assert call_problems(free.calls[0], tools)
     assert not call_problems(constrained.calls[0], tools), json.dumps(str(constrained))
+
+
+@pytest.mark.slow
+def test_a_prompt_is_read_once_though_its_rivals_come_between(project, caplog):
+    configure(project, "", models={"task": {"name": "builtin"}}, workers=2)
+    policy = "You answer questions about geography, in one short sentence. " * 8
+
+    def ask(country):
+        text = f"{policy}{f'We are travelling to {country} this year. ' * 12}What is its capital?"
+        messages = [{"role": "user", "content": text}]
+        return gateway.uncached("task", {"messages": messages, "temperature": 0, "max_tokens": 12})
+
+    countries = ["France", "Japan", "Italy"]
+    with closing(Gateway(Project.open(project), 0)) as gateway, ThreadPoolExecutor(2) as pool:
+        first = list(pool.map(ask, countries))
+        again = list(pool.map(ask, reversed(countries)))
+    assert all(reply.cached_tokens < reply.input_tokens - 90 for reply in first)
+    for reply, capital in zip(again, ["Rome", "Tokyo", "Paris"], strict=True):
+        assert reply.cached_tokens == reply.input_tokens - 1
+        assert capital in reply.response["choices"][0]["message"]["content"]
+    assert "slower" not in caplog.text
 
 
 @pytest.mark.slow

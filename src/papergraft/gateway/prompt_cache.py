@@ -81,8 +81,9 @@ class PromptCache:
         place = bisect(prompts, prompt)
         neighbours = prompts[max(0, place - 1) : place + 1]
         nearest = max(neighbours, key=lambda each: _shared_length(prompt, each))
-        self._saved[nearest] = self._saved.pop(nearest)
         known = _shared_length(prompt, nearest)
+        if known >= WORTH_SAVING:  # It has been of use, so it will be the last to go.
+            self._saved[nearest] = self._saved.pop(nearest)
         if known - held >= WORTH_RESTORING:
             self._copy(address, "restore", self._saved[nearest])
         return known
@@ -111,4 +112,5 @@ class PromptCache:
 
 
 def _shared_length(one: str, other: str) -> int:
-    return len(os.path.commonprefix([one, other]))
+    most = min(len(one), len(other))
+    return next((place for place in range(most) if one[place] != other[place]), most)
