@@ -43,8 +43,9 @@ class LocalModel:
         self, request: Json, delivery: Delivery | None = None, tries: Tries | None = None
     ) -> Json:
         with self._starting:
-            cache = self._cache = self._cache or self._start()
-        with cache.server_for(request) as address:
+            if self._cache is None:
+                self._cache = self._start()
+        with self._cache.server_for(request) as address:
             return self._clients[address].complete(request, delivery, tries)
 
     def _start(self) -> PromptCache:
